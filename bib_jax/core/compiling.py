@@ -2,7 +2,7 @@
 
 import jax
 
-FAST_TO_RUN = {"xla_disable_hlo_passes": "cse_barrier_expander"}
+FAST_TO_RUN = {"xla_disable_hlo_passes": "cse_barrier_expander,cpu-parallel-task-assigner"}
 """Older XLA drops `computed_once` before it fuses kernels, which costs a factor of five."""
 
 FAST_TO_COMPILE = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
