@@ -7,7 +7,8 @@ from jax import Array
 from bib_jax.agents import safety
 from bib_jax.agents.index import IndexAgent, ScaledAgent
 from bib_jax.core import checks
-from bib_jax.core.arms import argmax, computed_once, one_hot, value_at
+from bib_jax.core.arms import argmax, one_hot, value_at
+from bib_jax.core.compiling import computed_once
 from bib_jax.core.estimators import SampleMeans
 from bib_jax.core.parts import field
 from bib_jax.core.protocols import Environment
@@ -125,4 +126,4 @@ class UnbalancedMOSS(IndexAgent):
         others = jnp.sqrt(arms * horizon) + arms / (self.allowed_loss * self.default_mean)
         bounds = jnp.where(one_hot(jnp.int32(0), arms), horizon * max(arms - 1, 1) / others, others)
         rarity = jnp.log(jnp.maximum(1, (horizon / bounds) ** 2 / jnp.maximum(state.counts, 1)))
-        return state.upper(4 * rarity * self.scale(context.problem) ** 2)
+        return state.upper(self.scale(context.problem) * jnp.sqrt(4 * rarity))

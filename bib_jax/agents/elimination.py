@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from bib_jax.agents.balanced import BalancedEstimator, BelievingAgent
 from bib_jax.core import checks
-from bib_jax.core.arms import computed_once
+from bib_jax.core.compiling import computed_once
 from bib_jax.core.estimators import Pooled
 from bib_jax.core.parts import field, replace
 from bib_jax.core.records import Context, Feedback, Plan, Problem

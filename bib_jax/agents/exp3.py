@@ -7,7 +7,8 @@ from jax import Array
 
 from bib_jax.agents.safety import check_rewards_are_in_unit_range
 from bib_jax.core import random
-from bib_jax.core.arms import add_at, computed_once, first_above, value_at
+from bib_jax.core.arms import add_at, draw_arm, value_at
+from bib_jax.core.compiling import computed_once
 from bib_jax.core.protocols import Agent, Environment
 from bib_jax.core.records import Context, Feedback, Problem
 from bib_jax.core.types import Key, PerArm
@@ -36,10 +37,9 @@ class Exp3IX(Agent):
     def act(self, state: Exp3State, context: Context, key: Key) -> tuple[Exp3State, Array]:
         losses = state.losses - state.losses.min()
         weights = computed_once(jnp.exp(-_rate(context) * losses))
-        total = weights.sum()
-        # Rounding may leave the last running sum just short of the total.
-        arm = jnp.minimum(first_above(weights, random.uniform(key) * total), len(weights) - (total > 0))
-        return Exp3State(losses, value_at(weights, arm) / total), arm
+        draw = draw_arm(weights, lambda total: random.uniform(key) * total)
+        arm = jnp.where(draw.total > 0, draw.arm, len(weights))  # No arm, after a NaN.
+        return Exp3State(losses, value_at(weights, arm) / draw.total), arm
 
     def update(self, state: Exp3State, context: Context, feedback: Feedback) -> Exp3State:
         loss = (1 - feedback.observation) / (state.probability + _rate(context) / 2)

@@ -2,7 +2,6 @@
 
 import abc
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import xlogy
@@ -51,7 +50,7 @@ class UCB(IndexAgent):
     """
 
     def index(self, state: SampleMeans, context: Context, key: Key) -> PerArm:
-        return state.upper(2 * jnp.log(context.round * 1.0) * self.scale(context.problem) ** 2)
+        return state.upper(self.scale(context.problem) * jnp.sqrt(2 * jnp.log(context.round * 1.0)))
 
 
 class KLUCB(UCB):
@@ -68,13 +67,14 @@ class KLUCB(UCB):
         allowed = jnp.log(context.round * 1.0) / jnp.maximum(state.counts, 1)
         limit = allowed - xlogy(mean, mean) - xlogy(1 - mean, 1 - mean)
 
-        def bisect(_: Array, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
-            low, width = bracket[0], bracket[1] / 2
-            q = low + width
-            return jnp.where(-xlogy(mean, q) - xlogy(1 - mean, 1 - q) <= limit, q, low), width
-
         pinsker = jnp.minimum(1 - mean, jnp.sqrt(allowed / 2))
-        upper, _ = lax.fori_loop(0, 16, bisect, (mean, pinsker))
+
+        def bisect(bracket: tuple[Array, Array]) -> tuple[Array, Array]:
+            low, share = bracket
+            q = low + share * pinsker
+            return jnp.where(-xlogy(mean, q) - xlogy(1 - mean, 1 - q) <= limit, q, low), share / 2
+
+        upper, _ = lax.while_loop(lambda bracket: bracket[1] >= 2.0**-16, bisect, (mean, jnp.full((), 0.5)))
         return jnp.where(state.counts > 0, upper, jnp.inf)
 
 
@@ -88,7 +88,7 @@ class ThompsonSampling(IndexAgent):
     def index(self, state: SampleMeans, context: Context, key: Key) -> PerArm:
         if context.problem.noise == "bernoulli":
             successes = jnp.clip(state.means, 0, 1) * state.counts
-            return jax.random.beta(key, 1 + successes, 1 + state.counts - successes)
+            return random.beta(key, 1 + successes, 1 + state.counts - successes)
         deviation = self.scale(context.problem) * lax.rsqrt(jnp.maximum(state.counts, 1.0))
         draws = state.means + deviation * random.normal(key, deviation.shape)
         return jnp.where(state.counts > 0, draws, jnp.inf)

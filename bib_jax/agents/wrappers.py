@@ -9,7 +9,7 @@ from jax import Array
 
 from bib_jax.agents import safety
 from bib_jax.core import checks, random
-from bib_jax.core.arms import computed_once
+from bib_jax.core.compiling import computed_once
 from bib_jax.core.estimators import Total
 from bib_jax.core.parts import field, replace
 from bib_jax.core.protocols import Agent, Environment, select

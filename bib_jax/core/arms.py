@@ -2,22 +2,32 @@
 
 import functools
 import itertools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bib_jax.core.compiling import computed_once
 from bib_jax.core.random import pick_below
 from bib_jax.core.types import Key, Numbers, PerArm
 
-UNROLLED_ARMS = 128
-"""Up to this many arms, a reduction is fastest written out term by term."""
-MASKED_ARMS = 24
-"""Up to this many, touching every arm under a mask beats indexing one."""
+UNROLLED_ARMS = 24
+"""Up to this many arms, reading or reducing them is fastest written out term by term."""
+FOLDS = 8
+"""More arms are cut into this many parts, which are laid over each other."""
 
 
-def computed_once(value: Array) -> Array:
-    """Stop XLA from repeating a costly expression inside each kernel that reads it."""
-    return lax.optimization_barrier(value)
+def pairwise(combine: Callable[[Array, Array], Array], terms: Sequence[Array]) -> Array:
+    """A reduction as a balanced tree, whose branches a processor can work on at once."""
+    half = len(terms) // 2
+    return combine(pairwise(combine, terms[:half]), pairwise(combine, terms[half:])) if half else terms[0]
+
+
+def folded(combine: Callable[[Array, Array], Array], values: Array) -> Array:
+    """`FOLDS` equal parts of the first axis, combined. What is left over at the end is left out."""
+    size = len(values) // FOLDS
+    return pairwise(combine, [values[part * size : (part + 1) * size] for part in range(FOLDS)])
 
 
 def one_hot(arm: Array, arms: int) -> PerArm:
@@ -27,24 +37,41 @@ def one_hot(arm: Array, arms: int) -> PerArm:
 
 def value_at(values: PerArm, arm: Array) -> Array:
     """`values[arm]`, for `values` of shape (arms,)."""
-    if len(values) > MASKED_ARMS:
+    if len(values) > UNROLLED_ARMS:
         return jnp.asarray(values)[arm]
     return jnp.where(one_hot(arm, len(values)), values, 0).sum(dtype=values.dtype)
 
 
 def add_at(values: PerArm, arm: Array, amount: Numbers) -> PerArm:
     """`values`, of shape (arms,), with `amount` added at `arm`. An arm out of range changes nothing."""
-    if len(values) > MASKED_ARMS:
-        return jnp.asarray(values).at[arm].add(amount, mode="drop", wrap_negative_indices=False)
     return values + jnp.where(one_hot(arm, len(values)), amount, 0)
 
 
-def first_above(weights: PerArm | list[Array], level: Array) -> Array:
-    """The first arm at which the running sum of `weights` exceeds `level`; `len(weights)` if none does."""
+class Draw(NamedTuple):
+    """An `arm`, how far `into` its weight the draw fell, and the `total` of all weights."""
+
+    arm: Array
+    into: Array
+    total: Array
+
+
+def draw_arm(weights: PerArm | list[Array], below: Callable[[Array], Array]) -> Draw:
+    """An arm in proportion to `weights`, given a function that draws evenly from 0 up to their total."""
     if len(weights) > UNROLLED_ARMS:
-        return jnp.sum(~(jnp.cumsum(jnp.asarray(weights)) > level), dtype=jnp.int32)
-    sums = itertools.accumulate(_terms(weights))
-    return functools.reduce(lax.add, [(~(total > level)).astype(jnp.int32) for total in sums])
+        # First a column, then a row. A draw beyond the last column runs on into the arms left over.
+        weights, size = jnp.asarray(weights), len(weights) // FOLDS
+        rest = terms_of(weights[FOLDS * size :])
+        column = draw_arm(computed_once(folded(lax.add, weights)), lambda total: below(sum(rest, total)))
+        rows = [weights[part * size + column.arm] for part in range(FOLDS)]
+        row = draw_arm(rows + rest, lambda _: column.into)
+        arm = jnp.where(row.arm < FOLDS, row.arm * size + column.arm, FOLDS * size + row.arm - FOLDS)
+        return Draw(arm, row.into, sum(rest, column.total))
+    terms = terms_of(weights)
+    *sums, total = itertools.accumulate(terms)
+    level = below(total)
+    passed = [lax.le(running, level) for running in sums]
+    arm = sum((one.astype(jnp.int32) for one in passed), jnp.int32(0))
+    return Draw(arm, level - sum(map(jnp.multiply, passed, terms)), total)
 
 
 def argmax(values: PerArm, key: Key) -> Array:
@@ -52,17 +79,20 @@ def argmax(values: PerArm, key: Key) -> Array:
 
     If a value is NaN the result is `len(values)`. That is no arm, so the run's regret becomes NaN.
     """
-    values = computed_once(jnp.asarray(values))
-    if len(values) > MASKED_ARMS:
-        mask = (values == values.max()).astype(jnp.int32)
-        return first_above(mask, pick_below(key, mask.sum(dtype=jnp.int32)))
-    terms = _terms(values)  # As scalars, all of this becomes one kernel.
-    best = functools.reduce(lax.max, terms)
+    values, below = computed_once(jnp.asarray(values)), functools.partial(pick_below, key)
+    if len(values) > UNROLLED_ARMS:
+        draw = draw_arm((values == values.max()).astype(jnp.int32), below)
+        return jnp.where(draw.total > 0, draw.arm, len(values))
+    terms = terms_of(values)  # As scalars, all of this becomes one kernel.
+    # `lax.max` spends four more instructions on each term, to pass on a NaN and to order the two zeros.
+    best = pairwise(lambda a, b: lax.select(lax.gt(a, b), a, b), terms)
+    valid = pairwise(lax.bitwise_and, [lax.eq(term, term) for term in terms])
     tied = [lax.eq(term, best).astype(jnp.int32) for term in terms]
-    return first_above(tied, pick_below(key, functools.reduce(lax.add, tied)))
+    return jnp.where(valid, draw_arm(tied, below).arm, len(values))
 
 
-def _terms(values: PerArm | list[Array]) -> list[Array]:
+def terms_of(values: PerArm | list[Array]) -> list[Array]:
+    """The slices along the first axis."""
     if isinstance(values, list):
         return values
     return [lax.index_in_dim(values, arm, keepdims=False) for arm in range(len(values))]

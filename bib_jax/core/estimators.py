@@ -62,10 +62,10 @@ class SampleMeans(eqx.Module):
     def means(self) -> PerArm:
         return self.centres + self.residuals / jnp.maximum(self.counts, 1)
 
-    def upper(self, bonus: Numbers) -> PerArm:
-        """mean + √(bonus / count), and infinity for an arm never seen."""
+    def upper(self, width: Numbers) -> PerArm:
+        """mean + width / √count, and infinity for an arm never seen."""
         root = lax.rsqrt(jnp.maximum(self.counts, 1).astype(float))
-        bound = self.centres + (self.residuals * root + jnp.sqrt(bonus)) * root
+        bound = self.centres + (self.residuals * root + width) * root
         return jnp.where(self.counts > 0, bound, jnp.inf)
 
 

@@ -13,14 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from bib_jax.core import checks
+from bib_jax.core import checks, elementary
+from bib_jax.core.compiling import computed_once
 from bib_jax.core.types import Key, Numbers, is_traced
 
 Words = tuple[Array, Array]
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _DRAW = np.uint32(0xB1B)  # `jax.random` counts from 0 in this word, so its draws never repeat ours.
-# Taylor coefficients of sin(πx)/x in x²; the first one left out is under 6e-8 for |x| ≤ ½.
-_SINE = [(-1) ** n * math.pi ** (2 * n + 1) / math.factorial(2 * n + 1) for n in range(6)]
 
 
 class Stream(enum.IntEnum):
@@ -57,8 +56,7 @@ def key_from(words: Words) -> Key:
     return jax.random.wrap_key_data(jnp.stack(words), impl="threefry2x32")
 
 
-def seed_words(seed: int) -> np.ndarray:
-    """A 64-bit seed as two words."""
+def _seed_words(seed: int) -> np.ndarray:
     return np.array(divmod(seed, 2**32), np.uint32)
 
 
@@ -72,9 +70,17 @@ def run_key(seed: int, run: Numbers) -> Key:
 
     Passing it to `rollout` replays that run of the step engine.
     """
-    if not is_traced(run):
-        run = np.uint32(checks.integer("run", run, 0, 2**32 - 1))
-    return fold(key_from(tuple(seed_words(checks.seed(seed)))), run)
+    seed = checks.seed(seed)
+    if is_traced(run):
+        return fold(key_from(tuple(_seed_words(seed))), run)
+    words = np.concatenate(run_words(seed, np.array([checks.integer("run", run, 0, 2**32 - 1)])))
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+
+def run_words(seed: int, runs: np.ndarray) -> Words:
+    """The words of `run_key` for many runs, on the host."""
+    high, low = _seed_words(seed)[:, None]
+    return threefry((high, low), np.uint32(0), runs.astype(np.uint32))
 
 
 def fold(key: Key, number: Numbers) -> Key:
@@ -122,26 +128,45 @@ def normal(key: Key, shape: tuple[int, ...] = ()) -> Array:
     They have float32 resolution at either precision, and reach 7.4 deviations.
     """
     first, second = _bits(key, shape)
-    tail = (_float(first >> 1) + (_float(second & 0xFF) + 0.5) * 2.0**-8) * 2.0**-31
+    tail = _float(first >> 1) + (_float(second & 0xFF) + 0.5) * 2.0**-8
     angle = (_float(second >> 8) - (2.0**23 - 0.5)) * 2.0**-24
-    sine: Numbers = _SINE[-1]
-    for coefficient in _SINE[-2::-1]:  # XLA's own sine is not vectorised on a CPU.
-        sine = sine * (angle * angle) + coefficient
-    return (jnp.sqrt(-2 * jnp.log(tail)) * (sine * angle)).astype(float)
+    return (jnp.sqrt(elementary.minus_two_log(tail, 31)) * elementary.sine_pi(angle)).astype(float)
+
+
+def beta(key: Key, a: Array, b: Array) -> Array:
+    """Beta(a, b) draws, elementwise, for a and b of one shape and at least 1.
+
+    They are ratios of gamma draws (Marsaglia and Tsang, 2000). All elements try again together, where
+    `jax.random.beta` loops over them one by one.
+    """
+    first, second = _gamma(fold(key, 0), a), _gamma(fold(key, 1), b)
+    return first / (first + second)
+
+
+def _gamma(key: Key, shape: Array) -> Array:
+    d, stream = shape - 1 / 3, words_of(key)
+
+    def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        count, gammas = state
+        x, u = normal(key_at(stream, count), d.shape), uniform(key_at(stream, count + 1), d.shape)
+        y = computed_once(x * lax.rsqrt(9 * d))
+        # x²/2 + d (1 − v + log v), with v = (1 + y)³, is 3d times this. Near 0 its terms cancel.
+        series = -(y**4) * (1 / 4 - y * (1 / 5 - y * (1 / 6 - y / 7)))
+        remainder = jnp.where(abs(y) < 0.1, series, jnp.log(1 + y) - y + y**2 / 2 - y**3 / 3)
+        rejected = (y <= -1) | (jnp.log(u) >= 3 * d * remainder)
+        return count + 2, jnp.where((gammas < 0) & ~rejected, d * (1 + y) ** 3, gammas)
+
+    return lax.while_loop(lambda state: (state[1] < 0).any(), attempt, (jnp.int32(0), -jnp.ones_like(d)))[1]
 
 
 def pick_below(key: Key, count: Array) -> Array:
-    """An integer in [0, count), from a hash that is much cheaper than threefry: for breaking ties."""
+    """An integer in [0, count), for a count under 2¹⁶. It is for breaking ties, so it hashes with
+    MurmurHash3's finaliser, which is much cheaper than threefry."""
     high, low = words_of(key)
-    mixed = _scramble(_scramble(low + _DRAW) ^ high)
-    return ((_float(mixed >> 9) + 0.5) * 2.0**-23 * count.astype(jnp.float32)).astype(jnp.int32)
-
-
-def _scramble(word: Array) -> Array:
-    """MurmurHash3's finaliser."""
+    word, count = (low + _DRAW) ^ high, count.astype(jnp.uint32)
     word = (word ^ (word >> 16)) * np.uint32(0x85EBCA6B)
     word = (word ^ (word >> 13)) * np.uint32(0xC2B2AE35)
-    return word ^ (word >> 16)
+    return (((word >> 16) * count + ((word & 0xFFFF) * count >> 16)) >> 16).astype(jnp.int32)
 
 
 NOISES = {

@@ -8,7 +8,8 @@ import numpy as np
 from jax import Array
 
 from bib_jax.core import checks, limits
-from bib_jax.core.arms import computed_once, one_hot, value_at
+from bib_jax.core.arms import one_hot, value_at
+from bib_jax.core.compiling import computed_once
 from bib_jax.core.parts import replace
 from bib_jax.core.profiles import PowerLaw, Profile
 from bib_jax.core.types import Numbers, PerArm, is_double, is_traced, namespace

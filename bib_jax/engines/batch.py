@@ -161,8 +161,7 @@ class _Job:
         batch = self.batch
         # A last, short tile repeats its last run.
         lanes = np.minimum(np.arange(index * self.width, (index + 1) * self.width), len(batch.run) - 1)
-        seed = np.repeat(random.seed_words(batch.seed)[:, None], self.width, axis=1)
-        keys = random.threefry((seed[0], seed[1]), np.uint32(0), batch.run[lanes].astype(np.uint32))
+        keys = random.run_words(batch.seed, batch.run[lanes])
         own = [leaf.take(batch.point[lanes], axis=-1) for leaf in batch.points.own]
         return Tile(own, [], keys, batch.checkpoints, batch.points.layout)
 

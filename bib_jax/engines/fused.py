@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from bib_jax.core.arms import MASKED_ARMS, computed_once
+from bib_jax.core.arms import UNROLLED_ARMS, computed_once
 from bib_jax.engines import rounds
 from bib_jax.engines.lanes import one_lane
 from bib_jax.engines.rounds import Epoch, Run
@@ -29,8 +29,8 @@ _LANES = 128
 """Threads in a warpgroup."""
 _SHIFTS = {"shift_left": lax.mul, "shift_right_logical": lax.div}
 _COMPILES = frozenset(
-    """input constant abs add and convert_element_type cos div eq exp ge gt integer_pow le log lt max min
-    mul ne neg not or reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum rem
+    """input constant abs add and bitcast_convert_type convert_element_type cos div eq exp ge gt integer_pow
+    le log lt max min mul ne neg not or reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum rem
     rsqrt select_n sin sqrt square sub tanh xor""".split()  # noqa: SIM905
 )
 
@@ -50,8 +50,8 @@ class FusedEngine(StepEngine):
             if needs_double(setup.environment, horizon):
                 _refuse(f"it needs at most {FLOAT32_ROUNDS:,} rounds, and noise that float32 resolves")
         for setup, horizon in {batch_key(setup): (setup, horizon) for setup, horizon in cases}.values():
-            if (arms := setup.environment.problem(horizon).arms) > MASKED_ARMS:
-                _refuse(f"registers hold at most {MASKED_ARMS} arms, not {arms}")
+            if (arms := setup.environment.problem(horizon).arms) > UNROLLED_ARMS:
+                _refuse(f"registers hold at most {UNROLLED_ARMS} arms, not {arms}")
             points, keys = Points.of([setup]), np.zeros(1, np.uint32)
             if points.shared:
                 _refuse("a table does not fit in registers")

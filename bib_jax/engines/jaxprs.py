@@ -6,7 +6,7 @@ from typing import Any
 from jax import Array, lax
 from jax.extend.core import JaxprEqn, Literal
 
-ELEMENTWISE = frozenset(
+_ELEMENTWISE = frozenset(
     """abs add and ceil clamp convert_element_type copy cos div eq erf erf_inv erfc exp exp2 expm1 floor ge
     gt integer_pow is_finite le log log1p logistic lt max min mul ne neg not or pow rem round rsqrt select_n
     shift_left shift_right_arithmetic shift_right_logical sign sin sqrt square stop_gradient sub tanh
@@ -21,6 +21,18 @@ REDUCTIONS: dict[str, Callable[[Array, Array], Array]] = {
     "reduce_or": lax.bitwise_or,
 }
 _CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "custom_jvp_call": "call_jaxpr"}
+
+
+def is_elementwise(equation: JaxprEqn) -> bool:
+    """Whether each element of the result depends on the operands' matching elements alone."""
+    if equation.primitive.name == "bitcast_convert_type":  # Between widths, it adds or removes an axis.
+        return shape_of(equation.invars[0]) == shape_of(equation.outvars[0])
+    return equation.primitive.name in _ELEMENTWISE
+
+
+def shape_of(variable: Any) -> tuple[int, ...]:
+    """The shape of a jaxpr's variable."""
+    return variable.aval.shape
 
 
 def interpret(

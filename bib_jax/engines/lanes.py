@@ -14,8 +14,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
-from bib_jax.core.arms import UNROLLED_ARMS
-from bib_jax.engines.jaxprs import ELEMENTWISE, REDUCTIONS, bind, interpret
+from bib_jax.core.arms import FOLDS, UNROLLED_ARMS, folded, pairwise, terms_of
+from bib_jax.core.compiling import computed_once
+from bib_jax.engines.dispatch import in_groups
+from bib_jax.engines.jaxprs import REDUCTIONS, bind, interpret, is_elementwise, shape_of
+
+_COSTLY = {"while", "scan", "cond", "sort", "dot_general", "scatter", "scatter-add"}
 
 
 @dataclasses.dataclass
@@ -23,7 +27,8 @@ class _Value:
     array: Any
     per_lane: bool
     stored: bool = False
-    selected: bool = False
+    masked: bool = False
+    """Whether it is a stored array with some entries replaced."""
 
 
 def one_lane(lanes: Any) -> Any:
@@ -39,17 +44,22 @@ def across_lanes(function: Callable[[Any, Any], Any], shared: Any, lanes: Any, *
     """
     traced, shapes = jax.make_jaxpr(function, return_shape=True)(shared, one_lane(lanes))
     width = jax.tree.leaves(lanes)[0].shape[-1]
-    arguments = [_Value(leaf, False) for leaf in jax.tree.leaves(shared)]
-    arguments += [_Value(leaf, True, stored=True) for leaf in jax.tree.leaves(lanes)]
-    apply = functools.partial(_apply, width=width, store=store)
-    outputs = interpret(
-        traced, arguments, lambda array: _Value(array, False), apply, _store if store else None
-    )
-    arrays = [
-        _spread(value, (*shape.shape, width))
-        for value, shape in zip(outputs, jax.tree.leaves(shapes), strict=True)
-    ]
+
+    def batched(shared: list[Array], lanes: list[Array]) -> list[Array]:
+        arguments = [_Value(leaf, False) for leaf in shared]
+        return _run(traced, arguments + [_Value(leaf, True, stored=True) for leaf in lanes], width, store)
+
+    leaves = jax.tree.leaves(shared), jax.tree.leaves(lanes)
+    arrays = in_groups(batched, *leaves) if store else batched(*leaves)
     return jax.tree.unflatten(jax.tree.structure(shapes), arrays)
+
+
+def _run(traced: Any, arguments: list[_Value], width: int, store: bool) -> list[Array]:
+    apply = functools.partial(_apply, width=width, store=store)
+    constant = functools.partial(_Value, per_lane=False)
+    outputs = interpret(traced, arguments, constant, apply, _store if store else None)
+    shapes = map(shape_of, traced.jaxpr.outvars)
+    return [_spread(value, (*shape, width)) for value, shape in zip(outputs, shapes, strict=True)]
 
 
 def _spread(value: _Value, shape: tuple[int, ...]) -> Array:
@@ -60,15 +70,44 @@ def _spread(value: _Value, shape: tuple[int, ...]) -> Array:
 def _written_whole(value: _Value) -> _Value:
     """LLVM turns an update under `where` into masked stores, which are five times slower on AMD
     processors. A factor of one that it cannot see through prevents that."""
-    if value.selected and value.array.ndim > 1 and jnp.issubdtype(value.array.dtype, jnp.number):
-        value.array = value.array * lax.optimization_barrier(jnp.ones((), value.array.dtype))
-        value.selected = False
+    if value.masked and value.array.ndim > 1 and jnp.issubdtype(value.array.dtype, jnp.number):
+        value.array = value.array * computed_once(jnp.ones((), value.array.dtype))
+        value.masked = False
     return value
 
 
 def _store(value: _Value) -> None:
     if value.per_lane and not value.stored:
-        value.array, value.stored = lax.optimization_barrier(_written_whole(value).array), True
+        value.array, value.stored = computed_once(_written_whole(value).array), True
+
+
+def _reduce(combine: Callable[[Array, Array], Array], rows: Array, store: bool) -> Array:
+    """Over the first axis, written out term by term. Many rows are first folded onto fewer."""
+    if len(rows) <= UNROLLED_ARMS:
+        return pairwise(combine, terms_of(rows))
+    fewer = computed_once(folded(combine, rows)) if store else folded(combine, rows)
+    return pairwise(combine, [_reduce(combine, fewer, store), *terms_of(rows[FOLDS * len(fewer) :])])
+
+
+def _loop(parameters: dict[str, Any], inputs: list[_Value], width: int, store: bool) -> list[Array]:
+    """A `while_loop` that goes on until every lane is done, and leaves finished lanes as they are."""
+    tested, read = parameters["cond_nconsts"], parameters["cond_nconsts"] + parameters["body_nconsts"]
+
+    def call(name: str, constants: list[_Value], state: list[Array]) -> list[Array]:
+        arguments = [dataclasses.replace(value) for value in constants]  # A tracer must not leak out.
+        arguments += [_Value(array, True, stored=True) for array in state]
+        return _run(parameters[name], arguments, width, store)
+
+    def step(carry: tuple[Array, list[Array]]) -> tuple[Array, list[Array]]:
+        going, state = carry
+        pairs = zip(call("body_jaxpr", inputs[tested:read], state), state, strict=True)
+        state = [lax.select(jnp.broadcast_to(going, old.shape), new, old) for new, old in pairs]
+        return call("cond_jaxpr", inputs[:tested], state)[0], state
+
+    shapes = map(shape_of, parameters["body_jaxpr"].jaxpr.outvars)
+    state = [_spread(value, (*shape, width)) for value, shape in zip(inputs[read:], shapes, strict=True)]
+    first = call("cond_jaxpr", inputs[:tested], state)[0], state
+    return lax.while_loop(lambda carry: carry[0].any(), step, first)[1]
 
 
 def _apply(equation: JaxprEqn, inputs: list[_Value], *, width: int, store: bool) -> list[_Value]:
@@ -80,36 +119,29 @@ def _apply(equation: JaxprEqn, inputs: list[_Value], *, width: int, store: bool)
     if not any(value.per_lane for value in inputs):
         return [_Value(array, False) for array in bind(equation, *(value.array for value in inputs))]
 
-    shape = (*equation.outvars[0].aval.shape, width) if equation.outvars else ()  # type: ignore[attr-defined]
-    if store and len(shape) > 1 and (name in ELEMENTWISE or name == "broadcast_in_dim"):
+    shape = (*shape_of(equation.outvars[0]), width) if equation.outvars else ()
+    if store and len(shape) > 1 and (is_elementwise(equation) or name == "broadcast_in_dim"):
         for value in inputs:
             if jnp.ndim(value.array) == 1:
                 _store(value)
 
-    first = inputs[0].array
-    if name in ELEMENTWISE:
+    first, parameters = inputs[0].array, equation.params
+    if is_elementwise(equation):
         arrays = bind(equation, *(_spread(value, shape) for value in inputs))
+    elif name == "while":
+        arrays = _loop(parameters, inputs, width, store)
     elif name == "squeeze":
         arrays = bind(equation, first)
-    elif name == "slice" and equation.params["strides"] is None:
-        arrays = [
-            lax.slice(
-                first, (*equation.params["start_indices"], 0), (*equation.params["limit_indices"], width)
-            )
-        ]
+    elif name == "slice" and parameters["strides"] is None:
+        arrays = [lax.slice(first, (*parameters["start_indices"], 0), (*parameters["limit_indices"], width))]
     elif name == "broadcast_in_dim":
-        arrays = [
-            lax.broadcast_in_dim(first, shape, (*equation.params["broadcast_dimensions"], len(shape) - 1))
-        ]
-    elif (
-        name in REDUCTIONS and first.ndim == 2 and equation.params["axes"] and 0 < len(first) <= UNROLLED_ARMS
-    ):
-        arrays = [
-            functools.reduce(
-                REDUCTIONS[name], [lax.index_in_dim(first, arm, keepdims=False) for arm in range(len(first))]
-            )
-        ]
+        arrays = [lax.broadcast_in_dim(first, shape, (*parameters["broadcast_dimensions"], len(shape) - 1))]
+    elif name in REDUCTIONS and tuple(parameters["axes"]) == (0,) and len(first):
+        arrays = [_reduce(REDUCTIONS[name], first, store)]
     else:
         axes = [-1 if value.per_lane else None for value in inputs]
         arrays = jax.vmap(functools.partial(bind, equation), axes, -1)(*(value.array for value in inputs))
-    return [_Value(array, True, selected=name == "select_n") for array in arrays]
+    if store and name in _COSTLY:  # Another group of kernels would otherwise repeat it.
+        arrays = list(map(computed_once, arrays))
+    updates = name == "select_n" and any(value.stored or value.masked for value in inputs[1:])
+    return [_Value(array, True, masked=updates) for array in arrays]

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bib_jax.core import random
-from bib_jax.core.arms import add_at, computed_once, value_at
+from bib_jax.core.arms import add_at, value_at
+from bib_jax.core.compiling import computed_once
 from bib_jax.core.estimators import SampleMeans, Total
 from bib_jax.core.parts import replace
 from bib_jax.core.records import Context, Feedback, Tally

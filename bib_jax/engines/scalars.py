@@ -5,7 +5,6 @@ same functions that the step engine runs, no algorithm is written twice.
 """
 
 import dataclasses
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,7 +12,8 @@ import jax
 import numpy as np
 from jax.extend.core import JaxprEqn
 
-from bib_jax.engines.jaxprs import ELEMENTWISE, REDUCTIONS, bind, interpret
+from bib_jax.core.arms import pairwise
+from bib_jax.engines.jaxprs import REDUCTIONS, bind, interpret, is_elementwise, shape_of
 
 _MOVES = {
     "broadcast_in_dim",
@@ -76,7 +76,7 @@ def scalarize(function: Callable[..., Any], *arguments: Any) -> Program:
 
     def apply(equation: JaxprEqn, inputs: list[np.ndarray]) -> list[np.ndarray]:
         name = equation.primitive.name
-        shapes = [variable.aval.shape for variable in equation.outvars]  # type: ignore[attr-defined]
+        shapes = list(map(shape_of, equation.outvars))
         if name in _IDENTITIES:
             return inputs
         if name == "iota":
@@ -92,7 +92,7 @@ def scalarize(function: Callable[..., Any], *arguments: Any) -> Program:
                     equation, *(part.reshape(array.shape) for part, array in zip(parts, inputs, strict=True))
                 )
             return [pool[np.ravel(positions)].reshape(positions.shape) for positions in moved]
-        if name in ELEMENTWISE:
+        if is_elementwise(equation):
             operands = [np.broadcast_to(array, shapes[0]) for array in inputs]
             one = {"name": name, "function": lambda *values: bind(equation, *values)[0]}
             return [
@@ -101,7 +101,7 @@ def scalarize(function: Callable[..., Any], *arguments: Any) -> Program:
         if name in REDUCTIONS and inputs[0].size:
             axes = equation.params["axes"]
             rows = np.moveaxis(inputs[0], axes, range(-len(axes), 0))
-            one = {"name": name, "function": lambda *terms: functools.reduce(REDUCTIONS[name], terms)}
+            one = {"name": name, "function": lambda *terms: pairwise(REDUCTIONS[name], terms)}
             return [scalars(shapes[0], lambda index: one | {"operands": list(np.ravel(rows[index]))})]
         return [scalars(shape, lambda _: {"name": name}) for shape in shapes]
 

@@ -43,10 +43,9 @@ class StepEngine:
 
     def width(self, arms: int) -> int:
         """Lanes in a tile. It never depends on the number of runs, so that neither does any result."""
-        if (
-            self.platform == "cpu"
-        ):  # Enough to hide the cost of calling a kernel; few enough to stay in cache.
-            return max(16, min(512, 2 ** (13 - (arms - 1).bit_length())))
+        if self.platform == "cpu":
+            # Enough to hide the cost of calling a kernel; few enough to stay in cache.
+            return max(16, min(512, 2 ** (14 - (arms - 1).bit_length())))
         return max(128, min(2**17, 2 ** (22 - (arms - 1).bit_length())))
 
     def start(self, tile: Tile) -> _Carry:
@@ -120,16 +119,16 @@ class StepEngine:
     def play_rounds(self, tile: Tile, epoch: Epoch, run: Run, first: Array, end: Array) -> Run:
         """Play rounds `first` to `end` − 1, without retraining."""
 
+        on_cpu = self.platform == "cpu"
+
         def one(shared: Any, lane: Any) -> Run:
             (tables, round), (own, epoch, run) = shared, lane
             return rounds.play(tile.layout.join(own, tables), epoch, run, round)[0]
 
         def play(round: Array, run: Run) -> Run:
-            return across_lanes(
-                one, (tile.shared, round), (tile.own, epoch, run), store=self.platform == "cpu"
-            )
+            return across_lanes(one, (tile.shared, round), (tile.own, epoch, run), store=on_cpu)
 
-        if self.platform != "cpu":  # A GPU reports to the host in each pass of a loop of unknown length.
+        if not on_cpu:  # A GPU reports to the host in each pass of a loop of unknown length.
             blocks = (end - first) // _GPU_BLOCK
 
             def play_block(block: Array, run: Run) -> Run:

@@ -5,7 +5,8 @@ import pytest
 from scipy import stats
 
 import bib_jax as bib
-from bib_jax.core import random
+from bib_jax.core import elementary, random
+from bib_jax.core.arms import draw_arm
 
 pytestmark = pytest.mark.quick
 N = 200_000
@@ -40,7 +41,30 @@ def test_noise_is_centred_with_unit_variance(name):
     assert np.abs(draws).max() <= random.NOISE_REACH[name]
 
 
-@pytest.mark.parametrize("arms", [5, 40, 200])
+def test_the_logarithm_and_the_sine_have_float32_s_precision():
+    x = np.append(np.geomspace(2**-9, 2**30, 10**5), 2**31 - np.geomspace(2**7, 2**30, 10**4)).astype("f")
+    np.testing.assert_allclose(elementary.minus_two_log(x, 31), -2 * np.log(x.astype(float) / 2**31), 4e-7)
+    assert elementary.minus_two_log(np.float32(2**31), 31) == 0
+    x = np.linspace(-0.5, 0.5, 10**4, dtype="f")
+    np.testing.assert_allclose(elementary.sine_pi(jnp.asarray(x)), np.sin(np.pi * x.astype(float)), 4e-7)
+
+
+@pytest.mark.parametrize("arms", [1, 7, 43, 523])
+def test_arms_are_drawn_exactly_in_proportion_to_their_weights(arms):
+    weights = np.random.default_rng(0).integers(0, 4, arms, np.int32) + (np.arange(arms) == 0)
+    draws = jax.jit(jax.vmap(lambda level: draw_arm(weights, lambda _: level)))(jnp.arange(weights.sum()))
+    np.testing.assert_array_equal(np.bincount(draws.arm, minlength=arms), weights)
+    assert (draws.total == weights.sum()).all()
+
+
+@pytest.mark.parametrize(("a", "b"), [(1, 1), (1, 30), (2.5, 4), (4e6, 6e6)])
+def test_beta_draws_have_the_beta_law(a, b):
+    draws = np.asarray(random.beta(jax.random.key(2), jnp.full(N, a * 1.0), jnp.full(N, b * 1.0)), float)
+    assert stats.kstest(draws, stats.beta(a, b).cdf).pvalue > 0.001
+    assert stats.kstest(draws, stats.beta(1.03 * a, b).cdf).pvalue < 0.001
+
+
+@pytest.mark.parametrize("arms", [5, 43, 200])
 def test_argmax_breaks_ties_evenly_and_never_picks_a_nan(arms):
     values = jnp.zeros(arms).at[jnp.array([0, 1, arms - 1])].set(jnp.inf)
     picks = jax.jit(jax.vmap(bib.argmax, (None, 0)))(values, consecutive_keys()[:30_000])

@@ -241,6 +241,8 @@ def test_the_lanes_pass_equals_vmap_on_whatever_a_user_writes(store):
             "reduced": (gram.max(axis=0), gram.sum(), jnp.argmax(x), (x > 0).any(), jnp.sort(x)[::2]),
             "branched": jax.lax.cond(arm > 1, lambda: jax.nn.softmax(x), lambda: looped),
             "random": jax.random.gumbel(key, (2,)),
+            "folded": (jnp.tile(x, 77) * jnp.arange(231)).sum(),
+            "bits": [jax.lax.bitcast_convert_type(x, kind) for kind in (jnp.int32, jnp.uint8)],
             "constant": shared[0],
             "key": jax.random.key_data(jax.random.fold_in(key, arm)),
         }

@@ -1,0 +1,69 @@
+"""Grouping a round's kernels, so that XLA dispatches them cheaply on a CPU.
+
+XLA runs up to eight kernels as a plain list. For more it builds a task graph in every pass of the loop, at
+a fifth of a round's cost. A call that is never inlined counts as one kernel, and has a list of its own.
+"""
+
+import functools
+from collections.abc import Callable, Container, Sequence
+from typing import Any
+
+import jax
+from jax.experimental.xla_metadata import set_xla_metadata
+from jax.extend.core import JaxprEqn, Literal, Var
+
+from bib_jax.engines.jaxprs import bind, shape_of
+
+_GROUP_SIZE = 5
+"""Stored arrays in a call. That leaves room for the few that XLA stores of its own accord."""
+
+
+def in_groups(function: Callable[..., Any], *arguments: Any) -> Any:
+    """`function(*arguments)`, with the arrays that pass a barrier computed a few to a call. Any other
+    value is computed again in each call that needs it."""
+    traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+    jaxpr = traced.jaxpr
+    if jaxpr.effects:  # A print or a callback must happen exactly once.
+        return function(*arguments)
+    values = dict(zip(jaxpr.constvars, traced.consts, strict=True))
+    values.update(zip(jaxpr.invars, jax.tree.leaves(arguments), strict=True))
+    live, _ = _needed(jaxpr.eqns, jaxpr.outvars, values)
+    barriers = (equation for equation in live if equation.primitive.name == "optimization_barrier")
+    stored = [variable for barrier in barriers for variable in barrier.outvars if shape_of(variable)]
+
+    for first in range(0, len(stored), _GROUP_SIZE):
+        wanted = stored[first : first + _GROUP_SIZE]
+        equations, inputs = _needed(live, wanted, values)
+        call = jax.jit(functools.partial(_evaluate, equations, inputs, wanted))
+        head, *rest = call([values[variable] for variable in inputs])
+        values.update(zip(wanted, (set_xla_metadata(head, inlineable="false"), *rest), strict=True))
+
+    equations, inputs = _needed(live, jaxpr.outvars, values)
+    results = _evaluate(equations, inputs, jaxpr.outvars, [values[variable] for variable in inputs])
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+
+def _needed(
+    equations: Sequence[JaxprEqn], wanted: Sequence[Any], known: Container[Var]
+) -> tuple[list[JaxprEqn], list[Var]]:
+    """The equations that lead from `known` variables to the `wanted` ones, and which known ones they read."""
+    used = dict.fromkeys(variable for variable in wanted if isinstance(variable, Var))
+    needed = []
+    for equation in reversed(equations):
+        if any(made in used and made not in known for made in equation.outvars):
+            needed.append(equation)
+            used |= dict.fromkeys(variable for variable in equation.invars if isinstance(variable, Var))
+    return needed[::-1], [variable for variable in used if variable in known]
+
+
+def _evaluate(
+    equations: Sequence[JaxprEqn], inputs: Sequence[Var], wanted: Sequence[Any], arguments: Sequence[Any]
+) -> list[Any]:
+    values = dict(zip(inputs, arguments, strict=True))
+
+    def read(variable: Any) -> Any:
+        return variable.val if isinstance(variable, Literal) else values[variable]
+
+    for equation in equations:
+        values.update(zip(equation.outvars, bind(equation, *map(read, equation.invars)), strict=True))
+    return list(map(read, wanted))
