@@ -23,7 +23,7 @@ from benchmarks.steps import AGENTS, setting  # noqa: E402
 from bib_jax.engines.fused import FusedEngine  # noqa: E402
 from bib_jax.engines.setup import set_up  # noqa: E402
 from bib_jax.engines.step import GPU_UNROLL, StepEngine  # noqa: E402
-from bib_jax.engines.tiles import Points, Tile  # noqa: E402
+from bib_jax.engines.tiles import Tile  # noqa: E402
 
 KIB = 2**10
 H100_SXM = {
@@ -52,14 +52,7 @@ H100_SXM = {
 
 def compiled(engine, name, mesh):
     """The engine's `advance` at K = 10, as optimised HLO."""
-    points, lanes = Points.of([set_up(*setting(name, 10), 10**4)]), np.zeros(engine.width(10), np.uint32)
-    tile = Tile(
-        [leaf.take(lanes, axis=-1) for leaf in points.own],
-        [],
-        (lanes, lanes),
-        np.array([10**4]),
-        points.layout,
-    )
+    tile = Tile.of(set_up(*setting(name, 10), 10**4), 10**4, engine.width(10))
     arguments = jax.eval_shape(lambda tile: (tile, engine.start(tile), np.int32(0)), tile)
     sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec())
     arguments = jax.tree.map(

@@ -70,12 +70,12 @@ def safety():
 
 def coverage():
     x, generator, rows = np.geomspace(16, 40_000, 40), np.random.default_rng(1), []
-    for correlation in (0.0, 0.5, 0.9, 0.98):
+    for correlation in (0.0, 0.5, 0.8, 0.9, 0.98):
         covariance = 0.02**2 * correlation ** np.abs(np.subtract.outer(range(40), range(40)))
         with warnings.catch_warnings(action="ignore"):
             fits = [
                 bib.fit_profile(x, (0.1 + 0.9 * x**-0.5) * np.exp(e))
-                for e in generator.multivariate_normal(0 * x, covariance, 300)
+                for e in generator.multivariate_normal(0 * x, covariance, 500)
             ]
         low, high = np.array([fit.alpha_interval for fit in fits]).T
         covered = np.mean((low <= 0.5) & (high >= 0.5))

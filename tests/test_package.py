@@ -45,7 +45,8 @@ def test_the_public_names_are_these_and_each_is_documented(module):
     assert sorted(module.__all__) == sorted(PUBLIC[module].split())
     for name in module.__all__:
         documentation = getattr(module, name).__doc__
-        assert documentation and not documentation.startswith(f"{name}("), name
+        assert documentation, name
+        assert not documentation.startswith(f"{name}("), name
 
 
 def test_a_module_imports_only_from_the_layers_before_its_own():

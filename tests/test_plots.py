@@ -47,7 +47,8 @@ def test_the_landscape_shows_the_optimiser_s_path(retrainings, ax):
         bib.regret_landscape(**task, points=6), optimized=best, closed_form=[10, 100][:retrainings], ax=ax
     )
     drawn = {line.get_label(): line.get_xdata() for line in ax.lines}
-    assert drawn["optimized"][0] == best.times[0] and drawn["closed_form"][0] == 10
+    assert drawn["optimized"][0] == best.times[0]
+    assert drawn["closed_form"][0] == 10
 
 
 def test_safety_figures(ax):

@@ -105,9 +105,8 @@ class SuccessiveElimination(BelievingAgent):
         following = computed_once(_first(state.active & (index > state.arm)))
         loop_ends = following == arms
         observation = feedback.observation - state.reference
-        estimator = state.estimator.observe((index == state.arm) & counts, observation).swept(
-            loop_ends & counts
-        )
+        estimator = state.estimator.observe((index == state.arm) & counts, observation)
+        estimator = estimator.swept(loop_ends & counts)
 
         pooled = estimator.pooled
         estimates = jnp.where(loop_ends, jnp.where(state.active, pooled.estimate, -jnp.inf), state.estimates)

@@ -74,7 +74,7 @@ def run_key(seed: int, run: Numbers) -> Key:
     if is_traced(run):
         return fold(key_from(tuple(_seed_words(seed))), run)
     words = np.concatenate(run_words(seed, np.array([checks.integer("run", run, 0, 2**32 - 1)])))
-    return jax.random.wrap_key_data(words, impl="threefry2x32")
+    return jax.random.wrap_key_data(jnp.asarray(words), impl="threefry2x32")
 
 
 def run_words(seed: int, runs: np.ndarray) -> Words:
@@ -129,7 +129,8 @@ def normal(key: Key, shape: tuple[int, ...] = ()) -> Array:
     """
     first, second = _bits(key, shape)
     tail = _float(first >> 1) + (_float(second & 0xFF) + 0.5) * 2.0**-8
-    angle = (_float(second >> 8) - (2.0**23 - 0.5)) * 2.0**-24
+    # Scaled first: XLA would move a final factor out of the angle's powers, which would then overflow.
+    angle = _float(second >> 8) * 2.0**-24 - (0.5 - 2.0**-25)
     return (jnp.sqrt(elementary.minus_two_log(tail, 31)) * elementary.sine_pi(angle)).astype(float)
 
 

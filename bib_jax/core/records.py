@@ -85,6 +85,11 @@ class Plan(eqx.Module):
     edges: Numbers
     due: Numbers
 
+    @property
+    def budget(self) -> int:
+        """M, for a single plan."""
+        return len(self.due) - 1
+
     @classmethod
     def of(cls, times: Numbers, budget: int, horizon: Numbers) -> Self:
         """From times of shape (..., at most `budget`)."""
@@ -147,15 +152,15 @@ class Context(eqx.Module):
     def following(cls, problem: Problem, plan: Plan) -> Self:
         """The context of round 1, for a plan."""
         plan = Plan(jnp.asarray(plan.edges, dtype=float), jnp.asarray(plan.due, dtype=int))
-        budget, zero = len(plan.due) - 1, jnp.zeros((), int)
+        zero = jnp.zeros((), int)
         return cls(
-            problem=replace(problem, budget=budget),
+            problem=replace(problem, budget=plan.budget),
             plan=plan,
             round=zero + 1,
             due=plan.due[0] <= 1,
             retrainings=zero,
             last_retraining=zero,
-            retrain_times=jnp.full(budget, plan.due[-1]),
+            retrain_times=jnp.full(plan.budget, plan.due[-1]),
             next_due=plan.due[0],
             planned_length=plan.edges[1] - plan.edges[0],
         )

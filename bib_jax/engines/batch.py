@@ -107,7 +107,7 @@ class _Job:
 
     def __init__(self, batch: Batch) -> None:
         self.batch = batch
-        self.width = batch.engine.width(batch.points[0].environment.problem(1).arms)
+        self.width = batch.engine.width(batch.points[0].arms)
         self.tiles = -(-len(batch.run) // self.width)
         self.results: dict[str, np.ndarray] = {}
         self.cancelled = threading.Event()

@@ -4,32 +4,15 @@ import dataclasses
 from collections.abc import Sequence
 
 from bib_jax.agents.elimination import SuccessiveElimination
-from bib_jax.core import checks
 from bib_jax.engines.batch import Engine, local_devices
 from bib_jax.engines.clock import why_no_clock
 from bib_jax.engines.fused import FusedEngine
 from bib_jax.engines.leap import LeapEngine
+from bib_jax.engines.request import Request
 from bib_jax.engines.setup import Setup, needs_double
 from bib_jax.engines.step import StepEngine
 
-ENGINES = ("auto", "step", "leap", "fused")
 _LEAP_FROM_ROUNDS_PER_ARM = 2_000
-
-
-@dataclasses.dataclass(frozen=True)
-class Request:
-    """The engine that a caller asks for, and what it must measure."""
-
-    engine: str = "auto"
-    reward: bool = False
-    safety: bool = False
-    tolerance: float = 1e-6
-
-    def __post_init__(self) -> None:
-        checks.choice("engine", self.engine, ENGINES)
-        checks.flag("reward", self.reward)
-        checks.flag("safety", self.safety)
-        checks.number("leap_tolerance", self.tolerance, 0, 1, above=True)
 
 
 def make_engine(request: Request) -> Engine:
@@ -49,10 +32,8 @@ def choose_engine(request: Request, cases: Sequence[tuple[Setup, int]]) -> Engin
         if reason and name == "leap":
             raise ValueError(f"engine='leap' cannot run this: {reason}; use engine='step'")
         if name == "auto":
-            long = (
-                horizon >= _LEAP_FROM_ROUNDS_PER_ARM * s.environment.problem(1).arms for s, horizon in cases
-            )
-            name = "leap" if not reason and any(long) else "step"
+            long = any(horizon >= _LEAP_FROM_ROUNDS_PER_ARM * setup.arms for setup, horizon in cases)
+            name = "leap" if long and not reason else "step"
     engine = make_engine(dataclasses.replace(request, engine=name))
     if isinstance(engine, FusedEngine):
         engine.check(cases)

@@ -1,6 +1,7 @@
 """A checked pairing of an environment, an agent and a plan."""
 
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -26,15 +27,22 @@ class Setup(eqx.Module):
     gap_scale: Numbers = 1.0
 
     @property
+    def arms(self) -> int:
+        """The number of arms."""
+        return self.environment.problem(1).arms
+
+    @property
     def instance(self) -> Environment:
         """The environment at this gap scale."""
         return self.environment.scaled(self.gap_scale) if self.environment.scalable else self.environment
 
 
-def checked_pair(environment: Any, agent: Any, horizon: int) -> tuple[Environment, Agent]:
-    """The two parts, checked alone and against each other."""
-    environment = rechecked(checks.instance("environment", environment, Environment))
-    agent = rechecked(checks.instance("agent", agent, Agent))
+def checked_pair(
+    environment: Any, agent: Any, horizon: int, recheck: Callable[[Any], Any] = rechecked
+) -> tuple[Environment, Agent]:
+    """The two parts, checked alone and against each other. A grid passes a `recheck` that remembers."""
+    environment = recheck(checks.instance("environment", environment, Environment))
+    agent = recheck(checks.instance("agent", agent, Agent))
     agent.check(environment, environment.problem(horizon))
     return environment, agent
 

@@ -8,9 +8,16 @@ import numpy as np
 from bib_jax.core import checks, limits
 from bib_jax.core.protocols import Agent, Environment
 from bib_jax.engines.batch import Batch, execute
-from bib_jax.engines.choice import Request, choose_engine, in_double
+from bib_jax.engines.choice import choose_engine, in_double
+from bib_jax.engines.request import (
+    Request,
+    allowed_loss_of,
+    check_safety_is_defined,
+    checked_checkpoints,
+    result_bytes,
+)
 from bib_jax.engines.result import SimulationResult
-from bib_jax.engines.setup import Setup, checked_pair, set_up, warn_if_nothing_drops
+from bib_jax.engines.setup import checked_pair, set_up, warn_if_nothing_drops
 from bib_jax.engines.tiles import Points
 
 
@@ -51,11 +58,9 @@ def simulate(
     request = Request(engine, reward, safety, leap_tolerance)
     setup = set_up(*checked_pair(environment, agent, horizon), schedule, horizon)
     rounds = checked_checkpoints(checkpoints, horizon)
-    if runs * result_bytes(setup, len(rounds)) > limits.MAX_RESULT_BYTES:
-        most = limits.MAX_RESULT_BYTES // result_bytes(setup, len(rounds))
-        checks.refuse(
-            "runs", runs, f"at most {most:,} to fit in memory", "; sweep(out=...) has no such limit"
-        )
+    if runs > (most := limits.MAX_RESULT_BYTES // result_bytes(setup, len(rounds))):
+        allowed = f"at most {most:,} to fit in memory"
+        checks.refuse("runs", runs, allowed, "; sweep(out=...) has no such limit")
     if safety:
         check_safety_is_defined(setup.environment)
     chosen = choose_engine(request, [(setup, horizon)])
@@ -78,37 +83,3 @@ def simulate(
             f"{failed:,} of {runs:,} runs gave NaN: the agent produced NaN or named no arm", stacklevel=2
         )
     return result
-
-
-def checked_checkpoints(checkpoints: Any, horizon: int) -> np.ndarray:
-    """Increasing rounds, shape (checkpoints,)."""
-    if checkpoints is None:
-        return np.array([horizon])
-    if np.isscalar(checkpoints):
-        count = checks.integer("checkpoints", checkpoints, 1, limits.MAX_CHECKPOINTS)
-        count = min(count, horizon)
-        spaced = np.geomspace(horizon, 1, count)[::-1].round().astype(int)
-        return np.maximum(spaced, np.arange(1, count + 1))
-    rounds = checks.array("checkpoints", checkpoints, (1,), 1, horizon)
-    if not 1 <= len(rounds) <= limits.MAX_CHECKPOINTS or (rounds % 1).any() or (np.diff(rounds) <= 0).any():
-        checks.refuse("checkpoints", checkpoints, f"1 to {limits.MAX_CHECKPOINTS:,} increasing whole rounds")
-    return rounds.astype(int)
-
-
-def result_bytes(setup: Setup, checkpoints: int) -> int:
-    """About how much memory one run's results take."""
-    return 8 * (setup.environment.problem(1).arms + len(setup.plan.due) + 3 * checkpoints + 4)
-
-
-def check_safety_is_defined(environment: Environment) -> None:
-    """A loss is a share of arm 0's reward, which means nothing if that is negative."""
-    default = environment.default_range()
-    if default and default[0] < 0:
-        checks.refuse("arm 0's mean", default[0], "at least 0 for safety=True")
-
-
-def allowed_loss_of(agent: Any) -> float:
-    """The allowed loss of an agent, or of the first agent inside it that has one; else 0."""
-    while agent is not None and not hasattr(agent, "allowed_loss"):
-        agent = getattr(agent, "inner", None)
-    return 0.0 if agent is None else float(agent.allowed_loss)

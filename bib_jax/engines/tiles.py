@@ -9,6 +9,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
+from bib_jax.core import random
 from bib_jax.core.parts import replace
 from bib_jax.core.records import Plan
 from bib_jax.core.types import Numbers
@@ -27,6 +28,10 @@ def _role(leaf: Any) -> _Role:
     return _Role.SHARED if getattr(leaf, "ndim", 0) > 1 else _Role.OWN
 
 
+def _having(role: _Role, leaves: Sequence[Any], roles: Sequence[_Role]) -> list[Any]:
+    return [leaf for leaf, its_role in zip(leaves, roles, strict=True) if its_role is role]
+
+
 @dataclasses.dataclass(frozen=True)
 class Layout:
     """The static part of a setup: two setups with one layout share a compilation."""
@@ -40,7 +45,7 @@ class Layout:
         """A pytree's layout, its per-lane leaves and its shared leaves."""
         leaves, structure = jax.tree.flatten(setup)
         roles = tuple(map(_role, leaves))
-        own, shared, static = ([x for x, r in zip(leaves, roles, strict=True) if r is role] for role in _Role)
+        own, shared, static = (_having(role, leaves, roles) for role in _Role)
         return cls(structure, roles, tuple(static)), own, shared
 
     def join(self, own: Sequence[Any], shared: Sequence[Any]) -> Any:
@@ -75,11 +80,9 @@ class Points:
         """One setup under many plans and gap scales, which are stacked on their first axis."""
         layout, own, shared = Layout.split(setup)
         own = [xp.broadcast_to(xp.asarray(x)[..., None], (*np.shape(x), len(gap_scales))) for x in own]
-        varied = replace(
-            layout.join(own, shared), plan=Plan(plans.edges.T, plans.due.T), gap_scale=gap_scales
-        )
-        leaves = zip(jax.tree.leaves(varied), layout.roles, strict=True)
-        return cls(layout, [leaf for leaf, role in leaves if role is _Role.OWN], shared)
+        plan = Plan(plans.edges.T, plans.due.T)
+        varied = replace(layout.join(own, shared), plan=plan, gap_scale=gap_scales)
+        return cls(layout, _having(_Role.OWN, jax.tree.leaves(varied), layout.roles), shared)
 
     def __getitem__(self, index: int) -> Any:
         return self.layout.join([leaf[..., index] for leaf in self.own], self.shared)
@@ -94,6 +97,13 @@ class Tile(eqx.Module):
     keys: tuple[Numbers, Numbers]
     checkpoints: Numbers
     layout: Layout = eqx.field(static=True)
+
+    @classmethod
+    def of(cls, setup: Setup, horizon: int, width: int) -> Self:
+        """The first runs of seed 0 for one setup: for tracing, compiling and testing an engine."""
+        points, runs = Points.of([setup]), np.arange(width)
+        own = [leaf.take(0 * runs, axis=-1) for leaf in points.own]
+        return cls(own, points.shared, random.run_words(0, runs), np.array([horizon]), points.layout)
 
     @property
     def horizon(self) -> Numbers:

@@ -1,1 +1,1 @@
-"""Reading files as people save them."""
+"""Reading files as people save them, and writing them as people open them."""

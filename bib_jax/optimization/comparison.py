@@ -11,7 +11,8 @@ from bib_jax.core.progress import progress
 from bib_jax.core.protocols import Agent, Environment, planned_times
 from bib_jax.core.records import Plan
 from bib_jax.core.statistics import standard_error
-from bib_jax.engines.simulate import checked_checkpoints
+from bib_jax.engines.request import checked_checkpoints
+from bib_jax.optimization.objectives import REGRETS
 from bib_jax.optimization.optimize import (
     checked_case,
     checked_settings,
@@ -20,17 +21,10 @@ from bib_jax.optimization.optimize import (
 )
 from bib_jax.optimization.scoring import Scorer
 from bib_jax.optimization.search import Case
-from bib_jax.schedules import ClosedFormSchedule, EarliestSchedule, GeometricSchedule, UniformSchedule
+from bib_jax.schedules import STANDARD
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_NAMED = {
-    "closed_form": ClosedFormSchedule,
-    "uniform": UniformSchedule,
-    "geometric": GeometricSchedule,
-    "earliest": EarliestSchedule,
-}
 
 
 def compare(
@@ -111,9 +105,10 @@ def value_of_retraining(
     """
     import pandas as pd
 
-    settings = checked_settings(checks.choice("objective", objective, ("worst_case", "instance")))
-    budget = len(checked_case(environment, agent, retrainings, horizon, objective).setup.plan.due) - 1
-    environment = with_budget(environment, budget)
+    settings = checked_settings(checks.choice("objective", objective, REGRETS))
+    budget = checked_case(environment, agent, retrainings, horizon, objective).setup.plan.budget
+    if hasattr(environment, "budget"):
+        environment = rechecked(environment, budget=budget)
     cases = [
         checked_case(environment, agent, count, horizon, objective) for count in range(int(retrainings) + 1)
     ]
@@ -126,26 +121,21 @@ def value_of_retraining(
     return table.assign(saving=-table["regret"].diff())
 
 
-def with_budget(environment: Environment, budget: int) -> Environment:
-    """The environment under this budget, if it has one to set."""
-    return rechecked(environment, budget=budget) if hasattr(environment, "budget") else environment
-
-
 def _checked_schedules(schedules: Any) -> dict[str, Any]:
     if schedules is not None and not isinstance(schedules, Mapping):
         checks.refuse("schedules", schedules, "a mapping from names to schedules")
     for name in schedules or {}:
-        if not isinstance(name, str) or name in ("optimized", *_NAMED):
+        if not isinstance(name, str) or name in ("optimized", *STANDARD):
             checks.refuse("a schedule's name", name, "text that differs from the built-in rows' names")
     return dict(schedules or {})
 
 
 def _rivals(case: Case, own: dict[str, Any]) -> dict[str, np.ndarray]:
-    schedules = {name: kind(case.retrainings) for name, kind in _NAMED.items()} | own
+    schedules = {name: kind(case.retrainings) for name, kind in STANDARD.items()} | own
     times = {
         name: planned_times(one, case.setup.environment, case.horizon) for name, one in schedules.items()
     }
-    budget = len(case.setup.plan.due) - 1
+    budget = case.setup.plan.budget
     for name in own:
         if len(times[name]) > budget:
             checks.refuse(f"the schedule {name!r}", times[name], f"within the budget of {budget} retrainings")
@@ -176,9 +166,8 @@ def _scored(
     if checkpoints is not None:
         rounds = np.union1d(checked_checkpoints(checkpoints, case.horizon), case.horizon)
         scales = np.array([score.gap_scale for score in scores.values()])
-        for row, curves in zip(
-            rows, scorer.curves(times, scales, runs or scorer.default_runs, seed, rounds), strict=True
-        ):
+        all_curves = scorer.curves(times, scales, runs or scorer.default_runs, seed, rounds)
+        for row, curves in zip(rows, all_curves, strict=True):
             errors = np.zeros(len(rounds)) if scorer.exact else standard_error(curves)
             row |= {"checkpoints": rounds, "curve": curves.mean(axis=0), "curve_stderr": errors}
     return rows

@@ -32,9 +32,8 @@ def sample_falls(gaps: PerArm, rho: Array, first_information: Array, key: Key) -
     def undecided(state: tuple[Array, ...]) -> Array:
         _, information, _, _, falls = state
         active = falls == jnp.inf
-        return (jnp.where(active, gaps, 0).max() > jnp.where(active, gaps, jnp.inf).min()) & (
-            information < 1e30
-        )
+        unequal = jnp.where(active, gaps, 0).max() > jnp.where(active, gaps, jnp.inf).min()
+        return unequal & (information < 1e30)
 
     def watch(state: tuple[Array, ...]) -> tuple[Array, ...]:
         count, information, step, scores, falls = state
@@ -93,9 +92,7 @@ class EliminationClock(eqx.Module):
         def active_at(information: Array) -> Array:
             return jnp.clip((1 + _SPREAD - information * nearness) / (2 * _SPREAD), 0, 1)
 
-        def epoch(
-            state: tuple[Array, Array, Array], planned: Array
-        ) -> tuple[tuple[Array, Array, Array], Array]:
+        def epoch(state: tuple[Array, ...], planned: Array) -> tuple[tuple[Array, ...], Array]:
             start, information, regret = state
             variances, length = problem.variances(start.mean()), jnp.maximum(planned - start, 0)
             active = active_at(information)
@@ -114,12 +111,8 @@ class EliminationClock(eqx.Module):
                 jnp.maximum(loops_in(length - 0.5) + 0.5, 1), loops_in(jnp.maximum(end - start, 0))
             )
             pulls = staying * loops + leaving * jnp.minimum(lives, loops)
-            start = start + pulls.sum(axis=0)
-            return (
-                start,
-                information + variances.information(loops),
-                regret + (pulls * self.gaps).sum(axis=0),
-            ), start
+            start, regret = start + pulls.sum(axis=0), regret + (pulls * self.gaps).sum(axis=0)
+            return (start, information + variances.information(loops), regret), start
 
         zeros = jnp.zeros(self.gaps.shape[1])
         planned = jnp.append(jnp.where(times < end, times, end), 2 * end)

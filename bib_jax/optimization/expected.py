@@ -63,10 +63,9 @@ class Relaxation(eqx.Module):
         choice, retrain_times = self.clock(problem, times, gap_scale)
         unspent = jnp.full(self.budget - len(times), self.horizon + 1.0)
         mean_times = jnp.concatenate([retrain_times.mean(axis=0), unspent])
-        return (
-            choice
-            + self.environment.regret(self.state, Tally(self.horizon, jnp.zeros(problem.arms), mean_times))[1]
-        )
+        tally = Tally(self.horizon, jnp.zeros(problem.arms), mean_times)
+        _, delay = self.environment.regret(self.state, tally)
+        return choice + delay
 
 
 def why_no_relaxation(environment: Environment, agent: Agent, horizon: int) -> str | None:

@@ -20,7 +20,7 @@ from bib_jax.optimization import objectives
 from bib_jax.optimization.coordinates import to_times
 from bib_jax.optimization.expected import default_samples
 from bib_jax.optimization.objectives import Objective
-from bib_jax.optimization.scoring import Effort, Scorer
+from bib_jax.optimization.scoring import Effort, Scorer, padded_blocks
 from bib_jax.optimization.search import Case
 from bib_jax.optimization.smoothing import log_time_slope, perturbed
 
@@ -62,7 +62,7 @@ class RelaxedLandscape:
         self.counts = np.array([case.retrainings for case in cases])
         self.horizons = np.array([float(case.horizon) for case in cases])
         draws = 256 if settings.objective == "worst_case" else 2048
-        samples = settings.samples or default_samples(cases[0].setup.environment.problem(1).arms, draws)
+        samples = settings.samples or default_samples(cases[0].setup.arms, draws)
         points, key = Points.of([case.setup for case in cases]), random.run_key(seed, 0)
         self.block = _build(
             points.own, points.shared, self.horizons, key, points.layout, settings.objective, samples
@@ -70,9 +70,7 @@ class RelaxedLandscape:
 
     def values(self, times: np.ndarray) -> np.ndarray:
         count = times.shape[1]
-        groups = np.minimum(np.arange(-(-count // self.starts) * self.starts), count - 1).reshape(
-            -1, self.starts
-        )
+        groups = padded_blocks(count, self.starts)
         values = [_evaluate(self.block, times[:, group], np.float64(1))[0][1] for group in groups]
         return np.concatenate(values, axis=1)[:, :count]
 
@@ -141,11 +139,8 @@ class SmoothedLandscape:
             values = self._measure(perturbed(times, directions, bandwidth), self.samples, seed)
             value = values.mean(axis=(0, 1))
             size = np.abs(value) + 1e-30
-            return (
-                np.log(size),
-                value,
-                log_time_slope(values, directions, bandwidth) / size[..., None] / times,
-            )
+            slope = log_time_slope(values, directions, bandwidth)
+            return np.log(size), value, slope / size[..., None] / times
 
         counts, horizons = np.array([self.case.retrainings]), np.array([float(self.case.horizon)])
         return _descend(self, logits, counts, horizons, evaluate, None)

@@ -17,7 +17,9 @@ from bib_jax.optimization.expected import Relaxation
 from bib_jax.optimization.peaks import find_peaks, lowest_log_scale
 from bib_jax.theory.schedules import bound_objective
 
-OBJECTIVES = ("worst_case", "instance", "bound")
+REGRETS = ("worst_case", "instance")
+"""The objectives that the hard simulator measures."""
+_NAMES = (*REGRETS, "bound")
 _SCAN_POINTS = 80
 _STENCIL = 0.02
 
@@ -70,15 +72,15 @@ class WorstCase(Objective):
 
 def checked_objective(objective: Any) -> Any:
     """A name or a function."""
-    if not callable(objective) and not (isinstance(objective, str) and objective in OBJECTIVES):
-        allowed = ", ".join(map(repr, OBJECTIVES)) + " or a function of the times"
-        checks.refuse("objective", objective, allowed, checks.suggestion(objective, OBJECTIVES))
+    if not callable(objective) and not (isinstance(objective, str) and objective in _NAMES):
+        allowed = ", ".join(map(repr, _NAMES)) + " or a function of the times"
+        checks.refuse("objective", objective, allowed, checks.suggestion(objective, _NAMES))
     return objective
 
 
 def build(objective: Any, setup: Setup, horizon: Numbers, key: Key, samples: int) -> Objective:
     """The objective for one setup. Pure."""
-    environment, budget = setup.environment, len(setup.plan.due) - 1
+    environment, budget = setup.environment, setup.plan.budget
     if callable(objective):
         return UserObjective(jax.tree_util.Partial(objective))
     if objective == "bound":

@@ -15,7 +15,7 @@ from bib_jax.engines.setup import checked_budget, checked_pair, set_up, warn_if_
 from bib_jax.engines.tiles import batch_key
 from bib_jax.optimization.expected import is_rough, why_no_relaxation
 from bib_jax.optimization.landscapes import RelaxedLandscape, Settings, SmoothedLandscape
-from bib_jax.optimization.objectives import checked_objective
+from bib_jax.optimization.objectives import REGRETS, checked_objective
 from bib_jax.optimization.scoring import Score, Scorer
 from bib_jax.optimization.search import Case, Found, search
 
@@ -157,7 +157,7 @@ def optimize_cases(
 
 
 def _method(case: Case, objective: Any) -> str:
-    if objective not in ("worst_case", "instance"):
+    if objective not in REGRETS:
         return "direct"
     pair = (case.setup.environment, case.setup.agent, case.horizon)
     return "smoothing" if why_no_relaxation(*pair) or is_rough(*pair) else "clock"
@@ -165,9 +165,8 @@ def _method(case: Case, objective: Any) -> str:
 
 def _search(block: list[Case], method: str, slots: int, settings: Settings, seed: int) -> list[Found]:
     if slots == 0:
-        return [
-            Found(np.zeros(0, np.int64), np.nan, np.nan, True, np.zeros((1, 0, 0)), np.zeros((1, 0)))
-        ] * len(block)
+        nothing = Found(np.zeros(0, np.int64), np.nan, np.nan, True, np.zeros((1, 0, 0)), np.zeros((1, 0)))
+        return [nothing] * len(block)
     with jax.enable_x64(True):
         landscape = (SmoothedLandscape if method == "smoothing" else RelaxedLandscape)(block, settings, seed)
         found = search(landscape, block, slots, seed)  # type: ignore[arg-type]

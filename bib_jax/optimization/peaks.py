@@ -37,9 +37,8 @@ def find_peaks(coarse: Curve, fine: Curve, grid: Numbers, peaks: int, zooms: int
     # Spare places go to the highest other points, in case two peaks lie within a step of each other.
     rank = values - xp.where(is_peak, 0, xp.ptp(values, axis=-1, keepdims=True))
     if xp is np:  # A simulation is costly, and a peak under half the top's height cannot overtake it.
-        peaks = min(
-            peaks, (is_peak & (2 * values >= values.max(axis=-1, keepdims=True))).sum(axis=-1).max() + 1
-        )
+        contenders = is_peak & (2 * values >= values.max(axis=-1, keepdims=True))
+        peaks = min(peaks, contenders.sum(axis=-1).max() + 1)
     chosen = xp.argsort(-rank, axis=-1)[..., :peaks]
     centres, heights = (xp.take_along_axis(array, chosen, axis=-1) for array in (grid, values))
     step = (grid[..., 1] - grid[..., 0])[..., None, None]
@@ -48,9 +47,8 @@ def find_peaks(coarse: Curve, fine: Curve, grid: Numbers, peaks: int, zooms: int
     def zoom(level: Numbers, best: tuple[Numbers, Numbers]) -> tuple[Numbers, Numbers]:
         tried = xp.minimum(best[0][..., None] + offsets / 3.0 ** (level + 1), 0)
         values = fine(tried.reshape(*grid.shape[:-1], -1)).reshape(tried.shape)
-        return xp.take_along_axis(tried, values.argmax(axis=-1)[..., None], axis=-1)[..., 0], values.max(
-            axis=-1
-        )
+        highest = xp.take_along_axis(tried, values.argmax(axis=-1)[..., None], axis=-1)[..., 0]
+        return highest, values.max(axis=-1)
 
     if xp is jnp:
         return lax.fori_loop(0, zooms, zoom, (centres, heights))

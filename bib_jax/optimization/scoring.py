@@ -15,7 +15,8 @@ from bib_jax.core.protocols import Agent, Environment, planned_times
 from bib_jax.core.records import Plan
 from bib_jax.core.statistics import standard_error, with_error
 from bib_jax.engines.batch import Batch, execute
-from bib_jax.engines.choice import Request, choose_engine, in_double
+from bib_jax.engines.choice import choose_engine, in_double
+from bib_jax.engines.request import Request
 from bib_jax.engines.setup import Setup, checked_pair, set_up, warn_if_nothing_drops
 from bib_jax.engines.tiles import Points
 from bib_jax.optimization.expected import Relaxation, why_no_relaxation
@@ -55,6 +56,11 @@ class Effort(NamedTuple):
     zooms: int
 
 
+def padded_blocks(count: int, size: int) -> np.ndarray:
+    """The indices below `count` in rows of `size`, the last one repeated, so that one compilation serves."""
+    return np.minimum(np.arange(-(-count // size) * size), count - 1).reshape(-1, size)
+
+
 class Scorer:
     """Scores many schedules for one environment and agent, all on one engine and on shared noise.
 
@@ -62,7 +68,7 @@ class Scorer:
     """
 
     def __init__(self, setup: Setup, horizon: int, engine: str = "auto") -> None:
-        self.setup, self.horizon, self.budget = setup, horizon, len(setup.plan.due) - 1
+        self.setup, self.horizon, self.budget = setup, horizon, setup.plan.budget
         environment, agent = setup.environment, setup.agent
         self.engine = choose_engine(Request(engine), [(setup, horizon)])
         known = isinstance(agent, FollowTheLeader) and not why_no_relaxation(environment, agent, horizon)
@@ -123,24 +129,23 @@ class Scorer:
     @functools.cached_property
     def _lowest(self) -> float:
         with jax.enable_x64(True):
-            return float(_lowest(self.setup.environment, self.budget, float(self.horizon)))
+            return float(_lowest_log_scale(self.setup.environment, self.budget, float(self.horizon)))
 
     @functools.cached_property
     def _relaxation(self) -> Relaxation:
         return _relax(self.setup.environment, self.setup.agent, self.budget, float(self.horizon))
 
     def _expectations(self, plans: Plan, scales: np.ndarray, round: int) -> np.ndarray:
-        blocks = np.minimum(np.arange(-(-len(scales) // _EXACT_BLOCK) * _EXACT_BLOCK), len(scales) - 1)
         with jax.enable_x64(True):
             relaxation = replace(self._relaxation, horizon=np.float64(round))
             values = [
                 _expect(relaxation, plans.due[block, :-1].astype(float), scales[block])
-                for block in blocks.reshape(-1, _EXACT_BLOCK)
+                for block in padded_blocks(len(scales), _EXACT_BLOCK)
             ]
             return np.concatenate(values)[: len(scales)]
 
 
-_lowest = jax.jit(lowest_log_scale, static_argnums=1, compiler_options=FAST_TO_COMPILE)
+_lowest_log_scale = jax.jit(lowest_log_scale, static_argnums=1, compiler_options=FAST_TO_COMPILE)
 _expect = jax.jit(jax.vmap(Relaxation.__call__, (None, 0, 0)), compiler_options=FAST_TO_COMPILE)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from bib_jax.core.parts import replace
 from bib_jax.engines.setup import Setup
 from bib_jax.optimization.coordinates import to_logits, whole
+from bib_jax.schedules import EarliestSchedule, GeometricSchedule, UniformSchedule
 from bib_jax.theory.schedules import closed_form_times
 
 _TOLERANCE = 2e-3
@@ -77,11 +78,8 @@ def search(landscape: Landscape, cases: list[Case], slots: int, seed: int) -> li
     def best_of(times: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         times = whole(times, counts, horizons)
         values = evaluate(times)
-        return (
-            np.take_along_axis(times, values.argmin(axis=1)[:, None, None], axis=1),
-            values.min(axis=1),
-            values,
-        )
+        best = np.take_along_axis(times, values.argmin(axis=1)[:, None, None], axis=1)
+        return best, values.min(axis=1), values
 
     draws = generator.random((landscape.candidates * landscape.screenings, slots))
     screened = np.stack([_candidates(case, draws) for case in cases])
@@ -113,14 +111,9 @@ def search(landscape: Landscape, cases: list[Case], slots: int, seed: int) -> li
 def _candidates(case: Case, draws: np.ndarray) -> np.ndarray:
     """The closed form, the other named schedules, then random ones; as many as `draws` has rows."""
     count, horizon, slots = case.retrainings, case.horizon, draws.shape[1]
-    fractions = np.arange(1, count + 1) / (count + 1)
-    named = [
-        case.closed_form(),
-        case.closed_form(increment_bound=0.0),
-        horizon**fractions,
-        1 + horizon * fractions,
-    ]
-    named.append(np.arange(1.0, count + 1))
+    named = [case.closed_form(), case.closed_form(increment_bound=0.0)]
+    plain = (GeometricSchedule, UniformSchedule, EarliestSchedule)
+    named += [kind(count).times(case.setup.environment, horizon) for kind in plain]
     # A third are even in log time, a third crowd late and a third early.
     random = horizon ** np.sort(draws[:, :count] ** np.resize([1, 0.3, 2], len(draws))[:, None], axis=1)
     return np.array([case.padded(times, slots) for times in [*named, *random][: len(draws)]])
@@ -131,10 +124,8 @@ def _spread_out(candidates: np.ndarray, ranked: np.ndarray, starts: int) -> np.n
     chosen = [0, ranked[0]]
     for distance in (1.5, 0.0):
         for index in ranked:
-            if (
-                np.abs(np.log(candidates[chosen] / candidates[index])).max(axis=1, initial=0).min()
-                >= distance
-            ):
+            distances = np.abs(np.log(candidates[chosen] / candidates[index])).max(axis=1, initial=0)
+            if distances.min() >= distance:
                 chosen.append(index)
     return candidates[chosen[:starts]]
 

@@ -62,7 +62,7 @@ def smoothed_regret(
 
     directions = random.normal(key, (samples, len(times)))
     tried = perturbed(times, directions, bandwidth).reshape(2 * samples, len(times))
-    plans = Plan.of(lax.stop_gradient(tried), len(setup.plan.due) - 1, horizon)
+    plans = Plan.of(lax.stop_gradient(tried), setup.plan.budget, horizon)
     points = Points.varying(setup, plans, jnp.ones(2 * samples), jnp)
     keys = random.threefry(random.words_of(key), np.uint32(0), jnp.tile(lax.iota(np.uint32, samples), 2))
     tile = lax.stop_gradient(Tile(points.own, points.shared, keys, np.array([horizon]), points.layout))

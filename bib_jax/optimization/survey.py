@@ -8,6 +8,7 @@ import numpy as np
 from bib_jax.core import checks
 from bib_jax.core.progress import progress
 from bib_jax.core.protocols import Agent, Environment
+from bib_jax.optimization.objectives import REGRETS
 from bib_jax.optimization.optimize import checked_case
 from bib_jax.optimization.scoring import Scorer
 
@@ -33,7 +34,7 @@ def regret_landscape(
     """
     import pandas as pd
 
-    worst_case = checks.choice("objective", objective, ("worst_case", "instance")) == "worst_case"
+    worst_case = checks.choice("objective", objective, REGRETS) == "worst_case"
     case = checked_case(
         environment, agent, checks.integer("retrainings", retrainings, 1, 2), horizon, objective
     )

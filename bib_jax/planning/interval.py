@@ -9,7 +9,10 @@ import numpy as np
 from scipy import optimize, special
 
 _MOST_POINTS = 200
-_CORRELATED_SHARES = (0.5, 0.9, 0.99, 1.0)
+_CORRELATED_SHARES = {0.5: 0.03, 0.9: 0.03, 0.99: 0.04, 1.0: 0.9}
+"""With their prior weights."""
+_RANGE_WEIGHTS = (3, *[1] * 10, 4)
+"""For ranges evenly spaced on a log scale. The two ends stand for all that are shorter and longer."""
 
 
 def coefficient_margin(
@@ -27,23 +30,13 @@ def coefficient_margin(
     distances = np.abs(positions[:, None] - positions)
 
     models = []
-    for reach in np.geomspace(span / len(positions) / 4, 2 * span, 12):
+    ranges = np.geomspace(span / len(positions) / 4, 2 * span, len(_RANGE_WEIGHTS))
+    for reach, range_weight in zip(ranges, _RANGE_WEIGHTS, strict=True):
         spectrum, basis = np.linalg.eigh(np.exp(-distances / reach))
-        for share in _CORRELATED_SHARES:
+        for share, share_weight in _CORRELATED_SHARES.items():
             variances = np.maximum(share * spectrum + 1 - share, 1e-12)
-            whiten = basis.T / np.sqrt(variances)[:, None]
-            q, r = np.linalg.qr(whiten @ jacobian)
-            projected = q.T @ (whiten @ residuals)
-            squares = max(np.sum((whiten @ residuals - q @ projected) ** 2), 1e-24)
-            pivots = np.maximum(np.abs(np.diag(r)), 1e-12)
-            evidence = -np.log(variances).sum() / 2 - np.log(pivots).sum() - freedom / 2 * np.log(squares)
-            models.append(
-                (
-                    evidence,
-                    projected[-1] * np.sign(r[-1, -1]) / pivots[-1],
-                    np.sqrt(squares / freedom) / pivots[-1],
-                )
-            )
+            evidence, shift, error = _refit(basis.T @ jacobian, basis.T @ residuals, variances)
+            models.append((evidence + np.log(range_weight * share_weight), shift, error))
 
     evidences, centres, errors = np.array(models).T
     weights = np.exp(evidences - evidences.max())
@@ -54,3 +47,15 @@ def coefficient_margin(
 
     widest = np.max(np.abs(centres) + 2 * errors * special.stdtrit(freedom, (1 + level) / 2))
     return optimize.brentq(excess, 0, widest, maxiter=500)
+
+
+def _refit(jacobian: np.ndarray, residuals: np.ndarray, variances: np.ndarray) -> tuple[float, float, float]:
+    """Weighted least squares on independent residuals: the restricted log likelihood, how far the last
+    coefficient moves, and its standard error."""
+    deviations, freedom = np.sqrt(variances), len(residuals) - jacobian.shape[1]
+    q, r = np.linalg.qr(jacobian / deviations[:, None])
+    projected = q.T @ (residuals / deviations)
+    squares = max(np.sum((residuals / deviations - q @ projected) ** 2), 1e-24)
+    pivots = np.maximum(np.abs(np.diag(r)), 1e-12)
+    evidence = -np.log(deviations).sum() - np.log(pivots).sum() - freedom / 2 * np.log(squares)
+    return evidence, projected[-1] * np.sign(r[-1, -1]) / pivots[-1], np.sqrt(squares / freedom) / pivots[-1]

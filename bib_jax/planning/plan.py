@@ -12,6 +12,7 @@ from bib_jax.core.parts import rechecked
 from bib_jax.core.protocols import Agent, Environment
 from bib_jax.core.records import Plan
 from bib_jax.optimization.landscapes import Settings
+from bib_jax.optimization.objectives import REGRETS
 from bib_jax.optimization.optimize import checked_case, optimize_cases
 from bib_jax.optimization.scoring import Scorer
 from bib_jax.optimization.search import Case
@@ -49,7 +50,7 @@ def make_plan(
     seed: int = 0,
 ) -> RetrainingPlan:
     """Plan for `environment`, which has one increment for all retrainings, under the fitted profile."""
-    worst_case = checks.choice("objective", objective, ("worst_case", "instance")) == "worst_case"
+    worst_case = checks.choice("objective", objective, REGRETS) == "worst_case"
     count, seed = checks.integer("retrainings", retrainings, 1, 100), checks.seed(seed)
 
     def case(fit: ProfileFit, retrainings: int, until: int | None = None) -> Case:

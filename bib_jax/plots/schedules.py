@@ -88,11 +88,9 @@ def gain(table: "pd.DataFrame", x: str, y: str | None = None, *, ax: Axes | None
     error = np.hypot(optimized["stderr"], (1 - optimized["gain"]) * closed["stderr"]) / closed["regret"]
     saved = optimized.assign(mean=100 * optimized["gain"], stderr=100 * error)
     label = "regret saved against the closed form (%)"
-    return (
-        response(saved, x, by="schedule", label=label, ax=ax)
-        if y is None
-        else heat_map(saved, x, y, label=label, ax=ax)
-    )
+    if y is None:
+        return response(saved, x, by="schedule", label=label, ax=ax)
+    return heat_map(saved, x, y, label=label, norm=colors.Normalize(min(saved["mean"].min(), 0), 100), ax=ax)
 
 
 def rates(measured: Mapping[str, "Rate"], *, bounds: bool = True, ax: Axes | None = None) -> Axes:

@@ -1,6 +1,6 @@
 """Figures of tables with a row per point, and of simulated runs."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -74,12 +74,18 @@ def safety_cost(table: "pd.DataFrame", *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def heat_map(table: "pd.DataFrame", x: str, y: str, *, label: str = "regret", ax: Axes | None = None) -> Axes:
-    """Mean regret over two axes of a sweep, averaged over any others."""
+def heat_map(
+    table: "pd.DataFrame", x: str, y: str, *, label: str = "regret", norm: Any = None, ax: Axes | None = None
+) -> Axes:
+    """Mean regret over two axes of a sweep, averaged over any others.
+
+    `norm` is matplotlib's; by default colours are on a log scale if the values span more than a decade.
+    """
     cells = _summary(table).pivot_table(index=y, columns=x, values="mean", dropna=False)
     cells = cells.loc[cells.index.notna(), cells.columns.notna()]
     ax = style.axes(ax, style.text(x), style.text(y))
-    image = ax.imshow(cells, origin="lower", aspect="auto", cmap="cividis", norm=style.scale_for(cells))
+    norm = norm or style.scale_for(cells)
+    image = ax.imshow(cells, origin="lower", aspect="auto", cmap="cividis", norm=norm)
     ax.figure.colorbar(image, ax=ax, label=label)
     ax.grid(False)
     for axis, values in ((ax.xaxis, cells.columns), (ax.yaxis, cells.index)):

@@ -62,3 +62,12 @@ class EarliestSchedule(_Counted):
 
     def times(self, environment: Environment, horizon: int) -> Numbers:
         return np.arange(1.0, self.retrainings + 1)
+
+
+STANDARD: dict[str, type[_Counted]] = {
+    "closed_form": ClosedFormSchedule,
+    "uniform": UniformSchedule,
+    "geometric": GeometricSchedule,
+    "earliest": EarliestSchedule,
+}
+"""The schedules that an optimised one is set against."""

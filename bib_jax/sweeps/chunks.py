@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from bib_jax.engines.batch import Batch, execute, local_devices, worker_count
-from bib_jax.engines.choice import Request, in_double, make_engine
+from bib_jax.engines.choice import in_double, make_engine
+from bib_jax.engines.request import Request, allowed_loss_of, checked_checkpoints, result_bytes
 from bib_jax.engines.result import SimulationResult
-from bib_jax.engines.simulate import allowed_loss_of, checked_checkpoints, result_bytes
 from bib_jax.engines.tiles import Points, batch_key
 from bib_jax.sweeps.design import Design, Point
 from bib_jax.sweeps.rows import to_rows
@@ -84,7 +84,7 @@ class Queue:
             key = (structure, double, point.horizon)
             if key not in self._groups:
                 checkpoints = checked_checkpoints(design.checkpoints, point.horizon)
-                least = engine.width(point.setup.environment.problem(1).arms) * worker_count()
+                least = engine.width(point.setup.arms) * worker_count()
                 per_run = result_bytes(point.setup, len(checkpoints))
                 most = max(least, _CHUNK_BYTES.get(engine.platform, _ACCELERATOR_CHUNK_BYTES) // per_run)
                 self._groups[key] = _Group(

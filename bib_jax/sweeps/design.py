@@ -11,10 +11,10 @@ import numpy as np
 
 from bib_jax.core import checks, grid, limits
 from bib_jax.core.parts import describe, rechecked
-from bib_jax.core.protocols import Agent, Environment, Schedule
-from bib_jax.engines.choice import Request, choose_engine
-from bib_jax.engines.setup import Setup, set_up, warn_if_nothing_drops
-from bib_jax.engines.simulate import check_safety_is_defined, checked_checkpoints
+from bib_jax.core.protocols import Schedule
+from bib_jax.engines.choice import choose_engine
+from bib_jax.engines.request import Request, check_safety_is_defined, checked_checkpoints
+from bib_jax.engines.setup import Setup, checked_pair, set_up, warn_if_nothing_drops
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,16 +69,12 @@ def design(
     if runs * len(expanded) > limits.MAX_SWEEP_RUNS:
         checks.refuse("runs × grid points", runs * len(expanded), f"at most {limits.MAX_SWEEP_RUNS:,}")
 
-    @_once_per_object
-    def prepared(part: Any) -> tuple[Any, str]:
-        part = rechecked(part)
-        return part, digest(describe(part))
-
+    recheck, identify = _once_per_object(rechecked), _once_per_object(lambda part: digest(describe(part)))
     points: dict[str, Point] = {}
     stops = functools.cache(lambda horizon: checked_checkpoints(checkpoints, horizon))
     for one in expanded:
         try:
-            point = _point(one, prepared)
+            point = _point(one, recheck, identify)
             stops(point.horizon)
             if safety:
                 check_safety_is_defined(point.setup.environment)
@@ -92,14 +88,8 @@ def design(
         name: _without(describe(value), name, paths) for name, value in base.items() if name not in paths
     }
     measured = {"checkpoints": describe(checkpoints), "safety": request.safety, "reward": request.reward}
-    return Design(
-        list(points.values()),
-        runs,
-        seed,
-        checkpoints,
-        request,
-        fixed | {"axes": paths, "seed": seed} | measured,
-    )
+    identity = fixed | {"axes": paths, "seed": seed} | measured
+    return Design(list(points.values()), runs, seed, checkpoints, request, identity)
 
 
 def digest(description: Any) -> str:
@@ -107,19 +97,16 @@ def digest(description: Any) -> str:
     return hashlib.sha256(json.dumps(description, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def _point(one: grid.GridPoint, prepared: Callable[[Any], tuple[Any, str]]) -> Point:
+def _point(one: grid.GridPoint, recheck: Callable[[Any], Any], identify: Callable[[Any], str]) -> Point:
     horizon, schedule = checks.horizon(one.values["horizon"]), _plain(one.values["schedule"])
-    environment, environment_id = prepared(
-        checks.instance("environment", one.values["environment"], Environment)
-    )
-    agent, agent_id = prepared(checks.instance("agent", one.values["agent"], Agent))
-    agent.check(environment, environment.problem(horizon))
+    environment, agent = checked_pair(one.values["environment"], one.values["agent"], horizon, recheck)
     setup = set_up(environment, agent, schedule, horizon)
     warn_if_nothing_drops(setup, horizon)
     labels = one.cells() | ({"horizon": horizon} if "horizon" in one.labels else {})
     if "schedule" in labels and not isinstance(schedule, Schedule):
         labels["schedule"] = repr(schedule)
-    return Point(digest([environment_id, agent_id, describe(schedule), horizon]), labels, setup, horizon)
+    content = [identify(environment), identify(agent), describe(schedule), horizon]
+    return Point(digest(content), labels, setup, horizon)
 
 
 def _plain(schedule: Any) -> Any:

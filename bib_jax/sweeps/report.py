@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import stats
 
+from bib_jax.core.statistics import standard_error
 from bib_jax.sweeps.rows import schema_of
 from bib_jax.sweeps.store import Reader, to_frame
 
@@ -28,7 +29,7 @@ def axes_of(table: pd.DataFrame) -> list[str]:
 
 def _interval(values: np.ndarray) -> dict[str, float]:
     mean = values.mean() if len(values) else np.nan
-    stderr = values.std(ddof=1) / np.sqrt(len(values)) if len(values) > 1 else np.nan
+    stderr = float(standard_error(values)) if len(values) else np.nan
     margin = stats.t.ppf(0.975, max(len(values) - 1, 1)) * stderr
     return {"mean": mean, "stderr": stderr, "low": mean - margin, "high": mean + margin}
 
@@ -84,35 +85,43 @@ def paired_differences(table: pd.DataFrame, axis: str) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
+class _MeanCurve:
+    """Sums about the first run's curve, so that a large common delay does not swamp the variance."""
+
+    def __init__(self, checkpoints: list[int], first: np.ndarray) -> None:
+        self._checkpoints, self._origin = np.array(checkpoints), first.copy()
+        self._runs, self._total, self._squares = 0, np.zeros_like(first), np.zeros_like(first)
+
+    def add(self, curves: np.ndarray) -> None:
+        centred = curves - self._origin
+        self._runs += len(curves)
+        self._total += centred.sum(axis=0)
+        self._squares += (centred**2).sum(axis=0)
+
+    def columns(self) -> dict[str, np.ndarray]:
+        scatter = np.maximum(self._squares - self._total**2 / self._runs, 0)
+        return {
+            "checkpoints": self._checkpoints,
+            "curve": self._origin + self._total / self._runs,
+            "curve_stderr": np.sqrt(scatter / (self._runs * max(self._runs - 1, 1))),
+        }
+
+
 def _mean_curves(tables: Iterable[pa.Table]) -> dict[str, dict[str, Any]]:
     """Each point's `checkpoints`, mean `curve` and `curve_stderr`, gathered one part at a time."""
-    sums: dict[str, Any] = {}
+    means: dict[str, _MeanCurve] = {}
     for table in tables:
         table = table.filter(pc.invert(table["failed"])).combine_chunks()
+        if not len(table):
+            continue
         codes, points = pd.factorize(table["point"].to_numpy(zero_copy_only=False))
-        curves = (
-            pc.list_flatten(table["regret_curve"]).to_numpy().reshape(len(table), -1 if len(table) else 0)
-        )
+        curves = pc.list_flatten(table["regret_curve"]).to_numpy().reshape(len(table), -1)
         for code, point in enumerate(points):
             (rows,) = np.nonzero(codes == code)
-            # Sums about the first run, so that a large common delay does not swamp the variance.
-            entry = sums.setdefault(
-                point, [table["checkpoints"][rows[0]].as_py(), curves[rows[0]].copy(), 0, 0.0, 0.0]
-            )
-            centred = curves[rows] - entry[1]
-            entry[2:] = (
-                entry[2] + len(rows),
-                entry[3] + centred.sum(axis=0),
-                entry[4] + (centred**2).sum(axis=0),
-            )
-    return {
-        point: {
-            "checkpoints": np.array(rounds),
-            "curve": origin + total / runs,
-            "curve_stderr": np.sqrt(np.maximum(squares - total**2 / runs, 0) / (runs * max(runs - 1, 1))),
-        }
-        for point, (rounds, origin, runs, total, squares) in sums.items()
-    }
+            if point not in means:
+                means[point] = _MeanCurve(table["checkpoints"][rows[0]].as_py(), curves[rows[0]])
+            means[point].add(curves[rows])
+    return {point: mean.columns() for point, mean in means.items()}
 
 
 def with_curves(table: pd.DataFrame, curves: dict[str, dict[str, Any]] | None = None) -> pd.DataFrame:
@@ -163,21 +172,3 @@ def make_report(folder: Path) -> Report:
     return Report(
         axes_of(runs), runs, reader.missing_runs(), summarize(runs), differences, with_curves(runs, curves)
     )
-
-
-def write_csv(table: pd.DataFrame, path: Path) -> None:
-    """Write a table that a spreadsheet opens with its text intact, and never runs as a formula."""
-
-    def as_text(cell: Any) -> Any:
-        if isinstance(cell, np.ndarray):
-            return str(cell.tolist())
-        # Any start but a letter may be read as a formula, a number or a date. So may these words.
-        risky = (
-            isinstance(cell, str) and cell and (not cell[0].isalpha() or cell.lower() in ("true", "false"))
-        )
-        return f"'{cell}" if risky else cell
-
-    texts: dict[Any, Any] = {
-        name: table[name].map(as_text) for name in table if not pd.api.types.is_numeric_dtype(table[name])
-    }
-    table.assign(**texts).to_csv(path, index=False, encoding="utf-8-sig")

@@ -18,6 +18,7 @@ from bib_jax.environments.means import Prior
 from bib_jax.environments.table import RewardTable
 from bib_jax.files.tables import read_means, read_rewards
 from bib_jax.files.text import read_text
+from bib_jax.schedules import STANDARD
 
 _BASES: dict[str, type] = {
     "environment": Environment,
@@ -71,22 +72,17 @@ class Study:
         if not (counts or "retrainings" in arguments or "retrainings" in axes):
             raise ValueError("the study needs `retrainings`, or a [schedule] table that gives it")
         arguments.setdefault("retrainings", max(counts, default=0))
-        standard = [kind(count) for kind in _built_in(Schedule).values() for count in counts]
-        return arguments | {
-            "schedules": {repr(one): one for one in schedules if repr(one) not in map(repr, standard)}
-        }
+        standard = {repr(kind(count)) for kind in STANDARD.values() for count in counts}
+        return arguments | {"schedules": {repr(one): one for one in schedules if repr(one) not in standard}}
 
     def _arguments(self, roles: tuple[str, ...], axes: dict[str, Any], settings: set[str]) -> dict[str, Any]:
         self._require("horizon", "environment", "agent")
         several = {role: self.parts[role] for role in roles if len(self.parts.get(role, ())) > 1}
         for role in several.keys() & axes.keys():
             raise ValueError(f"the study lists several [[{role}]] tables and also sweeps {role!r}; keep one")
-        arguments = {"horizon": None} | {
-            name: value for name, value in self.settings.items() if name in settings
-        }
-        return (
-            arguments | {role: self.parts.get(role, [None])[0] for role in roles} | {"over": several | axes}
-        )
+        given = {name: value for name, value in self.settings.items() if name in settings}
+        parts = {role: self.parts.get(role, [None])[0] for role in roles}
+        return {"horizon": None} | given | parts | {"over": several | axes}
 
     def _gives(self, name: str) -> bool:
         zipped = self.axes.get("zip", [])

@@ -132,9 +132,8 @@ class Writer:
                 f"{path} was damaged; it is set aside, and its runs will be made again", stacklevel=2
             )
             return
-        if (
-            outgrown and table is not None
-        ):  # An axis gained a value of a wider type, and all parts share one schema.
+        if outgrown and table is not None:
+            # An axis gained a value of a wider type, and all parts share one schema.
             columns = rows.schema_of(self.header)
             for name in self.header["axes"]:
                 widened = rows.axis_column(table[name].to_pylist(), columns.field(name).type)

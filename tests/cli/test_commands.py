@@ -33,7 +33,8 @@ def command(monkeypatch, capsys, tmp_path):
 def test_the_embedded_study_s_optimised_schedule_beats_the_closed_form(command, tmp_path):
     status, out, _ = command("compare", "--json")
     regrets = {row["schedule"]: row["regret"] for row in json.loads(out)["schedules"]}
-    assert status == 0 and (tmp_path / "compare.png").read_bytes().startswith(PNG)
+    assert status == 0
+    assert (tmp_path / "compare.png").read_bytes().startswith(PNG)
     assert (regrets["optimized"], regrets["closed_form"]) == pytest.approx((377, 526), rel=0.015)
 
 
@@ -41,12 +42,10 @@ def test_compare_optimises_a_study_s_grid(command, tmp_path):
     study = STUDY.replace('"ucb"', '"follow_the_leader"').replace("0.1] }", '0.1], feedback = "full" }')
     (tmp_path / "grid.toml").write_text(study.replace("[1, 2] }", '[1, 2], "environment.alpha" = [0.5, 1] }'))
     status, out, _ = command("compare", "grid.toml", "--figure", "gain.svg")
-    assert (
-        status == 0
-        and out.count("optimized") == 4
-        and "exact expectation" in out
-        and (tmp_path / "gain.svg").exists()
-    )
+    assert status == 0
+    assert out.count("optimized") == 4
+    assert "exact expectation" in out
+    assert (tmp_path / "gain.svg").exists()
 
 
 @pytest.mark.quick
@@ -57,12 +56,10 @@ def test_run_then_report_finished_or_not(command, tmp_path):
         )
     )
     status, out, _ = command("run", "study.toml", "--out", "runs", "--dry-run")
-    assert (
-        status == 0
-        and "4 points, 2,400 runs" in out
-        and "1 compilation;" in out
-        and not (tmp_path / "runs").exists()
-    )
+    assert status == 0
+    assert "4 points, 2,400 runs" in out
+    assert "1 compilation;" in out
+    assert not (tmp_path / "runs").exists()
     assert (
         json.loads(command("run", "study.toml", "--out", "runs", "--shard", "1/2", "--json")[1])["runs"]
         == 1200
@@ -72,21 +69,20 @@ def test_run_then_report_finished_or_not(command, tmp_path):
     report = json.loads(
         command("report", "runs", "--json", "--csv", "summary.csv", "--runs-csv", "all.csv")[1]
     )
-    assert report["finished"] and len(report["summary"]) == 4 and len(report["differences"]["schedule"]) == 2
-    assert len(pd.read_csv("all.csv")) == 2400 and pd.read_csv("summary.csv")["mean"][0] == pytest.approx(
-        report["summary"][0]["mean"]
-    )
+    assert report["finished"]
+    assert len(report["summary"]) == 4
+    assert len(report["differences"]["schedule"]) == 2
+    assert len(pd.read_csv("all.csv")) == 2400
+    assert pd.read_csv("summary.csv")["mean"][0] == pytest.approx(report["summary"][0]["mean"])
     assert (tmp_path / "report.png").read_bytes().startswith(PNG)
 
 
 def test_rates(command, tmp_path):
     status, out, _ = command("rates", "--points", 3, "--runs", 32)
-    assert (
-        status == 0
-        and out.count("0.267 ") >= 2
-        and out.count("0.753 ") >= 2
-        and (tmp_path / "rates.png").exists()
-    )
+    assert status == 0
+    assert out.count("0.267 ") >= 2
+    assert out.count("0.753 ") >= 2
+    assert (tmp_path / "rates.png").exists()
 
 
 def test_plan(command, tmp_path):
@@ -105,10 +101,15 @@ def test_plan(command, tmp_path):
     status, out, errors = command(*arguments, "--json", "--per-round", 100)
     plan = json.loads(out)
     optimized, closed_form, uniform = (row["regret"] for row in plan["schedules"])
-    assert status == 0 and len(plan["times"]) == 2 and optimized < min(closed_form, uniform)
-    assert plan["counts"][0]["change"] > 0 > plan["counts"][1]["change"] and len(plan["alphas"]) == 2
-    assert optimized < 0.001 * 10**5 + uniform and "far beyond its data" in errors
-    assert "Assumptions" in command(*arguments)[1] and (tmp_path / "plan.png").read_bytes().startswith(PNG)
+    assert status == 0
+    assert len(plan["times"]) == 2
+    assert optimized < min(closed_form, uniform)
+    assert plan["counts"][0]["change"] > 0 > plan["counts"][1]["change"]
+    assert len(plan["alphas"]) == 2
+    assert optimized < 0.001 * 10**5 + uniform
+    assert "far beyond its data" in errors
+    assert "Assumptions" in command(*arguments)[1]
+    assert (tmp_path / "plan.png").read_bytes().startswith(PNG)
 
 
 @pytest.mark.parametrize(
@@ -127,13 +128,11 @@ def test_plan(command, tmp_path):
 def test_bad_input_is_one_line(command, tmp_path, arguments, message):
     (tmp_path / "typo.toml").write_text(STUDY.replace("horizon", "horizn"))
     status, out, errors = command(*arguments)
-    assert (
-        status == 2
-        and not out
-        and errors.startswith("error: ")
-        and message in errors
-        and errors.count("\n") == 1
-    )
+    assert status == 2
+    assert not out
+    assert errors.startswith("error: ")
+    assert message in errors
+    assert errors.count("\n") == 1
 
 
 @pytest.mark.quick

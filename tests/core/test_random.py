@@ -33,6 +33,12 @@ def test_normals_from_neighbouring_keys_are_normal_and_independent():
     assert abs(np.corrcoef(draws[1:], draws[:-1])[0, 1]) < 4 / np.sqrt(N)
 
 
+def test_a_compiled_draw_is_the_same_alone_and_in_a_batch():
+    keys = consecutive_keys()[:64]
+    alone = list(map(jax.jit(bib.normal), keys))
+    np.testing.assert_allclose(alone, jax.vmap(bib.normal)(keys), rtol=1e-6)
+
+
 @pytest.mark.parametrize("name", random.NOISES)
 def test_noise_is_centred_with_unit_variance(name):
     draws = np.asarray(random.NOISES[name](jax.random.key(1), (N,)), float)

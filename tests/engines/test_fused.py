@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 import bib_jax as bib
-from bib_jax.engines.fused import FusedEngine, square_root
+from bib_jax.engines.fused import FusedEngine
+from bib_jax.engines.kernel import square_root
 from bib_jax.engines.setup import set_up
 from bib_jax.engines.step import StepEngine
-from bib_jax.engines.tiles import Points, Tile
+from bib_jax.engines.tiles import Tile
 from tests.helpers import LEADER, TIGHT, EpsilonGreedy
 
 MEANS = [0.5, 0.7, 0.1]
@@ -48,39 +49,20 @@ def test_each_lane_has_its_own_parameters():
         bib.sweep(*SETTINGS["leader"], horizon=300, runs=20, checkpoints=4, over=over, engine=e)
         for e in ("step", "fused")
     )
-    assert (
-        set(fused["engine"]) == {"fused"} and np.isclose(step["regret"], fused["regret"]).mean() >= AGREEMENT
-    )
+    assert set(fused["engine"]) == {"fused"}
+    assert np.isclose(step["regret"], fused["regret"]).mean() >= AGREEMENT
 
 
 @pytest.mark.quick
 @pytest.mark.parametrize("name", SETTINGS)
 def test_the_kernel_lowers_for_cuda(name):
-    engine, points, lanes = (
-        FusedEngine("gpu"),
-        Points.of([set_up(*SETTINGS[name], 1000)]),
-        np.zeros(256, np.uint32),
-    )
-    tile = Tile(
-        [leaf.take(lanes, axis=-1) for leaf in points.own],
-        [],
-        (lanes, lanes),
-        np.array([1000]),
-        points.layout,
-    )
+    engine, tile = FusedEngine("gpu"), Tile.of(set_up(*SETTINGS[name], 1000), 1000, 256)
     traced = jax.jit(engine.advance).trace(tile, jax.eval_shape(engine.start, tile), 100)
     assert "mosaic_gpu" in traced.lower(lowering_platforms=("cuda",)).as_text()
 
 
 def test_the_step_engine_s_gpu_form_equals_its_cpu_form():
-    points, lanes = Points.of([set_up(*SETTINGS["elimination"], 300)]), np.arange(16, dtype=np.uint32)
-    tile = Tile(
-        [leaf.take(0 * lanes, axis=-1) for leaf in points.own],
-        [],
-        (lanes, lanes),
-        np.array([300]),
-        points.layout,
-    )
+    tile = Tile.of(set_up(*SETTINGS["elimination"], 300), 300, 16)
 
     def pulls(engine):
         return jax.jit(lambda tile: engine.advance(tile, engine.start(tile), 300)[0].run.pulls)(tile)
@@ -100,7 +82,7 @@ def test_the_kernel_s_square_root():
         (bib.Stationary(np.zeros(25)), bib.UCB(), 10, "at most 24 arms"),
         (bib.Stationary(MEANS), TIGHT, 10**8, "float32"),
         (bib.RewardTable(np.zeros((10, 2))), bib.UCB(), 10, "a table"),
-        (bib.Stationary(MEANS, noise="bernoulli"), bib.KLUCB(), 10, "KLUCB uses scan"),
+        (bib.Stationary(MEANS, noise="bernoulli"), bib.KLUCB(), 10, "KLUCB uses while"),
     ],
 )
 def test_what_it_cannot_run_is_refused_by_name(environment, agent, horizon, reason):

@@ -37,7 +37,8 @@ def smallest_p_value(name):
         )
         for engine in ("step", "leap")
     )
-    assert (step.engine, leap.engine) == ("step", "leap") and (leap.pulls.sum(axis=1) == 10**4 + 3).all()
+    assert (step.engine, leap.engine) == ("step", "leap")
+    assert (leap.pulls.sum(axis=1) == 10**4 + 3).all()
     columns = [np.hstack([one.regret_curve.round(2), one.pulls, one.retrain_times]).T for one in (step, leap)]
     return min(stats.ks_2samp(*pair, method="asymp").pvalue for pair in zip(*columns, strict=True))
 
@@ -74,7 +75,8 @@ def test_the_leaps_chances_of_failure_sum_to_the_tolerance():
 )
 def test_expected_regrets_at_a_billion_rounds(environment, regret, stderr):
     result = bib.simulate(environment, TIGHT, CLOSED_FORM, horizon=10**9, runs=10**4)
-    assert result.engine == "leap" and z_score(result.regret, regret, stderr) < 4
+    assert result.engine == "leap"
+    assert z_score(result.regret, regret, stderr) < 4
 
 
 @pytest.mark.parametrize("x64", [False, True])
@@ -87,7 +89,8 @@ def test_counts_and_times_are_exact_at_the_longest_horizon(x64):
             horizon=10**12,
             runs=3,
         )
-    assert (result.pulls == 2 * 10**11).all() and result.pulls.dtype == np.int64
+    assert (result.pulls == 2 * 10**11).all()
+    assert result.pulls.dtype == np.int64
     assert result.retrain_times.tolist() == [[10**11 + 1, 10**12 - 4, 10**12 + 1]] * 3
     assert (result.regret == 21 * 10**11 - 8).all()
 
@@ -140,4 +143,5 @@ def test_a_wrong_belief_is_stepped_and_matters():
         )
         for s in (1, 2)
     )
-    assert (right.engine, wrong.engine) == ("leap", "step") and wrong.mean > 2 * right.mean
+    assert (right.engine, wrong.engine) == ("leap", "step")
+    assert wrong.mean > 2 * right.mean

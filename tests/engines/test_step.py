@@ -84,7 +84,8 @@ def test_planned_times_in_one_loop_queue():
 
 def test_other_agents_retrain_once_a_round_from_round_one():
     result = step(bib.ImprovableArms(FIVE, increments=1, feedback="full"), LEADER, [1, 1, 4.2])
-    assert result.retrain_times[0].tolist() == [1, 2, 5] and (result.delay_regret == 2).all()
+    assert result.retrain_times[0].tolist() == [1, 2, 5]
+    assert (result.delay_regret == 2).all()
 
 
 def test_a_time_beyond_the_horizon_never_happens_and_is_charged_to_the_end():
@@ -101,12 +102,14 @@ def test_one_arm_has_only_delay_regret():
     result = step(
         bib.ImprovableArms([0], increments=[1, 1]), schedule=[3, 5], horizon=10, checkpoints=[1, 2, 4, 9]
     )
-    assert (result.regret == 5).all() and result.regret_curve[0].tolist() == [1, 3, 5, 5]
+    assert (result.regret == 5).all()
+    assert result.regret_curve[0].tolist() == [1, 3, 5, 5]
 
 
 def test_the_last_loop_is_cut_at_the_horizon():
     result = step(bib.ImprovableArms(np.arange(10) / 10), schedule=None, horizon=3)
-    assert result.pulls[0].tolist() == [1] * 3 + [0] * 7 and result.mean == pytest.approx(2.4, abs=1e-12)
+    assert result.pulls[0].tolist() == [1] * 3 + [0] * 7
+    assert result.mean == pytest.approx(2.4, abs=1e-12)
 
 
 def test_regret_is_pulls_times_gaps_even_below_float32():
@@ -141,7 +144,8 @@ def test_degenerate_parameters_give_finite_results_as_one_vmapped_grid(model, op
 
     with jax.enable_x64(x64):
         regrets = np.asarray(jax.vmap(regret)(jnp.array([0.0, 0, 1, 1]), jnp.array([0.0, 1, 0, 1])))
-    assert np.isfinite(regrets).all() and regrets[:2].tolist() == [3, 3]
+    assert np.isfinite(regrets).all()
+    assert regrets[:2].tolist() == [3, 3]
 
 
 def test_counts_are_exact_beyond_float32():
@@ -156,19 +160,19 @@ def test_counts_are_exact_beyond_float32():
             return state
 
     pure = bib.rollout(bib.Stationary([0.6, 0.5]), Second(), None, 2 * 10**7 + 1, jax.random.key(0))
-    assert pure.pulls[1] == 2 * 10**7 + 1 and pure.regret == pytest.approx(2_000_000.1, rel=1e-7)
+    assert pure.pulls[1] == 2 * 10**7 + 1
+    assert pure.regret == pytest.approx(2_000_000.1, rel=1e-7)
 
 
 def test_curves_do_not_change_a_run_and_end_at_its_regret():
     environment = bib.ImprovableArms(FIVE, increments=0.01)
     plain, curved = step(environment), step(environment, checkpoints=12)
     np.testing.assert_array_equal(curved.regret_curve[:, -1], plain.regret)
-    assert (
-        curved.checkpoints[0] == 1
-        and len(curved.checkpoints) == 12
-        and (np.diff(curved.regret_curve) >= 0).all()
-    )
-    assert "±" in repr(plain) and plain.to_frame()[["regret", "pulls_4", "retrain_time_3"]].shape == (8, 3)
+    assert curved.checkpoints[0] == 1
+    assert len(curved.checkpoints) == 12
+    assert (np.diff(curved.regret_curve) >= 0).all()
+    assert "±" in repr(plain)
+    assert plain.to_frame()[["regret", "pulls_4", "retrain_time_3"]].shape == (8, 3)
 
 
 def test_an_agent_may_pick_its_own_times_but_not_exceed_the_budget():
@@ -208,7 +212,8 @@ def test_an_agent_cannot_read_the_unbiased_reward():
     run = bib.rollout(
         bib.DecreasingBiases(FIVE), Spy(), None, 10, jax.random.key(0), record=lambda r: r.feedback
     )
-    assert run.agent_state.means[0] == 0 and (run.records.reward != run.records.observation).all()
+    assert run.agent_state.means[0] == 0
+    assert (run.records.reward != run.records.observation).all()
 
 
 def test_memory_does_not_grow_with_the_horizon():

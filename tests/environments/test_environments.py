@@ -44,7 +44,8 @@ def test_retraining_raises_the_means_and_shrinks_the_noise_from_its_round_on(noi
 def test_bias_is_constant_within_an_epoch_and_independent_of_all_else():
     feedback = many(bib.DecreasingBiases(MEANS, sigma=2, phi=0.5, feedback="full"))
     bias, noise = feedback.observation - feedback.reward, feedback.reward - 0.2
-    assert np.ptp(bias[:, :15], axis=1).max() < 1e-5 and np.ptp(bias[:, 15:], axis=1).max() < 1e-5
+    assert np.ptp(bias[:, :15], axis=1).max() < 1e-5
+    assert np.ptp(bias[:, 15:], axis=1).max() < 1e-5
     np.testing.assert_allclose([bias[:, 0].std(), bias[:, 15].std(), noise.std()], [2, 1, 0.5], rtol=0.02)
     correlations = np.corrcoef(
         [bias[:, 0], bias[:, 15], noise[:, 0], noise[:, 15], feedback.observations[:, 0, 0]]
@@ -57,7 +58,8 @@ def test_bernoulli_arms_pay_zero_or_one_and_only_the_played_arm_is_seen():
     feedback = many(bib.Stationary(MEANS, noise="bernoulli"))
     assert set(np.unique(feedback.reward)) == {0, 1}
     assert z_score(feedback.reward.ravel(), 0.2) < 4
-    assert (feedback.seen == [False, True]).all() and not feedback.observations[..., 0].any()
+    assert (feedback.seen == [False, True]).all()
+    assert not feedback.observations[..., 0].any()
 
 
 def test_environments_can_be_built_under_vmap_and_grad():

@@ -65,7 +65,9 @@ def test_any_bytes_give_a_curve_or_an_error_that_names_the_file(path, data):
     except ValueError as error:
         assert str(path) in str(error)  # noqa: PT017
     else:
-        assert len(curve.x) == len(curve.y) and (curve.x > 0).all() and np.isfinite(curve.y).all()
+        assert len(curve.x) == len(curve.y)
+        assert (curve.x > 0).all()
+        assert np.isfinite(curve.y).all()
 
 
 @pytest.mark.parametrize(
@@ -133,4 +135,5 @@ def test_a_lone_column_with_decimal_commas(path):
 
 def test_real_arms():
     means = read_means(real_data("arms/newyorker_509_round2.csv"))
-    assert len(means) == 27 and means.argmax() == 18
+    assert len(means) == 27
+    assert means.argmax() == 18

@@ -28,7 +28,9 @@ def test_the_worst_case_is_within_two_percent_of_the_best_known(environment, age
         bib.worst_case_regret(environment, agent, one, horizon=10**6, runs=512, seed=77)
         for one in (best, CLOSED_FORM)
     )
-    assert best.converged and best.times.dtype == np.int64 and best.method == "clock"
+    assert best.converged
+    assert best.times.dtype == np.int64
+    assert best.method == "clock"
     assert ours.regret < 1.02 * best_known
     assert ours.regret == pytest.approx(best.relaxed_regret, rel=0.03)
     assert theirs.regret == pytest.approx(closed_form, rel=0.015)
@@ -54,8 +56,10 @@ def test_a_user_s_function_of_either_sign_is_minimised_on_whole_rounds():
         return jnp.sum(jnp.log(times / jnp.array([7.2, 55.4, 300.0])) ** 2) - 0.5
 
     best = bib.optimize_schedule(FULL, LEADER, retrainings=3, horizon=1000, objective=cost)
-    assert best.times.tolist() == [7, 55, 300] and best.objective == "function"
-    assert best.trace.shape == best.trace_times.shape[:2] and (np.diff(best.trace_times) >= 0).all()
+    assert best.times.tolist() == [7, 55, 300]
+    assert best.objective == "function"
+    assert best.trace.shape == best.trace_times.shape[:2]
+    assert (np.diff(best.trace_times) >= 0).all()
     assert best.regret == pytest.approx(float(bib.expected_regret(FULL, LEADER, best, 1000)), rel=1e-4)
 
 
@@ -114,16 +118,15 @@ def test_a_guarded_agent_s_schedule_can_be_optimised():
     table = bib.compare(environment, guard, retrainings=1, horizon=1000, objective="instance").set_index(
         "schedule"
     )
-    assert table["regret"].idxmin() == "optimized" and table["gain"]["optimized"] > 0.05
+    assert table["regret"].idxmin() == "optimized"
+    assert table["gain"]["optimized"] > 0.05
 
 
 def test_a_prior_s_mean_is_optimised():
     environment = bib.ImprovableArms(bib.UniformPrior(3), alpha=1, feedback="full")
     table = bib.compare(environment, LEADER, retrainings=1, horizon=1000, objective="instance", runs=8192)
-    assert (
-        set(table["method"]) == {"step"}
-        and table["regret"][0] < 1.01 * table["regret"].min() < table["regret"][2]
-    )
+    assert set(table["method"]) == {"step"}
+    assert table["regret"][0] < 1.01 * table["regret"].min() < table["regret"][2]
 
 
 def test_under_a_floor_the_optimised_plan_beats_the_closed_form_on_the_hard_simulator():
@@ -151,11 +154,9 @@ def test_compare_scores_on_the_caller_s_seed():
         "earliest",
         "mine",
     ]
-    assert (
-        table["regret"].idxmin() == 0
-        and set(table["objective"]) == {"worst_case"}
-        and table["times"][5] == [10**6]
-    )
+    assert table["regret"].idxmin() == 0
+    assert set(table["objective"]) == {"worst_case"}
+    assert table["times"][5] == [10**6]
     worst = bib.ImprovableArms(np.array(ONE_BEST) * table["gap_scale"][1])
     assert bib.simulate(worst, TIGHT, CLOSED_FORM, horizon=10**12, runs=128, seed=5).mean == pytest.approx(
         table["regret"][1]
@@ -170,7 +171,8 @@ def test_a_grid_is_optimised_under_one_compilation(compilations):
     }
     table = bib.compare(FULL, LEADER, retrainings=3, horizon=10**5, over=over)
     optimized = table[table["schedule"] == "optimized"]
-    assert compilations.count("jit(_evaluate)") == 1 and len(optimized) == 12
+    assert compilations.count("jit(_evaluate)") == 1
+    assert len(optimized) == 12
     assert (
         optimized["regret"].to_numpy() <= 1.001 * table.groupby(list(over))["regret"].min().to_numpy()
     ).all()
@@ -183,6 +185,7 @@ def test_a_grid_is_optimised_under_one_compilation(compilations):
 def test_each_retraining_s_worth_is_under_one_budget():
     environment = bib.ImprovableArms(ONE_BEST, increments=0.001, feedback="full")
     table = bib.value_of_retraining(environment, LEADER, retrainings=3, horizon=10**5)
-    assert table["retrainings"].tolist() == [0, 1, 2, 3] and (table["saving"][1:] > 0).all()
+    assert table["retrainings"].tolist() == [0, 1, 2, 3]
+    assert (table["saving"][1:] > 0).all()
     free = bib.worst_case_regret(environment, LEADER, horizon=10**5).regret
     assert table["regret"][0] == pytest.approx(free + 0.001 * (3 * 10**5 - 3))

@@ -27,9 +27,8 @@ def test_a_clean_law_is_recovered_in_any_units_and_order():
         (np.tile(X, 2), np.tile(CLEAN, 2)),
     ):
         fit = bib.fit_profile(x, y)
-        assert (fit.alpha, fit.floor, fit.holdout_error) == pytest.approx(
-            (0.5, 0.1, 0), abs=1e-6
-        ) and not fit.warnings
+        assert (fit.alpha, fit.floor, fit.holdout_error) == pytest.approx((0.5, 0.1, 0), abs=1e-6)
+        assert not fit.warnings
         np.testing.assert_allclose(fit.profile(X / 16) ** 2, CLEAN / CLEAN[0], rtol=1e-6)
 
 

@@ -78,7 +78,8 @@ def test_a_killed_sweep_resumes(number, study, tmp_path):
     with running(study, tmp_path) as process:
         wait_for_parts(tmp_path, 3)
         process.send_signal(number)
-        assert "Traceback" not in process.communicate(timeout=60)[1] and process.returncode != 0
+        assert "Traceback" not in process.communicate(timeout=60)[1]
+        assert process.returncode != 0
     assert_resumes(study, tmp_path)
 
 
@@ -89,7 +90,9 @@ def test_a_full_disk_stops_the_sweep_cleanly(study, tmp_path):
         study, tmp_path, 1200, "resource.setrlimit(resource.RLIMIT_FSIZE, (12_000, 12_000))"
     ) as process:
         errors = process.communicate(timeout=120)[1]
-    assert process.returncode == 1 and "finished runs are kept" in errors and "Traceback" not in errors
+    assert process.returncode == 1
+    assert "finished runs are kept" in errors
+    assert "Traceback" not in errors
     assert not list(tmp_path.glob("_writing*"))
     assert_resumes(study, tmp_path)
 

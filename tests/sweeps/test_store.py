@@ -55,7 +55,8 @@ def test_more_runs_and_more_values_compute_only_what_is_new(tmp_path):
     before = {name: data for name, data in contents(tmp_path).items() if name.startswith("part")}
     wider = {"environment.sigma": [3, 2.0, 1]}
     assert sweep({"environment.sigma": [3, 2, 1]}, out=tmp_path, runs=15, collect=False) is None
-    assert before.items() <= contents(tmp_path).items() and len(pd.read_parquet(tmp_path)) == 45
+    assert before.items() <= contents(tmp_path).items()
+    assert len(pd.read_parquet(tmp_path)) == 45
     same(sweep(wider, out=tmp_path, runs=12), sweep(wider, runs=12))
     assert len(pd.read_parquet(tmp_path)) == 45
 
@@ -140,8 +141,10 @@ def test_a_copied_part_and_a_later_format_are_refused(tmp_path):
 @pytest.mark.quick
 def test_a_store_of_format_1_opens_whole_without_importing_what_it_names():
     table = bib.load(FORMAT_1)
-    assert "absent_module:Greedy" in table.attrs["manifest"]["source"] and "absent_module" not in sys.modules
-    assert len(table) == 16 and table["environment.alpha"].unique().tolist() == [0.25, 1.0]
+    assert "absent_module:Greedy" in table.attrs["manifest"]["source"]
+    assert "absent_module" not in sys.modules
+    assert len(table) == 16
+    assert table["environment.alpha"].unique().tolist() == [0.25, 1.0]
     gaps = np.array([0.1, 0, 0.5])
     np.testing.assert_allclose(np.stack(table["pulls"]) @ gaps + table["delay_regret"], table["regret"])
     np.testing.assert_allclose(np.stack(table["regret_curve"])[:, -1], table["regret"])

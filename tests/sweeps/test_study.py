@@ -55,7 +55,8 @@ def points(path, text, encoding="utf-8"):
 def test_a_study_is_the_python_call(path):
     found = points(path, STUDY)
     assert len(found) == (2 + 1) * 3 * 2
-    assert found[0].setup.agent.inner.epsilon == 0.1 and found[0].setup.environment.profile.floor == 0.1
+    assert found[0].setup.agent.inner.epsilon == 0.1
+    assert found[0].setup.environment.profile.floor == 0.1
     assert (found[-1].horizon, found[-1].setup.environment.sigma, found[-1].setup.plan.due.tolist()) == (
         200,
         10,

@@ -4,7 +4,8 @@ import pandas as pd
 import pytest
 
 import bib_jax as bib
-from bib_jax.sweeps.report import make_report, paired_differences, write_csv
+from bib_jax.files.export import write_csv
+from bib_jax.sweeps.report import make_report, paired_differences
 from tests.helpers import TIGHT, EpsilonGreedy, python
 
 ENVIRONMENT = bib.ImprovableArms([0.5, 0.4, 0.1])
@@ -28,7 +29,8 @@ def test_a_thousand_points_compile_once_and_equal_simulate(compilations):
         "horizon": [100, 200],
     }
     table = sweep(over, runs=3, checkpoints=7)
-    assert len(table) == 3000 and compilations.count("jit(advance)") == 1
+    assert len(table) == 3000
+    assert compilations.count("jit(advance)") == 1
     alone = bib.simulate(
         bib.ImprovableArms([0.5, 0.4, 0.1], 10, 1), bib.UCB(), [5, 20], horizon=200, runs=3, checkpoints=7
     )
@@ -104,7 +106,8 @@ class Fragile(EpsilonGreedy):
 def test_runs_that_give_nan_are_flagged_and_counted(tmp_path):
     with pytest.warns(UserWarning, match="runs gave NaN"):
         table = sweep({}, Fragile(), runs=100, out=tmp_path)
-    assert 0 < table["failed"].sum() < 100 and table["regret"].isna().equals(table["failed"])
+    assert 0 < table["failed"].sum() < 100
+    assert table["regret"].isna().equals(table["failed"])
     report = make_report(tmp_path)
     assert report.summary["failed"][0] == table["failed"].sum() == 100 - report.summary["runs"][0]
     assert report.summary["mean"][0] == pytest.approx(table["regret"].dropna().mean())
