@@ -71,7 +71,7 @@ def one_setting(name, arms):
 def ucb_rate():
     """Pulls a second, on however many cores this process has."""
     run = functools.partial(bib.simulate, *setting("ucb", 10), horizon=10**4, runs=4096)
-    return 4096e4 / race({"ucb": run})["ucb"][1]
+    return 4096e4 / race({"ucb": run}, repeats=5)["ucb"][1]
 
 
 def gymnax_rate():
@@ -124,9 +124,8 @@ def main():
     small = [row["simulate"] / row["numba"] for (_, arms), row in rows.items() if arms <= 10]
     goal("the slowest agent at K = 2 or 10, times Numba", min(small), 1)
     if sys.platform == "linux":
-        one, two = np.max(
-            [[in_new_process("steps", "ucb_rate()", cores) for cores in (1, 2)] for _ in range(2)], axis=0
-        )
+        turns = [[in_new_process("steps", "ucb_rate()", cores) for cores in (1, 2)] for _ in range(3)]
+        one, two = np.max(turns, axis=0)
         goal("two cores, times one", two / one, 1.7)
     first = "import bib_jax as b; b.simulate(b.Stationary([0.5, 0.4, 0.3]), b.UCB(), horizon=1000, runs=100)"
     seconds = min(

@@ -161,8 +161,8 @@ def _gamma(key: Key, shape: Array) -> Array:
 
 
 def pick_below(key: Key, count: Array) -> Array:
-    """An integer in [0, count), for a count under 2¹⁶. It is for breaking ties, so it hashes with
-    MurmurHash3's finaliser, which is much cheaper than threefry."""
+    """An integer in [0, count), for a count under 2¹⁶. It is for breaking ties, so it mixes the key as
+    MurmurHash3's finaliser does, which is much cheaper than threefry."""
     high, low = words_of(key)
     word, count = (low + _DRAW) ^ high, count.astype(jnp.uint32)
     word = (word ^ (word >> 16)) * np.uint32(0x85EBCA6B)

@@ -62,7 +62,7 @@ def test_the_kernel_lowers_for_cuda(name):
 
 
 def test_the_step_engine_s_gpu_form_equals_its_cpu_form():
-    tile = Tile.of(set_up(*SETTINGS["elimination"], 300), 300, 16)
+    tile = Tile.of(set_up(*SETTINGS["ucb"], 300), 300, 16)
 
     def pulls(engine):
         return jax.jit(lambda tile: engine.advance(tile, engine.start(tile), 300)[0].run.pulls)(tile)

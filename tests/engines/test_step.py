@@ -143,7 +143,7 @@ def test_degenerate_parameters_give_finite_results_as_one_vmapped_grid(model, op
         return bib.rollout(environment, TIGHT, CLOSED_FORM, 100, jax.random.key(0)).regret
 
     with jax.enable_x64(x64):
-        regrets = np.asarray(jax.vmap(regret)(jnp.array([0.0, 0, 1, 1]), jnp.array([0.0, 1, 0, 1])))
+        regrets = np.asarray(jax.jit(jax.vmap(regret))(jnp.array([0.0, 0, 1, 1]), jnp.array([0.0, 1, 0, 1])))
     assert np.isfinite(regrets).all()
     assert regrets[:2].tolist() == [3, 3]
 
@@ -178,6 +178,35 @@ def test_curves_do_not_change_a_run_and_end_at_its_regret():
 def test_an_agent_may_pick_its_own_times_but_not_exceed_the_budget():
     result = step(bib.ImprovableArms(FIVE, budget=2), Impatient(), None, horizon=50)
     assert result.retrain_times.tolist() == [[7, 14]] * 8
+
+
+def test_a_callback_in_an_agent_runs_once_a_round():
+    rounds = []
+
+    class Talkative(EpsilonGreedy):
+        def act(self, state, context, key):
+            jax.debug.callback(lambda round: rounds.append(int(round)), context.round)
+            return super().act(state, context, key)
+
+    step(bib.Stationary(FIVE), Talkative(), None, horizon=3)
+    assert sorted(rounds) == [1, 2, 3]
+
+
+def test_an_agent_may_keep_a_key_and_use_jax_s_own_functions():
+    class Boltzmann(bib.Agent):
+        def init(self, problem, key):
+            return key, jnp.zeros(problem.arms)
+
+        def act(self, state, context, key):
+            kept, used = jax.random.split(state[0])
+            return (kept, state[1]), jax.random.categorical(used, state[1])
+
+        def update(self, state, context, feedback):
+            return state[0], state[1].at[feedback.arm].add(feedback.observation / 10)
+
+    environment = bib.Stationary(FIVE)
+    alone = bib.rollout(environment, Boltzmann(), None, 50, bib.run_key(0, 3))
+    np.testing.assert_array_equal(step(environment, Boltzmann(), None, horizon=50).pulls[3], alone.pulls)
 
 
 def test_classes_with_the_same_fields_get_their_own_answers():
@@ -224,6 +253,7 @@ def test_memory_does_not_grow_with_the_horizon():
     assert memory(10**9) <= memory(10**3)
 
 
+@pytest.mark.usefixtures("interruptible")
 def test_ctrl_c_stops_the_work():
     step(bib.ImprovableArms(FIVE))
     threading.Timer(0.5, _thread.interrupt_main).start()

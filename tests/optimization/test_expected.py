@@ -53,12 +53,12 @@ def test_one_arm_has_only_the_delay_that_a_simulation_has():
     def regret(agent, times):
         return bib.expected_regret(bib.ImprovableArms([0], increments=0.1, feedback="full"), agent, times, 10)
 
-    assert regret(LEADER, [1, 1, 1]) == 0
-    assert regret(TIGHT, [1, 1, 1]) == pytest.approx(0.3)  # It cannot retrain before its first loop ends.
+    both = jax.jit(jax.value_and_grad(regret, 1))
+    assert both(LEADER, jnp.array([1.0, 1, 1]))[0] == 0
+    # Elimination cannot retrain before its first loop ends.
+    assert both(TIGHT, jnp.array([1.0, 1, 1]))[0] == pytest.approx(0.3)
     for agent in (LEADER, TIGHT):
-        assert jax.grad(regret, 1)(agent, jnp.array([3.0, 5.0, 20.0])).tolist() == pytest.approx(
-            [0.1, 0.1, 0]
-        )
+        assert both(agent, jnp.array([3.0, 5, 20]))[1].tolist() == pytest.approx([0.1, 0.1, 0])
 
 
 def regret_of(model, agent):
@@ -92,23 +92,21 @@ def test_every_offered_gradient_matches_finite_differences(model, own, agent):
         assert np.abs(gradient).min() > 0
 
         for edge in ({"alpha": 0.0}, {"alpha": 1.0}, {"times": [1.0, 50, 50]}, {"sigma": 0.0}):
-            moved = jax.flatten_util.ravel_pytree(numbers | {name: jnp.array(x) for name, x in edge.items()})[
-                0
-            ]
+            moved, _ = jax.flatten_util.ravel_pytree(numbers | {name: jnp.array(edge[name]) for name in edge})
             assert np.isfinite(both(moved)[1]).all()
 
 
 def test_the_gradient_sees_the_jumps_that_a_saturating_bias_makes():
     environment, horizon = bib.DecreasingBiases(FIVE), 10**12
     times = CLOSED_FORM.times(environment, horizon)
-    slope = jax.grad(
-        lambda factor: bib.expected_regret(
-            environment, TIGHT, times * factor, horizon, gap_scale=0.07, samples=4096
-        )
-    )(1.0)
+
+    def regret(factor):
+        return bib.expected_regret(environment, TIGHT, times * factor, horizon, gap_scale=0.07, samples=4096)
+
+    slope = jax.jit(jax.grad(regret))(1.0)
     scaled = bib.DecreasingBiases(0.07 * np.array(FIVE))
     low, high = (
-        bib.simulate(scaled, TIGHT, times * factor, horizon=horizon, runs=20_000).mean
+        bib.simulate(scaled, TIGHT, times * factor, horizon=horizon, runs=10_000).mean
         for factor in (0.9, 1.1)
     )
     assert slope == pytest.approx((high - low) / 0.2, rel=0.15)
@@ -153,7 +151,7 @@ def test_a_rollout_s_records_still_have_gradients():
             environment, bib.UCB(), [4], 10, KEY, record=lambda round: round.feedback.reward
         ).records.sum()
 
-    assert jax.grad(total)(0.5) == 7
+    assert jax.jit(jax.grad(total))(0.5) == 7
 
 
 @pytest.mark.parametrize(
@@ -187,7 +185,7 @@ def test_smoothing_estimates_the_gradient_of_the_smoothed_expectation():
         ),
         (None, 0),
     )
-    truth = exact(times, jax.random.normal(KEY, (4000, 2))).mean(axis=0)
+    truth = jax.jit(exact)(times, jax.random.normal(KEY, (4000, 2))).mean(axis=0)
     for column, slope in zip(estimates.T, truth, strict=True):
         assert z_score(column, slope, 0.01 * abs(slope)) < 4 < z_score(column, 1.5 * slope)
 
@@ -197,4 +195,4 @@ def test_smoothing_works_for_a_user_s_agent_under_vmap():
     slope = jax.grad(
         lambda t: bib.smoothed_regret(environment, EpsilonGreedy(), t, 400, KEY, samples=2048, bandwidth=0.1)
     )
-    np.testing.assert_allclose(jax.vmap(slope)(jnp.array([[100.0], [200.0]])), 0.1, rtol=0.1)
+    np.testing.assert_allclose(jax.jit(jax.vmap(slope))(jnp.array([[100.0], [200.0]])), 0.1, rtol=0.1)

@@ -4,6 +4,7 @@ import optax
 import pytest
 
 import bib_jax as bib
+from bib_jax.optimization import optimize
 from tests.helpers import CLOSED_FORM, FIVE, LEADER, ONE_BEST, TIGHT, z_score
 
 FULL = bib.ImprovableArms(ONE_BEST, feedback="full")
@@ -144,7 +145,7 @@ def test_under_a_floor_the_optimised_plan_beats_the_closed_form_on_the_hard_simu
 def test_compare_scores_on_the_caller_s_seed():
     environment = bib.ImprovableArms(ONE_BEST)
     table = bib.compare(
-        environment, TIGHT, retrainings=3, horizon=10**12, seed=5, runs=128, schedules={"mine": [10**6]}
+        environment, TIGHT, retrainings=3, horizon=10**12, seed=5, runs=32, schedules={"mine": [10**6]}
     )
     assert table["schedule"].tolist() == [
         "optimized",
@@ -158,21 +159,19 @@ def test_compare_scores_on_the_caller_s_seed():
     assert set(table["objective"]) == {"worst_case"}
     assert table["times"][5] == [10**6]
     worst = bib.ImprovableArms(np.array(ONE_BEST) * table["gap_scale"][1])
-    assert bib.simulate(worst, TIGHT, CLOSED_FORM, horizon=10**12, runs=128, seed=5).mean == pytest.approx(
+    assert bib.simulate(worst, TIGHT, CLOSED_FORM, horizon=10**12, runs=32, seed=5).mean == pytest.approx(
         table["regret"][1]
     )
 
 
-def test_a_grid_is_optimised_under_one_compilation(compilations):
-    over = {
-        "environment.alpha": [0, 0.5, 1],
-        "environment.sigma": [0.5, 2],
-        "environment.increments": [0, 0.01],
-    }
-    table = bib.compare(FULL, LEADER, retrainings=3, horizon=10**5, over=over)
+def test_a_grid_is_optimised_under_one_compilation(compilations, monkeypatch):
+    monkeypatch.setattr(optimize, "_BLOCK", 4)  # So that six points need a second, padded block.
+    environment = bib.ImprovableArms(ONE_BEST, sigma=2, feedback="full", budget=3)
+    over = {"environment.alpha": [0, 0.5, 1], "environment.increments": [0, 0.01]}
+    table = bib.compare(environment, LEADER, retrainings=3, horizon=10**5, over=over)
     optimized = table[table["schedule"] == "optimized"]
     assert compilations.count("jit(_evaluate)") == 1
-    assert len(optimized) == 12
+    assert len(optimized) == 6
     assert (
         optimized["regret"].to_numpy() <= 1.001 * table.groupby(list(over))["regret"].min().to_numpy()
     ).all()

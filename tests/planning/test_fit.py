@@ -58,7 +58,7 @@ def test_the_interval_covers_about_as_often_as_it_claims(correlation):
     generator, lags = np.random.default_rng(0), np.abs(np.subtract.outer(range(40), range(40)))
     errors = generator.multivariate_normal(np.zeros(40), 0.02**2 * float(correlation) ** lags, 200)
     fits = [quietly(X, CLEAN * np.exp(error)) for error in errors]
-    assert 0.9 <= np.mean([fit.alpha_interval[0] <= 0.5 <= fit.alpha_interval[1] for fit in fits]) <= 0.995
+    assert 0.92 <= np.mean([fit.alpha_interval[0] <= 0.5 <= fit.alpha_interval[1] for fit in fits]) <= 0.99
 
     jacobian = _jacobian(Law(0.1, 0.225, 0.5), np.log(X / 16))
     margins = [

@@ -40,9 +40,7 @@ def sweep(study, **options):
 
 @contextlib.contextmanager
 def running(study, out, chunk_runs=20, first="pass"):
-    # A shell starts background jobs with Ctrl-C ignored, and children would inherit that.
-    code = "import resource, signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
-    code += f"; {first}; from bib_jax.cli import main; main()"
+    code = f"import resource; {first}; from bib_jax.cli import main; main()"
     command = [sys.executable, "-c", code, "run", study, "--out", out, "--chunk-runs", str(chunk_runs)]
     with subprocess.Popen(
         command, cwd=ROOT, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
@@ -73,6 +71,7 @@ def assert_resumes(study, folder):
     assert_complete(study, folder)
 
 
+@pytest.mark.usefixtures("interruptible")
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
 def test_a_killed_sweep_resumes(number, study, tmp_path):
     with running(study, tmp_path) as process:
