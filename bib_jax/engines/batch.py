@@ -52,9 +52,13 @@ class Batch:
 @functools.cache
 def compiled(engine: Engine) -> tuple[Callable[..., Any], Callable[..., Any], Callable[..., Any]]:
     """The engine's three functions under `jit`. The first also puts the tile on the device."""
+
+    def start(tile: Tile) -> tuple[Tile, Any]:
+        return tile, engine.start(tile)
+
     fast = FAST_TO_RUN if engine.platform == "cpu" else {}
     return (
-        jax.jit(lambda tile: (tile, engine.start(tile)), compiler_options=FAST_TO_COMPILE),
+        jax.jit(start, compiler_options=FAST_TO_COMPILE),
         jax.jit(engine.advance, donate_argnums=1, compiler_options=fast),
         jax.jit(engine.finish, compiler_options=FAST_TO_COMPILE),
     )

@@ -9,10 +9,15 @@ from jax import lax
 
 from bib_jax.core import random
 from bib_jax.core.protocols import Environment
-from bib_jax.core.types import Numbers, namespace
+from bib_jax.core.types import Numbers, PerArm, namespace
 
 Curve = Callable[[Numbers], Numbers]
 """From log scales of shape (..., n) to regrets of the same shape."""
+
+
+def initial_gaps(environment: Environment) -> PerArm:
+    """The gaps at full scale, for an environment with fixed means."""
+    return environment.gaps(environment.init(random.run_key(0, 0)))
 
 
 def lowest_log_scale(environment: Environment, budget: int, horizon: Numbers) -> Numbers:
@@ -20,7 +25,7 @@ def lowest_log_scale(environment: Environment, budget: int, horizon: Numbers) ->
     problem = environment.problem(horizon)
     rounds = horizon ** np.linspace(0, 1, 9)
     information = (budget + 1) * problem.variances(rounds).information(horizon).max()
-    widest = environment.gaps(environment.init(random.run_key(0, 0))).max()
+    widest = initial_gaps(environment).max()
     return jnp.clip(-jnp.log(3 * widest * jnp.sqrt(information)), -40, -2)
 
 

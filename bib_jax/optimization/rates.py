@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+import jax
 import numpy as np
 
 from bib_jax import theory
@@ -14,6 +15,7 @@ from bib_jax.core.progress import progress
 from bib_jax.core.protocols import Agent, Environment
 from bib_jax.core.records import Problem
 from bib_jax.engines.setup import checked_pair
+from bib_jax.optimization.peaks import initial_gaps
 from bib_jax.optimization.scoring import worst_case_regret
 from bib_jax.schedules import ClosedFormSchedule
 
@@ -114,7 +116,7 @@ def _log_factor(problem: Problem, agent: Agent, times: np.ndarray) -> float:
 
 def _upper_bound(problem: Problem, agent: Agent, times: np.ndarray, environment: Environment) -> float:
     """At full scale, where the bounds are largest."""
-    gaps = np.asarray(environment.gaps(environment.init(random.run_key(0, 0))))
+    gaps = np.asarray(jax.jit(initial_gaps)(environment))
     if isinstance(agent, FollowTheLeader):
         return theory.leader_upper_bound(problem, times, gaps)
     if isinstance(agent, SuccessiveElimination) and (
