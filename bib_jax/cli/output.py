@@ -38,12 +38,12 @@ def check_output(option: str, path: Path, suffixes: Sequence[str] = (".png", ".p
 
 
 @contextlib.contextmanager
-def figure_at(path: Path, rows: int, columns: int, **options: Any) -> Iterator[Any]:
-    """Yields a flat array of axes, and saves their figure."""
+def figure_at(path: Path, rows: int, columns: int, *, legend_lines: int = 0) -> Iterator[Any]:
+    """Yields a flat array of axes, with room for a legend above them, and saves their figure."""
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(5.6 * columns, 4.0 * rows), layout="constrained")
-    yield figure.subplots(rows, columns, squeeze=False, **options).ravel()
+    figure = Figure(figsize=(5.6 * columns, 4.0 * rows + 0.18 * legend_lines), layout="constrained")
+    yield figure.subplots(rows, columns, squeeze=False).ravel()
     figure.savefig(path, dpi=130)
 
 

@@ -92,8 +92,9 @@ def _draw(made: Any, path: Path) -> bool:
     numeric = [name for name in varied if summary[name].dtype.kind in "iuf"]
     named = [name for name in varied if name not in numeric]
     step = -(-len(made.curves) // _MOST_CURVES)
-    with output.figure_at(path, 1, 2 if numeric else 1) as axes:
-        plots.regret_curves(made.curves.iloc[::step], ax=axes[0])
+    curves = made.curves.iloc[::step]
+    with output.figure_at(path, 1, 2 if numeric else 1, legend_lines=len(curves)) as axes:
+        plots.regret_curves(curves, ax=axes[0])
         if step > 1:
             axes[0].set_title(f"one point in {step}", size="medium")
         if len(numeric) > 1:

@@ -98,7 +98,7 @@ def rates(measured: Mapping[str, "Rate"], *, bounds: bool = True, ax: Axes | Non
     ax = style.axes(ax, "horizon T", "worst-case regret", xscale="log", yscale="log")
     for name, look in style.looks(measured).items():
         rate, table = measured[name], measured[name].table
-        label = f"{name}: slope {rate.adjusted_exponent:.3f} (theory {rate.theory:.3f})"
+        label = f"{name}\nslope {rate.adjusted_exponent:.3f} without logarithms; theory {rate.theory:.3f}"
         style.band(ax, table["horizon"], table["regret"], table["stderr"], label, look)
         for bound, dashes in (("upper_bound", "--"), ("lower_bound", ":")) if bounds else ():
             colour = style.GREY if len(measured) == 1 else look["color"]
@@ -110,23 +110,22 @@ def rates(measured: Mapping[str, "Rate"], *, bounds: bool = True, ax: Axes | Non
                 linewidth=1,
                 label=bound.replace("_", " "),
             )
-    ax.margins(y=0.3 if bounds else 0.15)
+    ax.margins(y=0.35 if bounds else 0.15)
     style.legend(ax, loc="upper left")
     return ax
 
 
 def learning_curve(fit: "ProfileFit", *, retrain_at: Any = (), ax: Axes | None = None) -> Axes:
-    """A curve's points and its fit, with the fits at both ends of α's interval, and the amounts of data
-    `retrain_at` marked."""
+    """A curve's points and its fit, with the range of the fits across α's interval, and the amounts of
+    data `retrain_at` marked."""
     ax = style.axes(ax, "amount of data", "variance or loss", xscale="log", yscale="log")
     x = np.geomspace(min([fit.x[0], *retrain_at]), max([fit.x[-1], *retrain_at]), 200)
     low, high = fit.alpha_interval
     ax.plot(fit.x, fit.y, "o", color=style.GREY, markersize=3, label="measured")
     ax.plot(x, fit(x), color=style.BLACK, label=f"fit, α = {fit.alpha:.3f}")
-    ends = [fit.with_alpha(alpha)(x) for alpha in (low, high)]
-    ax.fill_between(
-        x, *ends, color=style.BLACK, alpha=0.15, linewidth=0, label=f"α from {low:.2f} to {high:.2f}"
-    )
+    fits = np.array([fit(x), *(fit.with_alpha(alpha)(x) for alpha in np.linspace(low, high, 7))])
+    shade: dict[str, Any] = {"color": style.BLACK, "alpha": 0.15, "linewidth": 0}
+    ax.fill_between(x, fits.min(axis=0), fits.max(axis=0), label=f"α from {low:.2f} to {high:.2f}", **shade)
     for place, amount in enumerate(retrain_at):
         ax.axvline(amount, color=style.BLUE, linewidth=1, label=None if place else "retraining")
     ax.yaxis.set_minor_formatter(
