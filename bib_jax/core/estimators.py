@@ -35,7 +35,7 @@ class SampleMeans(eqx.Module):
     """Each arm's number of observations, `counts`, and their plain mean, `means`; both of shape (arms,).
 
     Observations are summed as residuals from a centre. Engines call `recentred` on every instance in an
-    agent's state each 1,024 rounds, so the sums stay small and rounding does not bias them. A long float32
+    agent's state each 1,000 rounds, so the sums stay small and rounding does not bias them. A long float32
     loop of your own should do the same.
     """
 

@@ -40,7 +40,7 @@ class Part(eqx.Module):
         for spec in dataclasses.fields(self):
             if rule := spec.metadata.get("rule"):
                 object.__setattr__(self, spec.name, rule(spec.name, getattr(self, spec.name)))
-        self.validate()
+        type(self).validate(self)  # Equinox is slow to bind a method, and a grid checks thousands of parts.
 
     def validate(self) -> None:
         """Raise a ValueError if fields contradict each other. Fields may be tracers."""

@@ -123,13 +123,14 @@ class Schedule(Part):
 
 
 def planned_times(schedule: Any, environment: Environment, horizon: int) -> Numbers:
-    """The checked times of a schedule, an optimiser's result, a plain sequence or None."""
+    """The checked times of a schedule, an optimiser's result, a plain sequence or None. Whether they fit
+    the budget is for the caller to check."""
     if isinstance(schedule, type):
         checks.instance("schedule", schedule, Schedule)
     times = getattr(schedule, "times", schedule)
     if callable(times):
         times = times(environment, horizon)
-    return checked_times(times, environment.problem(horizon).budget)
+    return checked_times(times)
 
 
 def select(condition: Array, chosen: State, otherwise: State) -> State:

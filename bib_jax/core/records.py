@@ -110,7 +110,7 @@ def snapped(times: Numbers) -> Numbers:
     return xp.where(xp.abs(times - nearest) <= 1e-13 * times, nearest, times)
 
 
-def checked_times(value: Any, budget: int | None) -> Numbers:
+def checked_times(value: Any, budget: int | None = None) -> Numbers:
     """Planned times of shape (retrainings,), in order and within the budget."""
     times = checks.array("times", [] if value is None else value, (1,), 1, np.inf)
     if len(times) > limits.MAX_RETRAININGS:

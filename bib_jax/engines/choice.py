@@ -32,8 +32,8 @@ def choose_engine(request: Request, cases: Sequence[tuple[Setup, int]]) -> Engin
         if reason and name == "leap":
             raise ValueError(f"engine='leap' cannot run this: {reason}; use engine='step'")
         if name == "auto":
-            long = any(horizon >= _LEAP_FROM_ROUNDS_PER_ARM * setup.arms for setup, horizon in cases)
-            name = "leap" if long and not reason else "step"
+            long = (horizon >= _LEAP_FROM_ROUNDS_PER_ARM * setup.arms for setup, horizon in cases)
+            name = "leap" if not reason and any(long) else "step"
     engine = make_engine(dataclasses.replace(request, engine=name))
     if isinstance(engine, FusedEngine):
         engine.check(cases)

@@ -14,9 +14,11 @@ from bib_jax.core.estimators import SampleMeans, Total
 from bib_jax.core.parts import replace
 from bib_jax.core.records import Context, Feedback, Tally
 from bib_jax.core.types import Key, Numbers, PerArm, State
+from bib_jax.engines.pulls import PackedPulls
 from bib_jax.engines.setup import Setup
 
-RECENTRE_EVERY = 1024
+RECENTRE_EVERY = 1000
+"""Also the longest stretch on a CPU, so `PackedPulls` must be able to count this far."""
 
 
 class Safety(eqx.Module):
@@ -38,7 +40,8 @@ class Run(eqx.Module):
 
     environment: State
     agent: State
-    pulls: PerArm
+    pulls: Any
+    """Of shape (arms,); or `PackedPulls`, within a stretch of rounds on a CPU."""
     reward: Total | None
     safety: Safety | None
 
@@ -99,7 +102,7 @@ def play(setup: Setup, epoch: Epoch, run: Run, round: Array) -> tuple[Run, Feedb
     agent = setup.agent.update(agent, context, replace(feedback, reward=feedback.observation))
     return replace(
         _changed(setup, run, environment, agent),
-        pulls=add_at(run.pulls, arm, 1),
+        pulls=run.pulls.plus(arm) if isinstance(run.pulls, PackedPulls) else add_at(run.pulls, arm, 1),
         reward=run.reward and run.reward.plus(feedback.reward),
         safety=run.safety and run.safety.after(instance.safety_rewards(run.environment, context), arm),
     ), feedback

@@ -9,10 +9,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bib_jax.core import random
+from bib_jax.core.parts import replace
 from bib_jax.core.protocols import select
 from bib_jax.core.records import Tally
 from bib_jax.engines import rounds
 from bib_jax.engines.lanes import across_lanes
+from bib_jax.engines.pulls import PackedPulls
 from bib_jax.engines.rounds import Epoch, Run
 from bib_jax.engines.setup import Setup
 from bib_jax.engines.tiles import Tile
@@ -112,7 +114,7 @@ class StepEngine:
             )
             patient = tile.layout.join(tile.own, tile.shared).agent.waits_for_plan
             last = jnp.clip(epoch.context.next_due.min() - 1, round, last) if patient else round
-        if rounds.has_sample_means(run):
+        if rounds.has_sample_means(run) or self.platform == "cpu":
             last = played + jnp.minimum(last - played, rounds.RECENTRE_EVERY - played % rounds.RECENTRE_EVERY)
         return last, epoch, rounds.recentre(self.play_rounds(tile, epoch, run, played + 1, last + 1), last)
 
@@ -139,7 +141,8 @@ class StepEngine:
 
             run = lax.fori_loop(jnp.zeros_like(blocks), blocks, play_block, run)
             return lax.fori_loop(first + blocks * _GPU_BLOCK, end, play, run)
-        return lax.fori_loop(first, end, play, run)
+        played = lax.fori_loop(first, end, play, replace(run, pulls=PackedPulls.zero(*run.pulls.shape)))
+        return replace(played, pulls=run.pulls + played.pulls.unpacked(len(run.pulls)))
 
 
 def _measures(tile: Tile, round: Array, epoch: Epoch, run: Run) -> dict[str, Array]:

@@ -15,6 +15,8 @@ from bib_jax.environments.means import checked_means
 from bib_jax.environments.stochastic import ArmState, StochasticEnvironment
 
 _DEFAULT_ALPHA = 0.5
+_ANY_PROBLEM = Problem(1, 1)
+"""A copy is several times faster to make than a new one, and a grid asks for three at each point."""
 
 
 class _Improving(StochasticEnvironment):  # type: ignore[misc]
@@ -34,9 +36,11 @@ class _Improving(StochasticEnvironment):  # type: ignore[misc]
     def _profile(self) -> Profile:
         return PowerLaw(self.alpha) if self.profile is None else self.profile
 
-    def _problem(self, horizon: Numbers, model: str, **more: Numbers) -> Problem:
-        names = (model, self.feedback, self.noise)
-        return Problem(self.arms, horizon, *names, self.budget, self.sigma, profile=self._profile, **more)
+
+def _problem(environment: _Improving, horizon: Numbers, model: str, **more: Numbers) -> Problem:
+    names = ("arms", "feedback", "noise", "budget", "sigma")
+    own = {name: getattr(environment, name) for name in names}
+    return replace(_ANY_PROBLEM, horizon=horizon, model=model, profile=environment._profile, **own, **more)
 
 
 class ImprovableArms(_Improving):
@@ -82,7 +86,7 @@ class ImprovableArms(_Improving):
         bound = self.increment_bound
         if bound is None:
             bound = namespace(self.increments).max(self.increments, initial=0.0)
-        return self._problem(horizon, "improvable_arms", increment_bound=bound)
+        return _problem(self, horizon, "improvable_arms", increment_bound=bound)
 
     def deviation(self, last_retraining: Numbers) -> Numbers:
         return self.sigma * self._profile(last_retraining)
@@ -132,7 +136,7 @@ class DecreasingBiases(_Improving):
     feedback: str = field(checks.choice, FEEDBACKS, default="bandit", static=True)
 
     def problem(self, horizon: Numbers) -> Problem:
-        return self._problem(horizon, "decreasing_biases", phi=self.phi)
+        return _problem(self, horizon, "decreasing_biases", phi=self.phi)
 
     def deviation(self, last_retraining: Numbers) -> Numbers:
         return self.phi

@@ -1,5 +1,6 @@
 import _thread
 import threading
+import warnings
 
 import jax
 import jax.numpy as jnp
@@ -148,20 +149,31 @@ def test_degenerate_parameters_give_finite_results_as_one_vmapped_grid(model, op
     assert regrets[:2].tolist() == [3, 3]
 
 
+class Stubborn(bib.Agent):
+    arm: int
+
+    def init(self, problem, key):
+        return ()
+
+    def act(self, state, context, key):
+        return state, self.arm
+
+    def update(self, state, context, feedback):
+        return state
+
+
 def test_counts_are_exact_beyond_float32():
-    class Second(bib.Agent):
-        def init(self, problem, key):
-            return ()
-
-        def act(self, state, context, key):
-            return state, 1
-
-        def update(self, state, context, feedback):
-            return state
-
-    pure = bib.rollout(bib.Stationary([0.6, 0.5]), Second(), None, 2 * 10**7 + 1, jax.random.key(0))
+    pure = bib.rollout(bib.Stationary([0.6, 0.5]), Stubborn(1), None, 2 * 10**7 + 1, jax.random.key(0))
     assert pure.pulls[1] == 2 * 10**7 + 1
     assert pure.regret == pytest.approx(2_000_000.1, rel=1e-7)
+
+
+@pytest.mark.parametrize("arm", [-1, 0, 2, 3, 4, 5, 6, 2**31 - 1])
+def test_every_pull_of_a_long_run_is_counted_and_none_of_an_arm_that_does_not_exist(arm):
+    with warnings.catch_warnings(action="ignore"):
+        result = step(bib.Stationary(FIVE), Stubborn(np.int32(arm)), None, horizon=5003)
+    assert result.pulls[0].tolist() == [5003 * (arm == one) for one in range(5)]
+    assert np.isnan(result.mean) == (arm not in range(5))
 
 
 def test_curves_do_not_change_a_run_and_end_at_its_regret():
