@@ -40,7 +40,7 @@ def main():
             ),
             "sweep": lambda: bib.sweep(ENVIRONMENT, bib.UCB(), TIMES, horizon=10**4, runs=128, over=GRID),
         },
-        repeats=1,
+        repeats=2,
     )
     goal(
         "a grid of 1,000 points' throughput over simulate's",

@@ -14,13 +14,15 @@ from jax.extend.core import JaxprEqn, Literal, Var
 
 from bib_jax.engines.jaxprs import bind, shape_of
 
-_GROUP_SIZE = 5
+_GROUP_SIZE = 4
 """Stored arrays in a call. That leaves room for the few that XLA stores of its own accord."""
+_COSTLY = {"div", "sqrt", "rsqrt", "log", "log1p", "exp", "expm1", "pow", "tanh", "logistic", "erf_inv"}
+_COSTLY |= {"while", "scan", "cond", "sort", "dot_general", "scatter", "scatter-add"}
 
 
 def in_groups(function: Callable[..., Any], *arguments: Any) -> Any:
-    """`function(*arguments)`, with the arrays that pass a barrier computed a few to a call. Any other
-    value is computed again in each call that needs it."""
+    """`function(*arguments)`, with the arrays that pass a barrier computed a few to a call. A costly
+    value is handed on from call to call, and a cheap one is computed again."""
     traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
     jaxpr = traced.jaxpr
     if jaxpr.effects:  # A print or a callback must happen exactly once.
@@ -34,6 +36,9 @@ def in_groups(function: Callable[..., Any], *arguments: Any) -> Any:
     for first in range(0, len(stored), _GROUP_SIZE):
         wanted = stored[first : first + _GROUP_SIZE]
         equations, inputs = _needed(live, wanted, values)
+        costly = {made for one in equations if one.primitive.name in _COSTLY for made in one.outvars}
+        _, read_later = _needed(live, jaxpr.outvars, {*values, *wanted, *costly})
+        wanted += [variable for variable in read_later if variable in costly and variable not in values]
         call = jax.jit(functools.partial(_evaluate, equations, inputs, wanted))
         head, *rest = call([values[variable] for variable in inputs])
         values.update(zip(wanted, (set_xla_metadata(head, inlineable="false"), *rest), strict=True))

@@ -19,8 +19,6 @@ from bib_jax.core.compiling import computed_once
 from bib_jax.engines.dispatch import in_groups
 from bib_jax.engines.jaxprs import REDUCTIONS, bind, interpret, is_elementwise, shape_of
 
-_COSTLY = {"while", "scan", "cond", "sort", "dot_general", "scatter", "scatter-add"}
-
 
 @dataclasses.dataclass
 class _Value:
@@ -141,7 +139,5 @@ def _apply(equation: JaxprEqn, inputs: list[_Value], *, width: int, store: bool)
     else:
         axes = [-1 if value.per_lane else None for value in inputs]
         arrays = jax.vmap(functools.partial(bind, equation), axes, -1)(*(value.array for value in inputs))
-    if store and name in _COSTLY:  # Another group of kernels would otherwise repeat it.
-        arrays = list(map(computed_once, arrays))
     updates = name == "select_n" and any(value.stored or value.masked for value in inputs[1:])
     return [_Value(array, True, masked=updates) for array in arrays]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import equinox as eqx
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bib_jax.core import random
+from bib_jax.core.compiling import computed_once
 from bib_jax.core.parts import replace
 from bib_jax.core.protocols import select
 from bib_jax.core.records import Tally
@@ -130,19 +132,29 @@ class StepEngine:
         def play(round: Array, run: Run) -> Run:
             return across_lanes(one, (tile.shared, round), (tile.own, epoch, run), store=on_cpu)
 
-        if not on_cpu:  # A GPU reports to the host in each pass of a loop of unknown length.
-            blocks = (end - first) // _GPU_BLOCK
+        return (_cpu_loop if on_cpu else _gpu_loop)(play, run, first, end)
 
-            def play_block(block: Array, run: Run) -> Run:
-                start = first + block * _GPU_BLOCK
-                return lax.fori_loop(
-                    0, _GPU_BLOCK, lambda offset, run: play(start + offset, run), run, unroll=GPU_UNROLL
-                )
 
-            run = lax.fori_loop(jnp.zeros_like(blocks), blocks, play_block, run)
-            return lax.fori_loop(first + blocks * _GPU_BLOCK, end, play, run)
-        played = lax.fori_loop(first, end, play, replace(run, pulls=PackedPulls.zero(*run.pulls.shape)))
-        return replace(played, pulls=run.pulls + played.pulls.unpacked(len(run.pulls)))
+def _cpu_loop(play: Callable[[Array, Run], Run], run: Run, first: Array, end: Array) -> Run:
+    def next_round(state: tuple[Array, Run]) -> tuple[Array, Run]:
+        round = computed_once(state[0] + 1)  # Counting first spares a copy of the counter.
+        return round, play(round, state[1])
+
+    last, packed = computed_once(end - 1), replace(run, pulls=PackedPulls.zero(*run.pulls.shape))
+    _, played = lax.while_loop(lambda state: state[0] < last, next_round, (first - 1, packed))
+    return replace(played, pulls=run.pulls + played.pulls.unpacked(len(run.pulls)))
+
+
+def _gpu_loop(play: Callable[[Array, Run], Run], run: Run, first: Array, end: Array) -> Run:
+    """In blocks of known length, since a GPU reports to the host in each pass of any other loop."""
+
+    def play_block(block: Array, run: Run) -> Run:
+        start = first + block * _GPU_BLOCK
+        return lax.fori_loop(0, _GPU_BLOCK, lambda step, run: play(start + step, run), run, unroll=GPU_UNROLL)
+
+    blocks = (end - first) // _GPU_BLOCK
+    run = lax.fori_loop(jnp.zeros_like(blocks), blocks, play_block, run)
+    return lax.fori_loop(first + blocks * _GPU_BLOCK, end, play, run)
 
 
 def _measures(tile: Tile, round: Array, epoch: Epoch, run: Run) -> dict[str, Array]:
