@@ -16,6 +16,7 @@ from bib_jax.model.records import Tally
 from bib_jax.model.relaxations import Instances, Relaxation, Relaxing, why_no_relaxation
 from bib_jax.model.streams import run_key
 from bib_jax.numerics import random
+from bib_jax.numerics.gradients import nan_with
 from bib_jax.numerics.precision import is_traced
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import Key, Scalar, State
@@ -113,7 +114,7 @@ def expected_regret(
     samples = None if samples is None else checks.integer("samples", samples, 1, 10**6)
     key = run_key(0, 0) if key is None else key
     if isinstance(agent, Policy) and not isinstance(agent, Relaxing):
-        return _sampled(experiment, gap_scale, key, samples or DEFAULT_SAMPLES)
+        return nan_with(_sampled(experiment, gap_scale, key, samples or DEFAULT_SAMPLES), times)
     if reason := why_no_relaxation(environment, agent, problem):
         raise ValueError(f"expected_regret has no formula here: {reason}; use smoothed_regret")
     if reason := cast(Relaxing, agent).why_relaxation_is_rough(problem):
@@ -121,7 +122,7 @@ def expected_regret(
     experiment.check_pure_gaps()
     samples = samples or default_samples(problem.arms, 4096)
     check_memory(f"{samples:,} samples", relaxation_bytes(experiment, samples), "ask for fewer")
-    return _evaluate(
+    regret = _evaluate(
         environment.centered(),
         agent,
         experiment.fixed_times(),
@@ -131,6 +132,7 @@ def expected_regret(
         experiment.budget,
         samples,
     )
+    return nan_with(regret, (environment, agent, times))
 
 
 def _sampled(experiment: Experiment, gap_scale: Scalar, key: Key, samples: int) -> Array:

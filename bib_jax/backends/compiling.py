@@ -1,11 +1,12 @@
 """Compiling programs that take longer to compile than to run."""
 
 import functools
-import os
 
 import jax
 
-_OPTIONS: dict[str, int] = {"xla_cpu_parallel_codegen_split_count": min(os.cpu_count() or 1, 32)}
+from bib_jax.backends.devices import usable_cores
+
+_OPTIONS: dict[str, int] = {"xla_cpu_parallel_codegen_split_count": min(usable_cores(), 32)}
 if jax.__version_info__ < (0, 11):
     _OPTIONS["xla_cpu_use_fusion_emitters"] = False
 

@@ -17,13 +17,17 @@ def local_devices() -> list[Any]:
     return [chosen]
 
 
+def usable_cores() -> int:
+    """The cores that this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def worker_count() -> int:
     """How many batches run at once: one per device, or per usable core on a CPU."""
     devices = local_devices()
     if devices[0].platform != "cpu":
         return len(devices)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(cores, len(devices))
+    return max(usable_cores(), len(devices))
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""Refusing a gradient that would be silently wrong, and estimating one from values alone."""
+"""Refusing a value or a gradient that would be silently wrong, and estimating a gradient from values."""
 
 from collections.abc import Callable
 from typing import Any
@@ -26,9 +26,18 @@ def without_gradient(value: Array, inputs: Any, reason: str) -> Array:
         raise ValueError(reason)
 
     zero.defvjp(lambda _: (jnp.zeros((), value.dtype), None), backward, symbolic_zeros=True)
-    leaves = jax.tree.leaves(inputs)
-    traced = [leaf for leaf in leaves if isinstance(leaf, jax.core.Tracer) and eqx.is_inexact_array(leaf)]
+    traced = _traced_floats(inputs)
     return value + zero(traced) if traced else value
+
+
+def nan_with(value: Array, inputs: Any) -> Array:
+    """`value`; but it and its gradient are NaN if one of the `inputs` is, which no check sees under `jit`."""
+    flags = [jnp.isnan(leaf).any() for leaf in _traced_floats(inputs)]
+    return value * jnp.where(jnp.stack(flags).any(), jnp.nan, 1.0) if flags else value
+
+
+def _traced_floats(tree: Any) -> list[Array]:
+    return [x for x in jax.tree.leaves(tree) if isinstance(x, jax.core.Tracer) and eqx.is_inexact_array(x)]
 
 
 @standard_promotion()

@@ -1,6 +1,7 @@
 """Choosing a gradient estimator for each goal, and searching those of one structure together."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
 from typing import Any, NamedTuple, cast
 
 import jax
@@ -19,6 +20,7 @@ from bib_jax.optimization.score_function import ScoreGradient
 from bib_jax.optimization.search import Found, search
 from bib_jax.optimization.smoothing import SmoothedGradient
 from bib_jax.optimization.tasks import Goal, Task
+from bib_jax.optimization.trials import compile_trials
 from bib_jax.simulation.costs import check_memory
 from bib_jax.simulation.tiles import batch_key
 
@@ -76,6 +78,12 @@ class Block(NamedTuple):
         if self.goals[0].least is None:
             return estimators[0]
         return WorstRatio(estimators, np.array([goal.least for goal in self.goals]).T)
+
+    def compile_with_trials(self, aside: Executor) -> None:
+        """Compile a relaxation, and meanwhile the simulator that will judge what it finds."""
+        if self.size and self.method == "clock":
+            tasks = [goal.tasks[0] for goal in self.goals]
+            PathwiseGradient(tasks, seed=0).compile(aside, lambda: compile_trials(tasks[0]))
 
     def searched(self, seed: int) -> list[Found]:
         """What the search finds for each goal."""

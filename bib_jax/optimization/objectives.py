@@ -87,10 +87,10 @@ class TunedRegret(eqx.Module):
         return self
 
     def __call__(self, candidate: Array, gap_scale: Scalar = 1.0) -> Array:
-        (_, samples, slots, knobs, _), setup = self.recipe, self.setup
-        agent, budget = tuned_agent(setup.agent, knobs, candidate[slots:]), setup.plan.budget
-        relaxed = RelaxedRegret.of(setup.environment, agent, budget, self.horizon, self.key, samples)
-        return relaxed(candidate[:slots], gap_scale)
+        recipe, setup = self.recipe, self.setup
+        agent, budget = tuned_agent(setup.agent, recipe.knobs, candidate[recipe.slots :]), setup.plan.budget
+        relaxed = RelaxedRegret.of(setup.environment, agent, budget, self.horizon, self.key, recipe.samples)
+        return relaxed(candidate[: recipe.slots], gap_scale)
 
 
 class WorstCase(Objective):
@@ -172,10 +172,9 @@ def check_function(objective: Callable[[Array], Array], retrainings: int) -> Non
 
 def build(recipe: Recipe, setup: Setup, horizon: Scalar, key: Key) -> Objective:
     """The objective for one setup. Pure."""
-    objective, samples, slots, knobs, _ = recipe
-    environment, budget = setup.environment, setup.plan.budget
+    objective, environment, budget = recipe.objective, setup.environment, setup.plan.budget
     if callable(objective):
-        size = jnp.abs(objective(setup.plan.edges[1 : slots + 1]))
+        size = jnp.abs(objective(setup.plan.edges[1 : recipe.slots + 1]))
         typical = jnp.where(jnp.isfinite(size) & (size > 0), size, 1)
         return UserObjective(jax.tree_util.Partial(objective), typical)
     if objective == "bound":
@@ -183,8 +182,8 @@ def build(recipe: Recipe, setup: Setup, horizon: Scalar, key: Key) -> Objective:
         return Objective(jax.tree_util.Partial(bound_objective, problem))
     relaxation = (
         TunedRegret(setup, horizon, key, recipe)
-        if knobs
-        else RelaxedRegret.of(environment, setup.agent, budget, horizon, key, samples)
+        if recipe.knobs
+        else RelaxedRegret.of(environment, setup.agent, budget, horizon, key, recipe.samples)
     )
     if objective == "instance":
         return Objective(relaxation)

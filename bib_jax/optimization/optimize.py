@@ -14,13 +14,12 @@ from bib_jax.model.protocols import Agent, Environment
 from bib_jax.model.streams import derived_seed
 from bib_jax.optimization.blocks import checked_blocks, method_for, values_in_each
 from bib_jax.optimization.judging import Verdict, finalists, is_tied, judge
-from bib_jax.optimization.pathwise import PathwiseGradient
 from bib_jax.optimization.result import OptimizedSchedule
 from bib_jax.optimization.robust import ratio
 from bib_jax.optimization.search import Found
 from bib_jax.optimization.settings import Settings, checked_settings
 from bib_jax.optimization.tasks import Goal, case_for, environments_of, goals_for
-from bib_jax.optimization.trials import Rigour, compile_trials, trial, warn_of_heavy_tail
+from bib_jax.optimization.trials import Rigour, trial, warn_of_heavy_tail
 from bib_jax.optimization.tuning import values_at
 from bib_jax.simulation.experiment import Experiment
 from bib_jax.simulation.progress import progress
@@ -135,10 +134,8 @@ def _answered(
     found: dict[Goal, Found] = {}
     verdicts = []
     with progress("Optimising", len(blocks) * (1 + _JUDGING_COST)) as work, ThreadPoolExecutor(1) as pool:
-        # The simulator compiles while the relaxation does.
-        if runs != 0 and blocks[0].size and blocks[0].method == "clock":
-            tasks = [goal.tasks[0] for goal in blocks[0].goals]
-            PathwiseGradient(tasks, seed).compile(pool, lambda: compile_trials(tasks[0]))
+        if runs != 0:
+            blocks[0].compile_with_trials(pool)
         for block in blocks:
             with work.part():
                 found |= zip(block.goals, block.searched(derived_seed(seed, _SEARCH)), strict=True)

@@ -13,7 +13,7 @@ from bib_jax.model import checks
 from bib_jax.model.protocols import Agent, Environment
 from bib_jax.model.records import Plan
 from bib_jax.numerics import random
-from bib_jax.numerics.gradients import antithetic, without_gradient
+from bib_jax.numerics.gradients import antithetic, nan_with, without_gradient
 from bib_jax.numerics.precision import standard_promotion
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import Key, Scalar
@@ -74,7 +74,7 @@ def smoothed_regret(
     layout, own, shared = Layout.split(replace(setup, plan=jax.tree.map(lax.stop_gradient, setup.plan)))
     fixed = lax.stop_gradient((shared, key, bandwidth))
     regret = _smoothed((layout, experiment.horizon, samples), times, own, fixed)
-    return without_gradient(regret, (environment, shared, bandwidth), _REFUSAL)
+    return without_gradient(nan_with(regret, (times, bandwidth)), (environment, shared, bandwidth), _REFUSAL)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))

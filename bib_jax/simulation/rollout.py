@@ -10,7 +10,7 @@ from jax import Array, lax
 from bib_jax.backends.batching import with_kernel_under_vmap
 from bib_jax.model.protocols import Agent, Environment
 from bib_jax.model.records import Context, Feedback, Tally
-from bib_jax.numerics.gradients import without_gradient
+from bib_jax.numerics.gradients import nan_with, without_gradient
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import Key, PerArm, State
 from bib_jax.simulation import rounds
@@ -98,7 +98,7 @@ def rollout(
     inputs = experiment.setup, key
     run = alone(inputs) if record else with_kernel_under_vmap(alone, in_group, inputs)
     choice, delay = (
-        without_gradient(regret, (environment, agent, times), _NO_GRADIENT)
+        without_gradient(nan_with(regret, times), (environment, agent, times), _NO_GRADIENT)
         for regret in (run.choice_regret, run.delay_regret)
     )
     return replace(run, regret=choice + delay, choice_regret=choice, delay_regret=delay)

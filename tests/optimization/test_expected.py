@@ -196,3 +196,28 @@ def test_smoothing_works_for_a_user_s_agent_under_vmap():
         lambda t: bib.smoothed_regret(environment, EpsilonGreedy(), t, 400, KEY, samples=2048, bandwidth=0.1)
     )
     np.testing.assert_allclose(jax.jit(jax.vmap(slope))(jnp.array([[100.0], [200.0]])), 0.1, rtol=0.1)
+
+
+@pytest.mark.parametrize(("agent", "feedback"), [(TIGHT, "bandit"), (LEADER, "full")])
+def test_a_traced_nan_in_any_parameter_gives_nan(agent, feedback):
+    @jax.jit
+    def regret(numbers):
+        mean, sigma, alpha, gap_scale, *times = numbers
+        environment = bib.ImprovableArms(jnp.array([mean, 0]), sigma, alpha, feedback=feedback)
+        return bib.expected_regret(environment, agent, times, 1000, gap_scale=gap_scale, samples=4)
+
+    numbers = np.array([0.1, 1, 0.5, 1, 30, 500])
+    assert 0 < regret(numbers) < 100
+    assert np.isnan([regret(np.where(spoilt, np.nan, numbers)) for spoilt in np.eye(6)]).all()
+
+
+def test_a_traced_nan_among_the_times_of_sampled_runs_gives_nan():
+    environment = bib.ImprovableArms([0], increments=0.1)
+
+    @jax.jit
+    def regret_and_slope(times):
+        slope = jax.grad(lambda t: bib.smoothed_regret(environment, bib.UCB(), t, 20, KEY, samples=4))(times)
+        return jnp.append(slope, bib.rollout(environment, bib.UCB(), times, 20, KEY).regret)
+
+    assert np.isfinite(regret_and_slope(np.array([5.0]))).all()
+    assert np.isnan(regret_and_slope(np.array([np.nan]))).all()
