@@ -3,7 +3,8 @@
 import dataclasses
 import hashlib
 from collections.abc import Callable, Collection
-from typing import Any, TypeVar
+from types import MethodType
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import equinox as eqx
 import jax
@@ -13,6 +14,7 @@ from bib_jax.numerics.precision import is_traced
 from bib_jax.numerics.trees import replace
 
 T = TypeVar("T")
+_methods: dict[Callable[..., Any], Any] = {}
 
 
 def field(
@@ -38,7 +40,7 @@ class Part(eqx.Module):
         for spec in dataclasses.fields(self):
             if rule := spec.metadata.get("rule"):
                 object.__setattr__(self, spec.name, rule(spec.name, getattr(self, spec.name)))
-        type(self).validate(self)  # Equinox is slow to bind a method, and a grid checks thousands of parts.
+        self.validate()
 
     def validate(self) -> None:
         """Raise a ValueError if fields contradict each other. Fields may be tracers."""
@@ -47,6 +49,18 @@ class Part(eqx.Module):
         if is_traced(self):
             return super().__repr__()
         return text_of(self)
+
+    if not TYPE_CHECKING:
+
+        def __getattribute__(self, name: str) -> Any:
+            # Equinox makes a bound method a pytree too. To build one takes as long as to check a part, and a
+            # grid calls thousands. So each is built once, and then copied.
+            value = object.__getattribute__(self, name)
+            if type(value) is not MethodType or value.__self__ is not self or name.endswith("__"):
+                return value
+            if value.__func__ not in _methods:
+                _methods[value.__func__] = replace(super().__getattribute__(name), __self__=None)
+            return replace(_methods[value.__func__], __self__=self)
 
 
 def text_of(part: Part, hidden: Collection[str] = ()) -> str:

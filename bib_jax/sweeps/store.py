@@ -59,7 +59,8 @@ def to_frame(tables: list[pa.Table], points: list[str]) -> "pd.DataFrame":
     table = pa.concat_tables(tables, promote_options="permissive")
     place = pc.index_in(table["point"], pa.array(points, pa.string())).fill_null(len(points)).to_numpy()
     name = pc.rank(table["point"], tiebreaker="dense").to_numpy() if (place == len(points)).any() else place
-    return table.take(np.lexsort((table["run"].to_numpy(), name, place))).to_pandas()
+    order = np.lexsort((table["run"].to_numpy(), name, place))
+    return (table if (np.diff(order) > 0).all() else table.take(order)).to_pandas()
 
 
 def load(path: str | Path) -> "pd.DataFrame":

@@ -1,6 +1,7 @@
 import gc
 import weakref
 
+import jax
 import pytest
 
 import bib_jax as bib
@@ -17,3 +18,11 @@ def test_a_changed_copy_is_frozen_and_can_be_freed():
     del changed
     gc.collect()
     assert reference() is None
+
+
+def test_a_method_is_a_pytree_of_its_own_part():
+    gentle, steep = bib.PowerLaw(0.5), bib.PowerLaw(1.0)
+    scales = gentle.scale, steep.scale
+    assert [jax.tree.leaves(scale) for scale in scales] == [[0.5], [1.0]]
+    assert [jax.jit(lambda scale: scale(16.0))(scale) for scale in scales] == [0.5, 0.25]
+    assert (gentle.scale == gentle.scale, gentle.scale.__name__) == (True, "scale")
