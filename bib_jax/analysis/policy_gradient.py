@@ -61,7 +61,11 @@ def _policy_regret(own: Any, shared: Any, key: Key, layout: Layout, horizon: int
     def member(group: Array, number: Array) -> tuple[Array, Array]:
         epoch = Epoch.first(setup, horizon, random.fold(key, group))
         private = stream_starts(random.fold(random.branch(key, 0), group * size + number))
-        streams = tuple((private if name in _AGENT_STREAMS else epoch.streams)[name] for name in Stream)
+        # Word by word, so that `vmap` sees that the environment's noise is common to the group.
+        streams = tuple(
+            [(own if name in _AGENT_STREAMS else common)[name.value] for name in Stream]
+            for own, common in zip(private, epoch.streams, strict=True)
+        )
         return _run(setup, replace(epoch, streams=streams), horizon)
 
     runs = jax.vmap(jax.vmap(member, (None, 0)), (0, None))

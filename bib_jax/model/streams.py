@@ -27,13 +27,9 @@ class Stream(enum.IntEnum):
     RULE_EPOCH = 5
 
 
-def stream_starts(key: Key) -> tuple[random.Words, ...]:
-    """Where each of a run's streams starts."""
-    # The keys of `random.fold`. XLA would compile that cipher anew for every word, but JAX's only once.
-    names = lax.iota(np.uint32, len(Stream))
-    keys = jax.vmap(jax.random.fold_in, (None, 0))(random.key_from(random.words_of(key)), names)
-    high, low = jax.random.key_data(keys).T
-    return tuple(zip(high, low, strict=True))
+def stream_starts(key: Key) -> random.Words:
+    """Where each of a run's streams starts. In two arrays, since XLA compiles the cipher anew for each."""
+    return random.threefry(random.words_of(key), np.uint32(0), lax.iota(np.uint32, len(Stream)))
 
 
 def run_key(seed: int, run: int | Array) -> Key:

@@ -76,7 +76,12 @@ def argmax(values: PerArm, key: Key) -> Array:
         >>> int(bib.argmax(jnp.array([0.1, 0.7, 0.3]), jax.random.key(0)))
         1
     """
-    values, arms = lax.stop_gradient(jnp.asarray(values)), len(values)
+    return _argmax(lax.stop_gradient(jnp.asarray(values)), key)
+
+
+@jax.jit  # Or each eager call would compile its branch anew.
+def _argmax(values: PerArm, key: Key) -> Array:
+    arms = len(values)
 
     def better(one: tuple[Array, ...], other: tuple[Array, ...]) -> tuple[Array, ...]:
         (a, first, total), (b, second, more) = one, other

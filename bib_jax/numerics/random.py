@@ -22,7 +22,15 @@ _BRANCH = np.uint32(0xB1C)
 
 
 def threefry(key: Words, high: Any, low: Any) -> Words:
-    """Threefry-2x32 with 20 rounds (Salmon et al., 2011), JAX's own cipher, unrolled."""
+    """Threefry-2x32 with 20 rounds (Salmon et al., 2011), JAX's own cipher, unrolled.
+
+    The words may be NumPy's or the kernel's too. JAX's go through `jit`, which traces the rounds only once.
+    """
+    is_jax = any(isinstance(word, Array) for word in (*key, high, low))
+    return (_traced_rounds if is_jax else _rounds)(key, high, low)
+
+
+def _rounds(key: Words, high: Any, low: Any) -> Words:
     keys = (*key, key[0] ^ key[1] ^ np.uint32(0x1BD11BDA))
     left, right = high + keys[0], low + keys[1]
     for group in range(5):
@@ -32,6 +40,9 @@ def threefry(key: Words, high: Any, low: Any) -> Words:
         left = left + keys[(group + 1) % 3]
         right = right + keys[(group + 2) % 3] + np.uint32(group + 1)
     return left, right
+
+
+_traced_rounds = jax.jit(_rounds)
 
 
 def words_of(key: Key) -> Words:
@@ -111,11 +122,15 @@ def normal(key: Key, shape: tuple[int, ...] = ()) -> Array:
         >>> print(f"{draws.std():.1f}")
         1.0
     """
-    first, second = _bits(key, shape)
+    return _box_muller(*_bits(key, shape)).astype(float)
+
+
+@jax.jit
+def _box_muller(first: Array, second: Array) -> Array:
     tail = _float(first >> 1) + (_float(second & 0xFF) + 0.5) * 2.0**-8
     # Scaled first: XLA would move a final factor out of the angle's powers, which would then overflow.
     angle = _float(second >> 8) * 2.0**-24 - (0.5 - 2.0**-25)
-    return (jnp.sqrt(elementary.minus_two_log(tail, 31)) * elementary.sine_pi(angle)).astype(float)
+    return jnp.sqrt(elementary.minus_two_log(tail, 31)) * elementary.sine_pi(angle)
 
 
 def beta(key: Key, a: Array, b: Array) -> Array:

@@ -28,7 +28,7 @@ class Epoch(eqx.Module):
     """What stays the same between two retrainings: the context, less its round, and the run's streams."""
 
     context: Context
-    streams: tuple[random.Words, ...]
+    streams: random.Words
 
     @classmethod
     def first(cls, setup: Setup, horizon: Scalar, key: Key) -> Self:
@@ -38,7 +38,8 @@ class Epoch(eqx.Module):
         return as_arrays(cls(context, stream_starts(key)))
 
     def key(self, stream: Stream, position: int | Array) -> Key:
-        return random.key_at(self.streams[stream], position)
+        high, low = self.streams
+        return random.key_at((high[stream.value], low[stream.value]), position)
 
 
 class Safety(eqx.Module):

@@ -23,7 +23,7 @@ def optimised(text: str, machine: Any) -> Any:
     """The module in this IR, ready for the machine.
 
     The emitter has already vectorised it, shared equal expressions and moved invariants out of loops. So a
-    few passes give code as fast as LLVM's whole pipeline does, in a fifth of the time.
+    few passes give code as fast as LLVM's whole pipeline does, and sooner.
     """
     module = llvm.parse_assembly(text, context=llvm.create_context())
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
