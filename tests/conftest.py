@@ -11,7 +11,9 @@ if "BIB_JAX_TEST_CACHE" not in os.environ:
     _cache = tempfile.TemporaryDirectory()
     os.environ["BIB_JAX_TEST_CACHE"] = os.environ["JAX_COMPILATION_CACHE_DIR"] = _cache.name
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
-if importlib.metadata.version("jaxlib").startswith("0.10."):
+HURRIED = importlib.metadata.version("jaxlib").startswith("0.10.")
+"""On the oldest JAX, XLA compiles with few optimisations. On the newest, it compiles as it does for users."""
+if HURRIED:
     # Most of the tests' time is spent compiling. Host functions use these options too, which halve that.
     os.environ.setdefault(
         "XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=1"
@@ -29,11 +31,12 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(autouse=True)
 def _unoptimised(request):
-    """Files that compile much and compute little skip XLA's last optimisations. The kernel keeps its own."""
+    """Outside the optimiser XLA compiles much and computes little. The kernel keeps its optimisations."""
     import jax
 
-    skip = request.path.stem in ("test_contract", "test_kernel", "test_batching", "test_against_reference")
-    jax.config.update("jax_disable_most_optimizations", skip)
+    jax.config.update(
+        "jax_disable_most_optimizations", HURRIED and request.path.parent.name != "optimization"
+    )
 
 
 @pytest.fixture
