@@ -42,10 +42,9 @@ class _IntervalAgent(ScaledAgent):
 
     def update(self, state: Intervals, context: Context, feedback: Feedback) -> Intervals:
         feedback = feedback.played_only()
-        samples = state.samples.update(feedback)
-        pulls = real(value_at(samples.counts, feedback.arm))
+        pulls = real(value_at(state.samples.counts, feedback.arm) + feedback.rounds)
         width = self.scale(context.problem) * jnp.sqrt(self.psi(pulls, context.problem) / pulls)
-        return Intervals(samples, jnp.where(feedback.seen, width, state.widths))
+        return Intervals(state.samples.update(feedback), jnp.where(feedback.seen, width, state.widths))
 
     def upper(self, state: Intervals) -> PerArm:
         """θ, with θ₀ = μ₀ if that is known."""

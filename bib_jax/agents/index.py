@@ -125,8 +125,8 @@ class ThompsonSampling(IndexAgent):
     def index(self, state: SampleMeans, context: Context, key: Key) -> PerArm:
         if context.problem.noise == "bernoulli":
             return random.beta(key, *_beta_posterior(state))
-        draws = state.means + self._deviations(state, context) * random.normal(key, state.counts.shape)
-        return jnp.where(state.counts > 0, draws, jnp.inf)
+        centres = jnp.where(state.counts > 0, state.means, jnp.inf)
+        return centres + self._deviations(state, context) * random.normal(key, centres.shape)
 
     def start_hold(
         self, state: SampleMeans, context: Context, lengths: PerArm, key: Key

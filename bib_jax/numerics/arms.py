@@ -10,6 +10,9 @@ from jax import Array, lax
 from bib_jax.numerics.random import pick_below
 from bib_jax.numerics.types import Key, PerArm, Scalar
 
+_MOST_SUMMED = 2**15
+"""With more arms than this, the sum in `argmax` could overflow."""
+
 
 def one_hot(arm: Array, arms: int) -> PerArm:
     """A mask of shape (arms,) that is true at `arm`."""
@@ -82,23 +85,18 @@ def argmax(values: PerArm, key: Key) -> Array:
 @jax.jit  # Or each eager call would compile its branch anew.
 def _argmax(values: PerArm, key: Key) -> Array:
     arms = len(values)
-
-    def better(one: tuple[Array, ...], other: tuple[Array, ...]) -> tuple[Array, ...]:
-        (a, first, total), (b, second, more) = one, other
-        return lax.select(a > b, a, b), jnp.where(a > b, first, jnp.where(a < b, second, arms)), total + more
-
-    # One pass finds the best arm, or `arms` in a tie. The total is there to show whether there is a NaN.
     floats = values if jnp.issubdtype(values.dtype, jnp.floating) else values.astype(float)
-    start = np.array(-np.inf, floats.dtype), np.int32(arms), np.zeros((), floats.dtype)
-    _, arm, total = lax.reduce((floats, lax.iota(jnp.int32, arms), floats), start, better, (0,))
+    best = lax.reduce(floats, np.array(-np.inf, floats.dtype), lambda a, b: lax.select(a > b, a, b), (0,))
+    # Each best arm, and each NaN, adds `arms` + its number. So the result is an arm only if just one does.
+    arm = jnp.where(floats < best, 0, arms + lax.iota(jnp.int32, arms)).sum(dtype=jnp.int32) - arms
+    unclear = (arm.astype(jnp.uint32) >= arms) | (not 1 < arms <= _MOST_SUMMED)
 
     def break_tie() -> Array:
-        arm, count = draw_arm(
-            (values == values.max()).astype(jnp.int32), lambda count: pick_below(key, count)
-        )
-        return jnp.where(count > 0, arm, arms)
+        # XLA may compute the values twice, and round them differently, so that none equals their maximum.
+        tied = (values == values.max()) | one_hot(jnp.argmax(values), arms)
+        arm, _ = draw_arm(tied.astype(jnp.int32), lambda count: pick_below(key, count))
+        return jnp.where(jnp.isnan(values.max()), arms, arm)
 
-    unclear = (arm == arms) | jnp.isnan(total)
     if jax.sharding.get_abstract_mesh().explicit_axes:  # There JAX cannot batch a branch.
         return jnp.where(unclear, break_tie(), arm)
     return lax.cond(unclear, break_tie, lambda: arm)

@@ -38,7 +38,7 @@ def _rounds(key: Words, high: Any, low: Any) -> Words:
             left = left + right
             right = ((right << bits) | (right >> (32 - bits))) ^ left
         left = left + keys[(group + 1) % 3]
-        right = right + keys[(group + 2) % 3] + np.uint32(group + 1)
+        right = right + (keys[(group + 2) % 3] + np.uint32(group + 1))
     return left, right
 
 

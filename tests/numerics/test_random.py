@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 import bib_jax as bib
+from bib_jax.backends.backend import Backend
 from bib_jax.numerics import elementary, random
 from bib_jax.numerics.arms import draw_arm
 
@@ -80,3 +81,23 @@ def test_argmax_breaks_ties_evenly_and_never_picks_a_nan(arms):
     assert chosen.tolist() == [0, 1, arms - 1]
     assert stats.chisquare(counts).pvalue > 0.001
     assert bib.argmax(values.at[2].set(jnp.nan), jax.random.key(0)) == arms
+
+
+@pytest.mark.parametrize("backend", ["kernel", "xla"])
+@pytest.mark.parametrize("arms", [1, 2, 5, 14])
+def test_argmax_picks_a_best_arm_among_any_values(arms, backend):
+    generator, key = np.random.default_rng(arms), jax.random.key(0)
+    odds = generator.dirichlet(np.full(6, 0.3), 512)
+    pool = np.array([np.nan, -np.inf, -1, 0, 1, np.inf], np.float32)
+    values = np.stack([generator.choice(pool, arms, p=chances) for chances in odds], -1)
+    each = Backend(backend, jax.default_backend()).map
+    picks = np.asarray(jax.jit(lambda own: each(lambda _, one: bib.argmax(one, key), (), own)[0])(values))
+    sound = ~np.isnan(values).any(0)
+    assert (picks[~sound] == arms).all()
+    np.testing.assert_array_equal(values[picks[sound], sound], values.max(0)[sound])
+
+
+def test_argmax_is_right_where_the_tied_arms_numbers_overflow():
+    arms, tied = 2**17, np.arange(1, 29_460)
+    assert tied[-1] < ((arms + tied).sum() - arms) % 2**32 < arms  # The sum would name an arm that is worse.
+    assert bib.argmax(jnp.zeros(arms).at[tied].set(1), jax.random.key(0)) in tied

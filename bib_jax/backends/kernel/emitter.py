@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bib_jax.backends.kernel import graph
+from bib_jax.backends.kernel import dependence, graph
 from bib_jax.backends.kernel.arrays import Array
 from bib_jax.backends.kernel.graph import INDEX, Node, constant, equal, select
 from bib_jax.backends.kernel.instructions import Memory, Value, Writer, literal
@@ -74,7 +74,7 @@ class _Emitter:
         for one in nodes:
             for arg in one.args:
                 self._readers[arg].append(one)
-        self._varying = _varying_buffers(nodes, program.own) if lanes > 1 else set()
+        self._varying = dependence.varying_buffers(nodes, program.own) if lanes > 1 else set()
 
     def bind(self, buffer: Node, memory: Memory) -> None:
         if memory.size <= self._short:
@@ -90,7 +90,9 @@ class _Emitter:
         def needs(one: Node) -> Iterable[Node]:
             if one in self._known or ("kept", one) in self._known:
                 return ()
-            return one.args[: one.detail] if one.op == "when" else _invariants(one) if one.binds else one.args
+            if one.op == "when":
+                return one.args[: one.detail]
+            return dependence.invariants(one) if one.binds else one.args
 
         for one in graph.walk([root], needs):
             if one not in self._known:
@@ -179,6 +181,8 @@ class _Emitter:
         start = writer.loop_start()
         state = {each.buffer: self._read(buffer) for buffer, each in zip(buffers, carried, strict=True)}
         with self._scope(state), writer.only_if(writer.any(self.value(one.args[0])), then_to=start):
+            for early in dependence.head_starts(one, self._varying) if writer.lanes > 1 else ():
+                writer.pin(self.value(early))
             self._update(list(zip(buffers, carried, strict=True)))
         return list(map(self._read, buffers))
 
@@ -219,7 +223,7 @@ class _Emitter:
             size = buffer.size if isinstance(buffer, Memory) else len(buffer)
             if size > self._short:
                 long[size].append((buffer, element))
-                for invariant in _outside([element], element.free - {graph.index(size)}):
+                for invariant in dependence.outside([element], element.free - {graph.index(size)}):
                     self.value(invariant)
                 continue
             for at, value in enumerate([self.value(each) for each in _elements(element, size)]):
@@ -261,7 +265,7 @@ class _Emitter:
         self._known = self._known.parents
 
     def _varies(self, one: Node) -> bool:
-        return one in _varying_nodes(graph.walk([one], lambda each: each.args), self._varying)
+        return one in dependence.varying_nodes(graph.walk([one], lambda each: each.args), self._varying)
 
     def _new_buffer(self, dtype: np.dtype, size: int, varying: bool) -> Memory:
         start, alone = self.scratch, self._sharing == self.writer.lanes
@@ -282,39 +286,3 @@ class _Emitter:
 
 def _elements(element: Node, size: int) -> list[Node]:
     return [Array(element, (size,)).at(constant(at, INDEX)) for at in range(size)]
-
-
-def _outside(roots: Iterable[Node], free: frozenset[Node]) -> list[Node]:
-    """The largest nodes under the roots that depend on these variables alone."""
-    return [
-        one for one in graph.walk(roots, lambda one: () if one.free <= free else one.args) if one.free <= free
-    ]
-
-
-def _invariants(region: Node) -> list[Node]:
-    """What a loop can compute before it starts."""
-    return _outside(region.args, region.free)
-
-
-def _varying_nodes(nodes: Sequence[Node], buffers: set[Node]) -> set[Node]:
-    """Those of the nodes that may differ between runs, if these buffers do. Operands must come first."""
-    varying = set(buffers)
-    for one in nodes:
-        sources = [one.args[0].binds[one.detail]] if one.op == "result" else one.args
-        if one.op not in ("least", "most") and not varying.isdisjoint(sources):
-            varying.add(one)
-    return varying
-
-
-def _varying_buffers(nodes: Sequence[Node], inputs: Iterable[Node]) -> set[Node]:
-    """The inputs, and the buffers of loops and branches that they reach."""
-    feeds: list[Sequence[Node]] = [each for one in nodes if one.op == "loop" for each in carried_by(one)]
-    for one in (one for one in nodes if one.op == "when"):
-        feeds += [one.args[start : start + 2] for start in range(one.detail, len(one.args), 2)]
-    buffers = set(inputs)
-    while True:
-        varying = _varying_nodes(nodes, buffers)
-        reached = {buffer for buffer, *sources in feeds if not varying.isdisjoint(sources)}
-        if reached <= buffers:
-            return buffers
-        buffers |= reached

@@ -165,6 +165,11 @@ class Writer:
     def set(self, slot: Value, value: Value) -> None:
         self._lines.append(f"store {self.typed(value, slot.varying)}, ptr {slot.name}")
 
+    def pin(self, value: Value) -> None:
+        """Keep LLVM from putting off a vector's computation until its first use."""
+        if value.varying:
+            self._lines.append(f"store volatile {self.typed(value)}, ptr {self.slot(value.dtype, True).name}")
+
     def table(self, values: np.ndarray) -> Memory:
         """Constants in memory."""
         name, dtype = f"@table{len(self.declarations)}", _in_memory(values.dtype)
