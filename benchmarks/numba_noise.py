@@ -11,11 +11,15 @@ import numpy as np
 from numba import float32 as f4
 from numba import int32 as i4
 from numba import uint32 as u4
+from numba.core.base import BaseContext
 from numba.extending import intrinsic
 
 from bib_jax.numerics import elementary
 
 _LOG, _SINE = (tuple(map(np.float32, terms[::-1])) for terms in (elementary._LOG, elementary._SINE))
+
+# Numba aligns its arrays to 32 bytes. By luck, every 64-byte vector of one would then span two cache lines.
+BaseContext.get_preferred_array_alignment = lambda *_: 64
 
 compiled = numba.njit(fastmath={"contract", "nsz", "arcp", "afn"}, error_model="numpy")
 inlined = numba.njit(fastmath={"contract", "nsz", "arcp", "afn"}, error_model="numpy", forceinline=True)
