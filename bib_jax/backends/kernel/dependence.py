@@ -6,7 +6,7 @@ from bib_jax.backends.kernel import graph
 from bib_jax.backends.kernel.graph import Node
 from bib_jax.backends.kernel.loops import carried_by
 
-_WORTH_STARTING = 50
+_WORTH_STARTING = 10
 """The fewest operations in a value that gets a head start."""
 
 
@@ -25,24 +25,26 @@ def invariants(region: Node) -> list[Node]:
 def head_starts(loop: Node, varying: set[Node]) -> list[Node]:
     """The costly values that every pass of a loop needs, and that wait for nothing but its counters.
 
-    Noise is one. If a pass starts with it, a processor works on it while the last pass is still finishing.
+    First come those that all runs share, such as log t, and then each run's own integers, such as its random
+    bits. If a pass starts with them, a processor works on them while the last pass is still finishing. Each
+    run's floats are left in place, which was faster with few arms.
     """
     carried = carried_by(loop)
     counters = {each.buffer for each in carried} - varying
-    known = loop.free | counters
+    known, roots = loop.free | counters, [each.value for each in carried]
+    own = varying_nodes(graph.walk(roots, lambda one: one.args), varying)
+
+    def is_ready(one: Node) -> bool:
+        return one.free <= known and not (one in own and one.dtype.kind == "f")
 
     def needs(one: Node) -> Sequence[Node]:
-        if one.free <= known:
+        if is_ready(one):
             return ()
         return one.args[:1] if one.op == "when" else () if one.binds else one.args
 
-    return [
-        one
-        for one in graph.walk([each.value for each in carried], needs)
-        if one.free <= known
-        and not (one.size or one.binds)
-        and len(graph.depending([one], counters)) >= _WORTH_STARTING
-    ]
+    ready = [one for one in graph.walk(roots, needs) if is_ready(one) and not (one.size or one.binds)]
+    costly = [one for one in ready if len(graph.depending([one], counters)) >= _WORTH_STARTING]
+    return sorted(costly, key=own.__contains__)
 
 
 def varying_nodes(nodes: Sequence[Node], buffers: set[Node]) -> set[Node]:

@@ -6,6 +6,7 @@ A short buffer is a list of values, and a long one is in scratch memory, which t
 
 import collections
 import contextlib
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -156,12 +157,14 @@ class _Emitter:
             with self._scope(dict(zip([*fold.firsts, *fold.seconds], firsts + seconds, strict=True))):
                 return list(map(self.value, fold.combined))
 
-        if one.detail <= self._short:  # As a balanced tree, whose branches a processor can work on at once.
+        if one.detail <= self._short:
             places = (constant(at, INDEX) for at in range(one.detail))
             terms = [
                 list(map(self.value, graph.rewritten(fold.terms, {position: place}))) for place in places
             ]
-            while len(terms) > 1:
+            if all(term.dtype.kind != "f" for term in fold.terms):  # In a chain, a mask costs nothing.
+                return functools.reduce(combine, terms)
+            while len(terms) > 1:  # Floats are slower, and a processor works on a tree's branches at once.
                 terms = [*map(combine, terms[::2], terms[1::2]), *terms[len(terms) & ~1 :]]
             return terms[0]
         totals = [self.writer.slot(identity.dtype, self._varies(one)) for identity in fold.identities]

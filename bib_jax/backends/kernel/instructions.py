@@ -166,9 +166,9 @@ class Writer:
         self._lines.append(f"store {self.typed(value, slot.varying)}, ptr {slot.name}")
 
     def pin(self, value: Value) -> None:
-        """Keep LLVM from putting off a vector's computation until its first use."""
-        if value.varying:
-            self._lines.append(f"store volatile {self.typed(value)}, ptr {self.slot(value.dtype, True).name}")
+        """Keep LLVM from putting off a value's computation until its first use."""
+        slot = self.slot(value.dtype, value.varying)
+        self._lines.append(f"store volatile {self.typed(value)}, ptr {slot.name}")
 
     def table(self, values: np.ndarray) -> Memory:
         """Constants in memory."""
