@@ -6,8 +6,8 @@ from bib_jax.backends.kernel import graph
 from bib_jax.backends.kernel.graph import Node
 from bib_jax.backends.kernel.loops import carried_by
 
-_WORTH_STARTING = 10
-"""The fewest operations in a value that gets a head start."""
+_WORTH_PREPARING = 10
+"""The fewest operations in a value that is computed a pass ahead."""
 
 
 def outside(roots: Iterable[Node], free: frozenset[Node]) -> list[Node]:
@@ -22,29 +22,35 @@ def invariants(region: Node) -> list[Node]:
     return outside(region.args, region.free)
 
 
-def head_starts(loop: Node, varying: set[Node]) -> list[Node]:
-    """The costly values that every pass of a loop needs, and that wait for nothing but its counters.
+def one_pass_ahead(loop: Node, varying: set[Node]) -> dict[Node, Node]:
+    """The costly values that every pass of a loop needs, and that depend on nothing but its shared counters.
 
-    First come those that all runs share, such as log t, and then each run's own integers, such as its random
-    bits. If a pass starts with them, a processor works on them while the last pass is still finishing. Each
-    run's floats are left in place, which was faster with few arms.
+    Noise is one. Each is given with its value in the next pass, which the present pass can compute.
     """
-    carried = carried_by(loop)
-    counters = {each.buffer for each in carried} - varying
-    known, roots = loop.free | counters, [each.value for each in carried]
-    own = varying_nodes(graph.walk(roots, lambda one: one.args), varying)
-
-    def is_ready(one: Node) -> bool:
-        return one.free <= known and not (one in own and one.dtype.kind == "f")
+    going, carried = loop.args[0], carried_by(loop)
+    steps = {
+        graph.load(each.buffer, each.place): each.value
+        for each in carried
+        if each.buffer.size == 1
+        and each.buffer not in varying
+        and each.value_if(going).free <= loop.free | {each.buffer}
+    }
+    counters = {old.args[0] for old in steps}
+    known = loop.free | counters
 
     def needs(one: Node) -> Sequence[Node]:
-        if is_ready(one):
+        if one.free <= known or one.op == "loop":
             return ()
-        return one.args[:1] if one.op == "when" else () if one.binds else one.args
+        return one.args[:1] if one.op == "when" else one.args
 
-    ready = [one for one in graph.walk(roots, needs) if is_ready(one) and not (one.size or one.binds)]
-    costly = [one for one in ready if len(graph.depending([one], counters)) >= _WORTH_STARTING]
-    return sorted(costly, key=own.__contains__)
+    def is_worth_it(one: Node) -> bool:
+        work = graph.depending([one], counters)
+        # An inner loop might never end in the pass after the last.
+        return len(work) >= _WORTH_PREPARING and all(part.op != "loop" for part in work)
+
+    needed = graph.walk([each.value for each in carried], needs)
+    early = [one for one in needed if one.free <= known and not (one.size or one.binds) and is_worth_it(one)]
+    return dict(zip(early, graph.rewritten(early, steps, counters), strict=True))
 
 
 def varying_nodes(nodes: Sequence[Node], buffers: set[Node]) -> set[Node]:

@@ -59,7 +59,8 @@ def emit(program: Program, lanes: int, runs: int, side_by_side: bool, short: int
     for output in program.outputs:
         emitter.fill([(for_each_run(output.element.dtype, output.size), output.element)])
     parameters = ", ".join(f"ptr noalias %p{place}" for place in range(program.pointers - 1))
-    header = f"define internal void @group({parameters}, ptr noalias %scratch, i64 %first) alwaysinline #0 {{"
+    inlining = "alwaysinline" if lanes == 1 else "noinline"  # Inlining drops `Writer.spreading`'s fences.
+    header = f"define internal void @group({parameters}, ptr noalias %scratch, i64 %first) {inlining} #0 {{"
     return Function("\n".join([*writer.declarations, header, writer.body, "ret void", "}"]), emitter.scratch)
 
 
@@ -118,12 +119,10 @@ class _Emitter:
     def _load(self, one: Node) -> Value:
         (buffer, place), writer = one.args, self.writer
         held, position = self._known[buffer], self._known[place]
-        if isinstance(held, Memory):
-            if not position.varying:
-                return writer.load(
-                    held,
-                    position if place is graph.index(held.size) else writer.capped(position, held.size - 1),
-                )
+        if isinstance(held, Memory) and not position.varying:
+            in_range = place is graph.index(held.size)
+            return writer.load(held, position if in_range else writer.capped(position, held.size - 1))
+        if buffer.size > self._short:
             # One pass over the lanes also fetches what will be read at this place from other buffers.
             others = [each for each in self._readers[place] if each.op == "load" and each not in self._known]
             buffers = {each: self._known.get(each.args[0]) for each in [one, *others]}
@@ -136,8 +135,8 @@ class _Emitter:
             return self._known[one]
         if place.op == "constant":
             return held[np.clip(place.value, 0, len(held) - 1)]
-        # Registers cannot be indexed, so halve the candidates by each bit of the position.
-        choices, bit = [graph.load(buffer, constant(at, INDEX)) for at in range(len(held))], 1
+        # Halve the candidates by each bit of the position.
+        choices, bit = [graph.load(buffer, constant(at, INDEX)) for at in range(buffer.size)], 1
         while len(choices) > 1:
             pairs = zip(choices[::2], [*choices[1::2], choices[-1]], strict=False)
             choices, bit = [select(equal(place & bit, 0), even, odd) for even, odd in pairs], 2 * bit
@@ -179,15 +178,27 @@ class _Emitter:
 
     def _loop(self, one: Node) -> list[Any]:
         carried, writer = carried_by(one), self.writer
-        buffers = [self._new_state(each.buffer) for each in carried]
-        self.fill([(buffer, each.first) for buffer, each in zip(buffers, carried, strict=True)])
+        state = {each.buffer: self._new_state(each.buffer, sparse=not each.is_dense) for each in carried}
+        self.fill([(state[each.buffer], each.first) for each in carried])
+        ahead = dependence.one_pass_ahead(one, self._varying) if writer.lanes > 1 else {}
+        slots = [writer.slot(early.dtype, self._varies(early)) for early in ahead]
+
+        def current() -> dict[Node, Any]:
+            return {buffer: self._read(held) for buffer, held in state.items()}
+
+        def prepare(values: Iterable[Node], bindings: dict[Node, Any]) -> None:
+            with self._scope(bindings):
+                self._assign(slots, list(map(self.value, values)))
+
+        prepare(ahead, current())
         start = writer.loop_start()
-        state = {each.buffer: self._read(buffer) for buffer, each in zip(buffers, carried, strict=True)}
-        with self._scope(state), writer.only_if(writer.any(self.value(one.args[0])), then_to=start):
-            for early in dependence.head_starts(one, self._varying) if writer.lanes > 1 else ():
-                writer.pin(self.value(early))
-            self._update(list(zip(buffers, carried, strict=True)))
-        return list(map(self._read, buffers))
+        with (
+            self._scope(current() | dict(zip(ahead, self._read(slots), strict=True))),
+            writer.only_if(writer.any(self.value(one.args[0])), then_to=start),
+            writer.spreading(lambda: prepare(ahead.values(), {})),
+        ):
+            self._update([(state[each.buffer], each) for each in carried])
+        return list(current().values())
 
     def _update(self, carried: list[tuple[Any, Carried]]) -> None:
         """End a pass of a loop. Everything that reads the old state comes before what overwrites it."""
@@ -203,7 +214,8 @@ class _Emitter:
                 dense.append((buffer, select(equal(position, each.place), each.value, old)))
         self.fill(dense)
         for (place, _), stores in points.items():
-            self.writer.scatter(stores, place)
+            blends = place.varying and stores[0][0].size <= self._short
+            (self.writer.blend if blends else self.writer.scatter)(stores, place)
 
     def _when(self, one: Node) -> list[Any]:
         fields = one.args[one.detail :]
@@ -278,8 +290,9 @@ class _Emitter:
         pointer = "%scratch" if alone else self.writer.moved("%scratch", dtype, _FIRST_RUN)
         return Memory(pointer, dtype, size, varying, stride, start)
 
-    def _new_state(self, buffer: Node) -> Any:
-        if buffer.size > self._short:
+    def _new_state(self, buffer: Node, sparse: bool = False) -> Any:
+        # Vectors that change in one place at a time would only be moved between registers and the stack.
+        if buffer.size > self._short or (sparse and buffer in self._varying):
             return self._new_buffer(buffer.dtype, buffer.size, buffer in self._varying)
         return [self.writer.slot(buffer.dtype, buffer in self._varying) for _ in range(buffer.size)]
 

@@ -6,7 +6,7 @@ The IR is written as text, since llvmlite's builder knows neither vector intrins
 import contextlib
 import itertools
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,8 @@ from bib_jax.backends.kernel.graph import BOOL, INDEX
 _ADDRESS, _BYTE = np.dtype(np.int64), np.dtype(np.uint8)
 _GATHERED, _SCATTERED = 8, 4
 """The lanes that one pass of a gather or a scatter moves. A group has a multiple of both."""
+_UNFENCED = 32
+"""The lines of spread work that LLVM may reorder."""
 _BINARY = {  # For floats, signed integers, and unsigned ones.
     "add": ("fadd", "add", "add"),
     "sub": ("fsub", "sub", "sub"),
@@ -165,11 +167,6 @@ class Writer:
     def set(self, slot: Value, value: Value) -> None:
         self._lines.append(f"store {self.typed(value, slot.varying)}, ptr {slot.name}")
 
-    def pin(self, value: Value) -> None:
-        """Keep LLVM from putting off a value's computation until its first use."""
-        slot = self.slot(value.dtype, value.varying)
-        self._lines.append(f"store volatile {self.typed(value)}, ptr {slot.name}")
-
     def table(self, values: np.ndarray) -> Memory:
         """Constants in memory."""
         name, dtype = f"@table{len(self.declarations)}", _in_memory(values.dtype)
@@ -256,6 +253,13 @@ class Writer:
                 element = self.put(f"load {word}, ptr {self.moved(slot.name, slot.dtype, lane)}")
                 self._lines.append(f"store {word} {element}, ptr {self._element(memory, offset)}")
 
+    def blend(self, stores: Sequence[tuple[Memory, Value]], position: Value) -> None:
+        """The same as `scatter`, by rewriting every element under a mask. It is faster for short buffers."""
+        for at in (literal(at, INDEX) for at in range(stores[0][0].size)):
+            here = self.apply("eq", position, at)
+            for memory, value in stores:
+                self.store(memory, at, self.apply("select", here, value, self.load(memory, at)))
+
     @contextlib.contextmanager
     def _lanes_of(self, layout: Memory, position: Value, count: int) -> Iterator[list[tuple[Value, Value]]]:
         """A loop over the lanes, `count` at a time: each lane's number, and the offset of its element."""
@@ -278,6 +282,29 @@ class Writer:
         self._lines += [f"br i1 {flag.name}, label %{inside}, label %{after}", f"{inside}:"]
         yield
         self._lines += [f"br label %{then_to or after}", f"{after}:"]
+        # As one line, so that `spreading` puts nothing inside it.
+        first = self._lines.index(f"{then_to or inside}:") - 1
+        self._lines[first:] = ["\n".join(self._lines[first:])]
+
+    @contextlib.contextmanager
+    def spreading(self, write: Callable[[], None]) -> Iterator[None]:
+        """Spread what `write` writes evenly among what is written inside, which must not depend on it.
+
+        A processor looks only a little way ahead. So it has other work to do only if that work is near.
+        """
+        start = len(self._lines)
+        write()
+        filler = self._lines[start:]
+        del self._lines[start:]
+        if filler:  # LLVM's scheduler would undo the order, but moves nothing past a fake use.
+            frame = self._intrinsic("frameaddress", "ptr", "i32 0")
+            for at in range(0, len(filler), _UNFENCED):
+                filler[at] += f"\ncall void (...) @llvm.fake.use(ptr {frame})"
+        start = len(self._lines)
+        yield
+        lines = filler + self._lines[start:]
+        places = np.append(np.linspace(0, 1, len(filler)), np.linspace(0, 1, len(lines) - len(filler)))
+        self._lines[start:] = [lines[at] for at in np.argsort(places, kind="stable")]
 
     def loop_start(self) -> str:
         label = self._label()

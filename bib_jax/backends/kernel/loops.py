@@ -30,6 +30,10 @@ class Carried(NamedTuple):
     def is_dense(self) -> bool:
         return self.place is graph.index(self.buffer.size)
 
+    def value_if(self, going: Node) -> Node:
+        """`value`, for a run that passed the loop's test."""
+        return self.value.args[1] if self.value.op == "select" and self.value.args[0] is going else self.value
+
 
 def carried_by(loop: Node) -> list[Carried]:
     """A loop's operands are its test, and then the fields of each buffer."""
@@ -84,7 +88,7 @@ def _twin_counters(going: Node, carried: list[Carried]) -> dict[Node, Carried]:
     kept: dict[tuple[Node, int], Carried] = {}
     twins: dict[Node, Carried] = {}
     for one in sorted(carried, key=is_read, reverse=True):
-        new = one.value.args[1] if one.value.op == "select" and one.value.args[0] is going else one.value
+        new = one.value_if(going)
         grows = new.op == "add" and new.dtype.kind == "i" and new.args[0] is graph.load(one.buffer, one.place)
         if grows:
             twin = kept.setdefault((new.args[1], one.buffer.size), one)
@@ -169,10 +173,12 @@ def _elementwise_in(
         if not local[one]:
             largest |= dict.fromkeys(usable)
     found = [(one, [free for free in one.free if free.op == "index"]) for one in largest]
+    costly = {one: at[0] for one, at in found if len(at) == 1 and graph.cost(one, at[0]) >= _WORTH_CACHING}
+    # A test of a cached element is cheaper to repeat than to carry.
     return [
-        (one, positions[0])
-        for one, positions in found
-        if len(positions) == 1 and graph.cost(one, positions[0]) >= _WORTH_CACHING
+        (one, position)
+        for one, position in costly.items()
+        if one.dtype != BOOL or costly.keys().isdisjoint(graph.depending(one.args, [position]))
     ]
 
 
