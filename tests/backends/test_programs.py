@@ -1,6 +1,7 @@
 """Random loops in the kernel against NumPy. All arithmetic is on integers, so the results must be equal.
 
-They aim at what the kernel rewrites: stores in place, caches, twin counters and skipped branches.
+They aim at what the kernel rewrites: stores in place, caches, twin counters, skipped branches, work that is
+done a pass ahead, and passes in which all runs agree on a place.
 """
 
 import random
@@ -63,6 +64,19 @@ def one_pass(pick, nesting):
     return f"(lambda count, a, s: {plain})"
 
 
+def pass_in_turn(pick):
+    """A pass at the place `s[0]`, on which the runs agree at first, and now and then after that."""
+    noise, place = costly(costly(f"(count * {pick.choice(['7', 's[1]', 'table[0]'])})")), "(places == s[0])"
+    read = (
+        f"xp.where({place}, {pick.choice(['a[0]', 'a[2]', 'table', 'a[1] - table'])}, 0).sum(dtype='int32')"
+    )
+    changed = f"lambda count, a, s: ([a[0], a[1], {array(pick, 2)}], s)"
+    rare = f"branch({scalar(pick, 1)} % 41 == 0, {changed}, count, a, s)[0][2]"
+    arrays = f"a[0] + {place}, xp.where({place}, {noise} + {read}, a[1]), {rare}"
+    following = f"xp.where(count % 3 == 1, {scalar(pick, 2)}, count * 5) % (size + 2) - 1"
+    return f"(lambda count, a, s: ([{arrays}], [{following}, s[1]]))"
+
+
 def in_jax(body, passes, a, s):
     def step(state):
         return state[0] + 1, *body(*state)
@@ -82,9 +96,20 @@ NUMPY = {"xp": np, "loop": in_numpy, "branch": lambda taken, f, *x: f(*x) if tak
 
 @pytest.mark.parametrize("seed", range(16))
 def test_a_random_loop(seed):
-    pick, generator = random.Random(seed), np.random.default_rng(seed)
+    pick = random.Random(seed)
     size, passes = pick.choice([2, 5, 13, 20]), pick.choice(["9", "s[0] % 9"])
-    text = f"loop({one_pass(pick, 2)}, {passes}, list(a), list(s))"
+    check(f"loop({one_pass(pick, 2)}, {passes}, list(a), list(s))", size, seed)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_random_loop_that_carries_its_place(seed):
+    pick = random.Random(seed)
+    size, passes = pick.choice([2, 5, 13, 20]), pick.choice(["12", "12", "s[0] % 9"])
+    check(f"loop({pass_in_turn(pick)}, {passes}, list(a), [s[0] * 0, s[1]])", size, seed)
+
+
+def check(text, size, seed):
+    generator = np.random.default_rng(seed)
     table, a, s = (
         generator.integers(-99, 99, shape, np.int32)
         for shape in (size, (ARRAYS, size, RUNS), (SCALARS, RUNS))

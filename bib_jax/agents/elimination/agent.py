@@ -3,19 +3,18 @@
 import warnings
 from typing import Any, ClassVar
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from bib_jax.agents.balanced import BalancedEstimator, BelievingAgent
 from bib_jax.agents.elimination.leap import LeapState
+from bib_jax.agents.elimination.loop import EliminationState
 from bib_jax.agents.elimination.relaxation import RELIABLE_RHO, EliminationRelaxation
 from bib_jax.agents.elimination.scores import drop_margin
 from bib_jax.model import checks
 from bib_jax.model.capabilities import why_no_clock
-from bib_jax.model.estimators import Pooled
 from bib_jax.model.guarantees import Guaranteed
 from bib_jax.model.leaps import Leaping, Lookahead, Stretch
 from bib_jax.model.parts import field
@@ -39,22 +38,6 @@ def _checked_radius(name: str, value: Any) -> Any:
             name, value, "'paper', 'tight' or a number", checks.suggestion(value, ("paper", "tight"))
         )
     return checks.Name(value)
-
-
-class EliminationState(eqx.Module):
-    """`estimates`, of shape (arms,), date from the last whole loop, and arms below `floor` are dropped. `arm`
-    is the next to play. Observations are stored less `reference`, the last one of the previous loop."""
-
-    estimator: BalancedEstimator
-    estimates: PerArm
-    floor: Array
-    reference: Array
-    arm: Array
-    rho: Array
-
-    @property
-    def active(self) -> PerArm:
-        return self.estimates >= self.floor
 
 
 class SuccessiveElimination(BelievingAgent, Leaping, Relaxing, Guaranteed):
@@ -111,12 +94,11 @@ class SuccessiveElimination(BelievingAgent, Leaping, Relaxing, Guaranteed):
     def init(self, problem: Problem, key: Key) -> EliminationState:
         estimator = BalancedEstimator.empty(self.believed(problem))
         rho = jnp.asarray(self.rho_and_cap(problem, np.zeros(()))[0], dtype=float)
-        return EliminationState(estimator, estimator.means, jnp.zeros(()), jnp.zeros(()), jnp.int32(0), rho)
+        return EliminationState.first(estimator, rho, real(self.believed(problem).unit))
 
     def wants_retraining(self, state: EliminationState, context: Context) -> Array:
-        between_loops = state.arm == _first(state.active)
         due = context.due | self._hurries(state.active, context)
-        return due & between_loops & (state.estimator.count > 0)
+        return due & state.between_loops & (state.estimator.count > 0)
 
     def _hurries(self, active: PerArm, context: Context) -> bool | Array:
         return self.retrain_when_settled and (active.sum() == 1) & (context.budget_left > 0)
@@ -130,40 +112,16 @@ class SuccessiveElimination(BelievingAgent, Leaping, Relaxing, Guaranteed):
         return True
 
     def retrain(self, state: EliminationState, context: Context, key: Key) -> EliminationState:
-        # Starting from the last whole loop discards one that a wrapper's retraining interrupted.
-        past = Pooled(jnp.where(state.active, state.estimates, 0), state.estimator.pooled.information)
-        variances = self.believed(context.problem).standard_variances(context.last_retraining)
-        return replace(state, estimator=state.estimator.next_epoch(past, variances), arm=_first(state.active))
+        return state.next_epoch(self.believed(context.problem).standard_variances(context.last_retraining))
 
     def act(self, state: EliminationState, context: Context, key: Key) -> tuple[EliminationState, Array]:
         return state, state.arm
 
     def update(self, state: EliminationState, context: Context, feedback: Feedback) -> EliminationState:
-        arms = context.problem.arms
-        index = lax.iota(jnp.int32, arms)
-        rho, counts = state.rho, True
-        if self.is_capped(context.problem):
-            rho, cap = self.rho_and_cap(context.problem, context.planned_length)
-            counts = real(state.estimator.count) < cap
-
-        following = _first(state.active & (index > state.arm))
-        loop_ends = following == arms
-        observation = feedback.observation - state.reference
-        estimator = state.estimator.observe((index == state.arm) & counts, observation)
-        estimator = estimator.counted(loop_ends & counts)
-
-        pooled = estimator.pooled
-        estimates = jnp.where(loop_ends, jnp.where(state.active, pooled.estimate, -jnp.inf), state.estimates)
-        margin = drop_margin(rho, self.believed(context.problem).unit * lax.rsqrt(pooled.information))
-        floor = jnp.where(loop_ends, estimates.max() - margin, state.floor)
-        return replace(
-            state,
-            estimator=estimator,
-            estimates=estimates,
-            floor=floor,
-            reference=jnp.where(loop_ends, feedback.observation, state.reference),
-            arm=jnp.where(loop_ends, _first(estimates >= floor), following),
-        )
+        if not self.is_capped(context.problem):
+            return state.after(feedback.observation, True)
+        rho, cap = self.rho_and_cap(context.problem, context.planned_length)
+        return replace(state, rho=real(rho)).after(feedback.observation, real(state.estimator.count) < cap)
 
     def can_drop(self, problem: Problem, plan: Plan, largest_gap: float) -> bool:
         """Whether, under the cap, the radius ever gets within six deviations of `largest_gap`."""
@@ -227,8 +185,3 @@ class SuccessiveElimination(BelievingAgent, Leaping, Relaxing, Guaranteed):
 
     def log_factor(self, problem: Problem) -> float:
         return float(self.rho_and_cap(problem, np.float64(problem.horizon))[0])
-
-
-def _first(mask: PerArm) -> Array:
-    """The first arm in `mask`, or the number of arms if there is none."""
-    return jnp.where(mask, lax.iota(jnp.int32, len(mask)), len(mask)).min()

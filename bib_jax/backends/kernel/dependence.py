@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from bib_jax.backends.kernel import graph
 from bib_jax.backends.kernel.graph import Node
-from bib_jax.backends.kernel.loops import carried_by
+from bib_jax.backends.kernel.loops import Carried, carried_by
 
 _WORTH_PREPARING = 10
 """The fewest operations in a value that is computed a pass ahead."""
@@ -29,7 +29,7 @@ def one_pass_ahead(loop: Node, varying: set[Node]) -> dict[Node, Node]:
     """
     going, carried = loop.args[0], carried_by(loop)
     steps = {
-        graph.load(each.buffer, each.place): each.value
+        graph.load(each.buffer, each.place): each.value_if(going)
         for each in carried
         if each.buffer.size == 1
         and each.buffer not in varying
@@ -51,6 +51,13 @@ def one_pass_ahead(loop: Node, varying: set[Node]) -> dict[Node, Node]:
     needed = graph.walk([each.value for each in carried], needs)
     early = [one for one in needed if one.free <= known and not (one.size or one.binds) and is_worth_it(one)]
     return dict(zip(early, graph.rewritten(early, steps, counters), strict=True))
+
+
+def placed_by_state(loop: Node, varying: set[Node]) -> Carried | None:
+    """An array that a pass changes at a place which each run carries, and so knows when the pass starts."""
+    carried = carried_by(loop)
+    places = {graph.load(each.buffer, each.place) for each in carried if each.buffer.size == 1}
+    return next((each for each in carried if each.place in places and each.place.args[0] in varying), None)
 
 
 def varying_nodes(nodes: Sequence[Node], buffers: set[Node]) -> set[Node]:

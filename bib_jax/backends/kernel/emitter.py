@@ -1,26 +1,17 @@
-"""From a graph to the LLVM function that runs it for one group of runs.
-
-A node is written where it is first needed, and is known from there to the end of its loop or branch.
-A short buffer is a list of values, and a long one is in scratch memory, which the caller provides.
-"""
+"""From a graph to the LLVM function that runs it for one group of runs."""
 
 import collections
-import contextlib
-import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bib_jax.backends.kernel import dependence, graph
 from bib_jax.backends.kernel.arrays import Array
-from bib_jax.backends.kernel.graph import INDEX, Node, constant, equal, select
-from bib_jax.backends.kernel.instructions import Memory, Value, Writer, literal
-from bib_jax.backends.kernel.loops import Carried, Fold, carried_by
-
-_FIRST_RUN = Value("%first", np.dtype(np.int64))
-_WORTH_KEEPING = 4
-"""A loop over a long array stores an element that costs this much, if another loop needs it too."""
+from bib_jax.backends.kernel.expressions import FIRST_RUN, Expressions
+from bib_jax.backends.kernel.graph import Node, equal, select
+from bib_jax.backends.kernel.instructions import Memory
+from bib_jax.backends.kernel.loops import Carried, carried_by
 
 
 class Program(NamedTuple):
@@ -45,12 +36,13 @@ class Function(NamedTuple):
 
 def emit(program: Program, lanes: int, runs: int, side_by_side: bool, short: int) -> Function:
     """For groups of `lanes` out of `runs` runs. Groups that run `side_by_side` cannot share scratch."""
-    emitter = _Emitter(program, lanes, runs if side_by_side else lanes, short)
+    roots = [output.element for output in program.outputs]
+    emitter = _Emitter(roots, program.own, lanes, runs if side_by_side else lanes, short)
     writer = emitter.writer
     pointers = (f"%p{place}" for place in range(program.pointers))
 
     def for_each_run(dtype: np.dtype, size: int) -> Memory:
-        return Memory(writer.moved(next(pointers), dtype, _FIRST_RUN), dtype, size, lanes > 1, runs)
+        return Memory(writer.moved(next(pointers), dtype, FIRST_RUN), dtype, size, lanes > 1, runs)
 
     for buffer in program.shared:
         emitter.bind(buffer, Memory(next(pointers), buffer.dtype, buffer.size, False, 1))
@@ -59,246 +51,80 @@ def emit(program: Program, lanes: int, runs: int, side_by_side: bool, short: int
     for output in program.outputs:
         emitter.fill([(for_each_run(output.element.dtype, output.size), output.element)])
     parameters = ", ".join(f"ptr noalias %p{place}" for place in range(program.pointers - 1))
-    inlining = "alwaysinline" if lanes == 1 else "noinline"  # Inlining drops `Writer.spreading`'s fences.
+    inlining = "alwaysinline" if lanes == 1 else "noinline"  # Inlining drops the fences of `interleave`.
     header = f"define internal void @group({parameters}, ptr noalias %scratch, i64 %first) {inlining} #0 {{"
     return Function("\n".join([*writer.declarations, header, writer.body, "ret void", "}"]), emitter.scratch)
 
 
-class _Emitter:
-    """A node whose `op` is, say, "loop" is written by the method `_loop`, and any other by the `Writer`."""
-
-    def __init__(self, program: Program, lanes: int, sharing: int, short: int) -> None:
-        self._short = short
-        self.writer, self.scratch, self._sharing = Writer(lanes), 0, sharing
-        self._known: collections.ChainMap[Any, Any] = collections.ChainMap()
-        nodes = graph.walk([output.element for output in program.outputs], lambda one: one.args)
-        self._readers = collections.defaultdict(list)
-        for one in nodes:
-            for arg in one.args:
-                self._readers[arg].append(one)
-        self._varying = dependence.varying_buffers(nodes, program.own) if lanes > 1 else set()
-
-    def bind(self, buffer: Node, memory: Memory) -> None:
-        if memory.size <= self._short:
-            self._known[buffer] = [self.writer.load(memory, literal(at, INDEX)) for at in range(memory.size)]
-            return
-        self._known[buffer] = memory
-        if memory.varying:  # A copy has a group's elements next to each other, where the cache can hold them.
-            self._known[buffer] = self._table(Array.of(buffer, (buffer.size,)).copy())
-
-    def value(self, root: Node) -> Any:
-        """A `Value`, a buffer, or the buffers that a loop or a branch leaves."""
-
-        def needs(one: Node) -> Iterable[Node]:
-            if one in self._known or ("kept", one) in self._known:
-                return ()
-            if one.op == "when":
-                return one.args[: one.detail]
-            return dependence.invariants(one) if one.binds else one.args
-
-        for one in graph.walk([root], needs):
-            if one not in self._known:
-                self._known[one] = self._write(one)
-        return self._known[root]
-
-    def _write(self, one: Node) -> Any:
-        if ("kept", one) in self._known:
-            memory, position = self._known["kept", one]
-            return self.writer.load(memory, self._known[position])
-        if method := getattr(self, f"_{one.op}", None):
-            return method(one)
-        return self.writer.apply(one.op, *(self._known[arg] for arg in one.args), dtype=one.dtype)
-
-    def _constant(self, one: Node) -> Any:
-        if one.size > self._short:
-            return self.writer.table(one.value)
-        return (
-            [literal(value, one.dtype) for value in one.value] if one.size else literal(one.value, one.dtype)
-        )
-
-    def _load(self, one: Node) -> Value:
-        (buffer, place), writer = one.args, self.writer
-        held, position = self._known[buffer], self._known[place]
-        if isinstance(held, Memory) and not position.varying:
-            in_range = place is graph.index(held.size)
-            return writer.load(held, position if in_range else writer.capped(position, held.size - 1))
-        if buffer.size > self._short:
-            # One pass over the lanes also fetches what will be read at this place from other buffers.
-            others = [each for each in self._readers[place] if each.op == "load" and each not in self._known]
-            buffers = {each: self._known.get(each.args[0]) for each in [one, *others]}
-            loads = {
-                each: memory
-                for each, memory in buffers.items()
-                if isinstance(memory, Memory) and memory.layout == held.layout
-            }
-            self._known.update(zip(loads, writer.gather(list(loads.values()), position), strict=True))
-            return self._known[one]
-        if place.op == "constant":
-            return held[np.clip(place.value, 0, len(held) - 1)]
-        # Halve the candidates by each bit of the position.
-        choices, bit = [graph.load(buffer, constant(at, INDEX)) for at in range(buffer.size)], 1
-        while len(choices) > 1:
-            pairs = zip(choices[::2], [*choices[1::2], choices[-1]], strict=False)
-            choices, bit = [select(equal(place & bit, 0), even, odd) for even, odd in pairs], 2 * bit
-        return self.value(choices[0])
-
-    def _table(self, one: Node) -> Any:
-        if one.size <= self._short:
-            return list(map(self.value, _elements(one.args[1], one.size)))
-        memory = self._new_buffer(one.dtype, one.size, self._varies(one))
-        self.fill([(memory, one.args[1])])
-        return memory
-
-    def _fold(self, one: Node) -> list[Value]:
-        position, fold = one.args[0], Fold.of(one)
-
-        def combine(firsts: list[Value], seconds: list[Value]) -> list[Value]:
-            with self._scope(dict(zip([*fold.firsts, *fold.seconds], firsts + seconds, strict=True))):
-                return list(map(self.value, fold.combined))
-
-        if one.detail <= self._short:
-            places = (constant(at, INDEX) for at in range(one.detail))
-            terms = [
-                list(map(self.value, graph.rewritten(fold.terms, {position: place}))) for place in places
-            ]
-            if all(term.dtype.kind != "f" for term in fold.terms):  # In a chain, a mask costs nothing.
-                return functools.reduce(combine, terms)
-            while len(terms) > 1:  # Floats are slower, and a processor works on a tree's branches at once.
-                terms = [*map(combine, terms[::2], terms[1::2]), *terms[len(terms) & ~1 :]]
-            return terms[0]
-        totals = [self.writer.slot(identity.dtype, self._varies(one)) for identity in fold.identities]
-        self._assign(totals, list(map(self.value, fold.identities)))
-        with self._each_element(position, one.detail, fold.terms):
-            self._assign(totals, combine(self._read(totals), list(map(self.value, fold.terms))))
-        return self._read(totals)
-
-    def _assign(self, slots: list[Value], values: list[Value]) -> None:
-        for slot, value in zip(slots, values, strict=True):
-            self.writer.set(slot, value)
+class _Emitter(Expressions):
+    """It adds loops, where nearly all the time is spent."""
 
     def _loop(self, one: Node) -> list[Any]:
-        carried, writer = carried_by(one), self.writer
-        state = {each.buffer: self._new_state(each.buffer, sparse=not each.is_dense) for each in carried}
-        self.fill([(state[each.buffer], each.first) for each in carried])
+        going, carried, writer = one.args[0], carried_by(one), self.writer
+        state = {
+            each: self._new_state(each.buffer, not each.is_dense or each.branch(going) is not None)
+            for each in carried
+        }
+        self.fill([(held, each.first) for each, held in state.items()])
         ahead = dependence.one_pass_ahead(one, self._varying) if writer.lanes > 1 else {}
         slots = [writer.slot(early.dtype, self._varies(early)) for early in ahead]
+        placed = dependence.placed_by_state(one, self._varying)
+        tables = self._tables_read_at(placed.place) if placed else {}
 
         def current() -> dict[Node, Any]:
-            return {buffer: self._read(held) for buffer, held in state.items()}
+            return {each.buffer: self._read(held) for each, held in state.items()}
 
-        def prepare(values: Iterable[Node], bindings: dict[Node, Any]) -> None:
-            with self._scope(bindings):
+        def prepare(values: Iterable[Node], known: dict[Node, Any]) -> None:
+            with self._scope(known):
                 self._assign(slots, list(map(self.value, values)))
+
+        def one_pass(known: dict[Node, Any]) -> None:
+            with self._scope(known):
+                writer.interleave(lambda: prepare(ahead.values(), {}), lambda: self._update(going, state))
 
         prepare(ahead, current())
         start = writer.loop_start()
-        with (
-            self._scope(current() | dict(zip(ahead, self._read(slots), strict=True))),
-            writer.only_if(writer.any(self.value(one.args[0])), then_to=start),
-            writer.spreading(lambda: prepare(ahead.values(), {})),
-        ):
-            self._update([(state[each.buffer], each) for each in carried])
+        prepared = dict(zip(ahead, self._read(slots), strict=True))
+        with self._scope(tables | current() | prepared), writer.only_if(writer.any(self.value(going)), start):
+            if placed:  # While the runs agree on the place, a pass needs no masks.
+                common, agree = writer.agreement(self.value(placed.place), placed.buffer.size)
+                writer.either(agree, lambda: one_pass({placed.place: common}), lambda: one_pass({}))
+            else:
+                one_pass({})
         return list(current().values())
 
-    def _update(self, carried: list[tuple[Any, Carried]]) -> None:
+    def _tables_read_at(self, place: Node) -> dict[Node, Memory]:
+        """Copies in memory, which can be indexed, of the short buffers that a loop only reads."""
+        buffers = [reader.args[0] for reader in self._readers[place] if reader.op == "load"]
+        tables = {
+            buffer: self._new_buffer(buffer.dtype, buffer.size, self._varies(buffer))
+            for buffer in buffers
+            if isinstance(self._known.get(buffer), list)
+        }
+        self.fill([(memory, Array.of(buffer, (buffer.size,)).element) for buffer, memory in tables.items()])
+        return tables
+
+    def _update(self, going: Node, state: dict[Carried, Any]) -> None:
         """End a pass of a loop. Everything that reads the old state comes before what overwrites it."""
-        dense, points = [], collections.defaultdict(list)
-        for buffer, each in carried:
+        writer, dense = self.writer, []
+        branched, points = collections.defaultdict(list), collections.defaultdict(list)
+        for each, held in state.items():
             position = graph.index(each.buffer.size)
-            if each.is_dense:
-                dense.append((buffer, each.value))
-            elif isinstance(buffer, Memory):
-                points[self.value(each.place), buffer.layout].append((buffer, self.value(each.value)))
+            if (taken := each.branch(going)) is not None:
+                for scalar in dependence.outside([each.value], each.value.free - {position}):
+                    self.value(scalar)
+                branched[self.value(taken)].append((held, each.value))
+            elif each.is_dense:
+                dense.append((held, each.value))
+            elif isinstance(held, Memory):
+                points[self.value(each.place), held.layout].append((held, self.value(each.value)))
             else:
                 old = graph.load(each.buffer, position)
-                dense.append((buffer, select(equal(position, each.place), each.value, old)))
+                dense.append((held, select(equal(position, each.place), each.value, old)))
         self.fill(dense)
+        for flags, targets in branched.items():
+            with writer.only_if(writer.any(flags)), self._scope({}):
+                self.fill(targets)
         for (place, _), stores in points.items():
             blends = place.varying and stores[0][0].size <= self._short
-            (self.writer.blend if blends else self.writer.scatter)(stores, place)
-
-    def _when(self, one: Node) -> list[Any]:
-        fields = one.args[one.detail :]
-        buffers = list(map(self._new_state, fields[::2]))
-        for slot in (slot for buffer in buffers if not isinstance(buffer, Memory) for slot in buffer):
-            self.writer.set(slot, literal(0, slot.dtype))
-        with self.writer.only_if(self.writer.any(self.value(one.args[0]))), self._scope({}):
-            self.fill(list(zip(buffers, fields[1::2], strict=True)))
-        return list(map(self._read, buffers))
-
-    def _result(self, one: Node) -> Any:
-        return self._known[one.args[0]][one.detail]
-
-    _total = _result
-
-    def fill(self, targets: Sequence[tuple[Any, Node]]) -> None:
-        """Give each element of some buffers its value. At each position, all reads come before any write."""
-        long = collections.defaultdict(list)
-        for buffer, element in targets:
-            size = buffer.size if isinstance(buffer, Memory) else len(buffer)
-            if size > self._short:
-                long[size].append((buffer, element))
-                for invariant in dependence.outside([element], element.free - {graph.index(size)}):
-                    self.value(invariant)
-                continue
-            for at, value in enumerate([self.value(each) for each in _elements(element, size)]):
-                if isinstance(buffer, Memory):
-                    self.writer.store(buffer, literal(at, INDEX), value)
-                else:
-                    self.writer.set(buffer[at], value)
-        for size, group in long.items():
-            with self._each_element(graph.index(size), size, [element for _, element in group]) as position:
-                for memory, value in [(memory, self.value(element)) for memory, element in group]:
-                    self.writer.store(memory, position, value)
-
-    @contextlib.contextmanager
-    def _each_element(self, position: Node, count: int, roots: Sequence[Node]) -> Iterator[Value]:
-        """A loop over a long array, which keeps the costly elements that a later loop would compute again."""
-        inner = graph.walk(
-            roots, lambda one: one.args if position in one.free and ("kept", one) not in self._known else ()
-        )
-        here, bound = set(inner), {free for free in self._known if isinstance(free, Node)} | {position}
-        kept = {
-            one: self._new_buffer(one.dtype, count, self._varies(one))
-            for one in inner
-            if position in one.free
-            and one.free <= bound
-            and ("kept", one) not in self._known
-            and any(reader not in here and not reader.binds for reader in self._readers[one])
-            and graph.cost(one, position) >= _WORTH_KEEPING
-        }
-        with self.writer.counting(count) as at, self._scope({position: at}):
-            for one, memory in kept.items():
-                self.writer.store(memory, at, self.value(one))
-            yield at
-        self._known.update({("kept", one): (memory, position) for one, memory in kept.items()})
-
-    @contextlib.contextmanager
-    def _scope(self, bindings: dict[Node, Any]) -> Iterator[None]:
-        self._known = self._known.new_child(bindings)
-        yield
-        self._known = self._known.parents
-
-    def _varies(self, one: Node) -> bool:
-        return one in dependence.varying_nodes(graph.walk([one], lambda each: each.args), self._varying)
-
-    def _new_buffer(self, dtype: np.dtype, size: int, varying: bool) -> Memory:
-        start, alone = self.scratch, self._sharing == self.writer.lanes
-        stride = self._sharing if varying or not alone else 1
-        elements = (size + 1) * stride  # `scatter` needs a spare place.
-        self.scratch += -(-elements * dtype.itemsize // 64) * 64
-        pointer = "%scratch" if alone else self.writer.moved("%scratch", dtype, _FIRST_RUN)
-        return Memory(pointer, dtype, size, varying, stride, start)
-
-    def _new_state(self, buffer: Node, sparse: bool = False) -> Any:
-        # Vectors that change in one place at a time would only be moved between registers and the stack.
-        if buffer.size > self._short or (sparse and buffer in self._varying):
-            return self._new_buffer(buffer.dtype, buffer.size, buffer in self._varying)
-        return [self.writer.slot(buffer.dtype, buffer in self._varying) for _ in range(buffer.size)]
-
-    def _read(self, state: Any) -> Any:
-        return state if isinstance(state, Memory) else list(map(self.writer.get, state))
-
-
-def _elements(element: Node, size: int) -> list[Node]:
-    return [Array(element, (size,)).at(constant(at, INDEX)) for at in range(size)]
+            (writer.blend if blends else writer.scatter)(stores, place)

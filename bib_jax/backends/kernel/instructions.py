@@ -6,18 +6,17 @@ The IR is written as text, since llvmlite's builder knows neither vector intrins
 import contextlib
 import itertools
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from bib_jax.backends.kernel.blocks import Blocks
 from bib_jax.backends.kernel.graph import BOOL, INDEX
 
 _ADDRESS, _BYTE = np.dtype(np.int64), np.dtype(np.uint8)
 _GATHERED, _SCATTERED = 8, 4
 """The lanes that one pass of a gather or a scatter moves. A group has a multiple of both."""
-_UNFENCED = 32
-"""The lines of spread work that LLVM may reorder."""
 _BINARY = {  # For floats, signed integers, and unsigned ones.
     "add": ("fadd", "add", "add"),
     "sub": ("fsub", "sub", "sub"),
@@ -76,15 +75,14 @@ def _in_memory(dtype: np.dtype) -> np.dtype:
     return _BYTE if dtype == BOOL else dtype
 
 
-class Writer:
+class Writer(Blocks):
     """The body of one function, for groups of `lanes` runs, and the `declarations` that it needs."""
 
     def __init__(self, lanes: int) -> None:
+        super().__init__()
         self.lanes = lanes
         self.declarations: dict[str, None] = {}
         self._slots: list[str] = []
-        self._lines: list[str] = []
-        self._numbers = itertools.count()
 
     @property
     def body(self) -> str:
@@ -105,12 +103,6 @@ class Writer:
             )
             return f"{vector} {spread}"
         return f"{self.type(value.dtype, value.varying)} {value.name}"
-
-    def put(self, instruction: str) -> str:
-        """Write an instruction, and return the name of its result."""
-        name = f"%v{next(self._numbers)}"
-        self._lines.append(f"{name} = {instruction}")
-        return name
 
     def _intrinsic(self, name: str, result: str, *operands: str) -> str:
         # LLVM's parser declares an intrinsic from its call, with the types in the name.
@@ -145,15 +137,20 @@ class Writer:
             name = self.put(f"{cast} {operands[0]} to {self.type(dtype, varying)}")
         else:
             name = self.put(f"{'fneg' if op == 'neg' else op} {', '.join(operands)}")
+        if varying and dtype.itemsize >= 4:
+            self._vectors[self._lines[-1]] = self.typed(Value(name, dtype, varying))
         return Value(name, dtype, varying)
 
-    def any(self, flags: Value) -> Value:
-        """Whether a flag is set in some lane."""
-        return (
-            Value(self._intrinsic("vector.reduce.or", "i1", self.typed(flags)), BOOL)
-            if flags.varying
-            else flags
-        )
+    def any(self, flags: Value) -> str:
+        """Whether a flag is set in some lane, for a branch."""
+        return self._intrinsic("vector.reduce.or", "i1", self.typed(flags)) if flags.varying else flags.name
+
+    def agreement(self, positions: Value, size: int) -> tuple[Value, str]:
+        """The first lane's position; and, for a branch, whether it is in range and all lanes have it."""
+        first = Value(self.put(f"extractelement {self.typed(positions)}, i32 0"), INDEX)
+        same = self._intrinsic("vector.reduce.and", "i1", self.typed(self.apply("eq", positions, first)))
+        inside = self.put(f"icmp ult {self.typed(first)}, {size}")
+        return first, self.put(f"and i1 {same}, {inside}")
 
     def slot(self, dtype: np.dtype, varying: bool) -> Value:
         """A variable, which LLVM keeps in a register."""
@@ -272,52 +269,13 @@ class Writer:
             loads = (f"load volatile i32, ptr {self.moved(offsets.name, INDEX, lane)}" for lane in lanes)
             yield [(lane, Value(self.put(load), INDEX)) for lane, load in zip(lanes, loads, strict=True)]
 
-    def _label(self) -> str:
-        return f"b{next(self._numbers)}"
-
-    @contextlib.contextmanager
-    def only_if(self, flag: Value, then_to: str | None = None) -> Iterator[None]:
-        """What is written inside runs if the scalar `flag` is set, and may then go back to a `loop_start`."""
-        inside, after = self._label(), self._label()
-        self._lines += [f"br i1 {flag.name}, label %{inside}, label %{after}", f"{inside}:"]
-        yield
-        self._lines += [f"br label %{then_to or after}", f"{after}:"]
-        # As one line, so that `spreading` puts nothing inside it.
-        first = self._lines.index(f"{then_to or inside}:") - 1
-        self._lines[first:] = ["\n".join(self._lines[first:])]
-
-    @contextlib.contextmanager
-    def spreading(self, write: Callable[[], None]) -> Iterator[None]:
-        """Spread what `write` writes evenly among what is written inside, which must not depend on it.
-
-        A processor looks only a little way ahead. So it has other work to do only if that work is near.
-        """
-        start = len(self._lines)
-        write()
-        filler = self._lines[start:]
-        del self._lines[start:]
-        if filler:  # LLVM's scheduler would undo the order, but moves nothing past a fake use.
-            frame = self._intrinsic("frameaddress", "ptr", "i32 0")
-            for at in range(0, len(filler), _UNFENCED):
-                filler[at] += f"\ncall void (...) @llvm.fake.use(ptr {frame})"
-        start = len(self._lines)
-        yield
-        lines = filler + self._lines[start:]
-        places = np.append(np.linspace(0, 1, len(filler)), np.linspace(0, 1, len(lines) - len(filler)))
-        self._lines[start:] = [lines[at] for at in np.argsort(places, kind="stable")]
-
-    def loop_start(self) -> str:
-        label = self._label()
-        self._lines += [f"br label %{label}", f"{label}:"]
-        return label
-
     @contextlib.contextmanager
     def counting(self, count: int, step: int = 1) -> Iterator[Value]:
         """What is written inside runs for each position below `count`."""
         counter = self.slot(INDEX, False)
         self.set(counter, literal(0, INDEX))
         start, position = self.loop_start(), self.get(counter)
-        with self.only_if(self.apply("lt", position, literal(count, INDEX)), then_to=start):
+        with self.only_if(self.apply("lt", position, literal(count, INDEX)).name, then_to=start):
             yield position
             self.set(counter, self.apply("add", position, literal(step, INDEX)))
 

@@ -34,6 +34,18 @@ class Carried(NamedTuple):
         """`value`, for a run that passed the loop's test."""
         return self.value.args[1] if self.value.op == "select" and self.value.args[0] is going else self.value
 
+    def branch(self, going: Node) -> Node | None:
+        """Whether the branch was taken, for an array that nothing but one branch changes."""
+        new = self.value_if(going)
+        if self.buffer.size == 1 or not self.is_dense or new.op != "select" or self.place in new.args[0].free:
+            return None
+        (taken, *choices), old = new.args, graph.load(self.buffer, self.place)
+        for flag, made, kept in [(taken, *choices), (~taken, *choices[::-1])]:
+            if kept is old and made.op == "load" and made.args[1] is self.place:
+                source = made.args[0]
+                return flag if source.op == "result" and source.args[0].op == "when" else None
+        return None
+
 
 def carried_by(loop: Node) -> list[Carried]:
     """A loop's operands are its test, and then the fields of each buffer."""

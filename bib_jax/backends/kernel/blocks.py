@@ -1,0 +1,73 @@
+"""The order of an LLVM function's instructions: its branches, its loops, and work that is spread out."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+_UNFENCED = 24
+"""How many spread instructions LLVM may reorder."""
+
+
+class Blocks:
+    """Lines of IR. A finished branch or loop counts as one line, so that nothing is spread into it."""
+
+    def __init__(self) -> None:
+        self._lines: list[str] = []
+        self._numbers = itertools.count()
+        self._vectors: dict[str, str] = {}
+        """The lines that make a vector of numbers, each with its result as an operand."""
+
+    def put(self, instruction: str) -> str:
+        """Write an instruction, and return the name of its result."""
+        name = f"%v{next(self._numbers)}"
+        self._lines.append(f"{name} = {instruction}")
+        return name
+
+    def _label(self) -> str:
+        return f"b{next(self._numbers)}"
+
+    def _close(self, first_label: str, after: str) -> None:
+        first = self._lines.index(f"{first_label}:") - 1
+        self._lines[first:] = ["\n".join([*self._lines[first:], f"{after}:"])]
+
+    def loop_start(self) -> str:
+        label = self._label()
+        self._lines += [f"br label %{label}", f"{label}:"]
+        return label
+
+    @contextlib.contextmanager
+    def only_if(self, flag: str, then_to: str | None = None) -> Iterator[None]:
+        """What is written inside runs if the scalar `flag` is set, and may then go back to a `loop_start`."""
+        inside, after = self._label(), self._label()
+        self._lines += [f"br i1 {flag}, label %{inside}, label %{after}", f"{inside}:"]
+        yield
+        self._lines.append(f"br label %{then_to or after}")
+        self._close(then_to or inside, after)
+
+    def either(self, flag: str, if_set: Callable[[], None], otherwise: Callable[[], None]) -> None:
+        """Two branches, each written by a function."""
+        first, second, after = self._label(), self._label(), self._label()
+        self._lines.append(f"br i1 {flag}, label %{first}, label %{second}")
+        for label, write in ((first, if_set), (second, otherwise)):
+            self._lines.append(f"{label}:")
+            write()
+            self._lines.append(f"br label %{after}")
+        self._close(first, after)
+
+    def interleave(self, spread: Callable[[], None], main: Callable[[], None]) -> None:
+        """Put what `spread` writes evenly among what `main` writes. Neither may depend on the other.
+
+        A processor looks only a little way ahead, so while it waits it can do only work that is near.
+        """
+        start = len(self._lines)
+        spread()
+        middle = len(self._lines)
+        main()
+        lines, count = self._lines[start:], middle - start
+        # LLVM's scheduler would undo the order, but it moves nothing past a fake use.
+        for at in [at for at in range(count) if lines[at] in self._vectors][::-_UNFENCED]:
+            lines[at] += f"\ncall void (...) @llvm.fake.use({self._vectors[lines[at]]})"
+        places = np.append(np.linspace(0, 1, count), np.linspace(0, 1, len(lines) - count))
+        self._lines[start:] = [lines[at] for at in np.argsort(places, kind="stable")]
