@@ -77,16 +77,27 @@ def execute(batch: Batch) -> dict[str, Any]:
     return workers.results
 
 
+def _by_run(run: np.ndarray, group: int) -> np.ndarray:
+    """Places in `run`, in groups that each have one run number. Repeats fill a number's last group."""
+    order = np.argsort(run, kind="stable")
+    counts = np.unique_counts(run).counts
+    repeats = np.ones(len(run), int)
+    repeats[counts.cumsum() - 1] += -counts % group
+    return order.repeat(repeats)
+
+
 class _Workers:
     """The threads that run one batch. Each takes the next tile, and advances it in short segments."""
 
     def __init__(self, batch: Batch) -> None:
         self.batch = batch
-        each = math.ceil(len(batch.run) / worker_count())
-        self.width, group = batch.driver.width(batch.arms, each), batch.driver.backend.group
+        group = batch.driver.backend.group
+        self.order = _by_run(batch.run, group) if batch.driver.shares_noise else np.arange(len(batch.run))
+        each = math.ceil(len(self.order) / worker_count())
+        self.width = batch.driver.width(batch.arms, each)
         # Tiles of one size, a whole number of them for each worker, so that all finish together.
         self.runs_per_tile = group * math.ceil(each / math.ceil(each / self.width) / group)
-        self.tiles = math.ceil(len(batch.run) / self.runs_per_tile)
+        self.tiles = math.ceil(len(self.order) / self.runs_per_tile)
         self.results: dict[str, Any] = {}
         self.cancelled = threading.Event()
         self._queue = iter(range(self.tiles))
@@ -112,7 +123,7 @@ class _Workers:
                     shared[double] = jax.device_put([np.array(leaf) for leaf in self.batch.points.shared])
             amount = 256
             for index in self._queue:
-                runs = range(len(self.batch.run))[index * self.runs_per_tile :][: self.runs_per_tile]
+                runs = self.order[index * self.runs_per_tile :][: self.runs_per_tile]
                 tile = self._tile(runs)
                 with jax.enable_x64(self.batch.double):
                     on_device, carry = self._call(
@@ -149,19 +160,19 @@ class _Workers:
             self._compiled.add((device, function))
             return results
 
-    def _tile(self, runs: range) -> Tile:
+    def _tile(self, runs: np.ndarray) -> Tile:
         batch = self.batch
-        lanes = np.minimum(np.arange(self.width) + runs.start, runs[-1])  # Spare lanes repeat the last run.
+        lanes = runs.take(np.arange(self.width), mode="clip")  # Spare lanes repeat the last run.
         keys = run_words(batch.seed, batch.run[lanes])
         own = [leaf.take(batch.point[lanes], axis=-1) for leaf in batch.points.own]
         return Tile(own, [], keys, batch.checkpoints, batch.points.layout)
 
-    def _keep(self, index: int, runs: range, results: dict[str, Any]) -> None:
+    def _keep(self, index: int, runs: np.ndarray, results: dict[str, Any]) -> None:
         results = {name: np.asarray(values).T for name, values in results.items()}
         with self._lock:
             for name, values in results.items():
                 if name not in self.results:
                     self.results[name] = np.empty((len(self.batch.run), *values.shape[1:]), values.dtype)
-                self.results[name][runs.start : runs.stop] = values[: len(runs)]
+                self.results[name][runs] = values[: len(runs)]
             del self._under_way[index]
             self._finished += 1

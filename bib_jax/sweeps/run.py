@@ -15,8 +15,9 @@ from bib_jax.model.protocols import Agent, Environment
 from bib_jax.simulation.costs import check_memory
 from bib_jax.simulation.progress import LONG_SECONDS, duration, progress
 from bib_jax.sweeps import cluster, rows, spans, store, timing
-from bib_jax.sweeps.chunks import Queue, Workers
+from bib_jax.sweeps.chunks import Workers
 from bib_jax.sweeps.design import Design, design
+from bib_jax.sweeps.queue import Queue
 from bib_jax.sweeps.writer import Writer, header_for
 
 if TYPE_CHECKING:
@@ -107,9 +108,8 @@ class SweepJob:
     def _remaining(self) -> Queue:
         left = self._writer.missing(self._wanted) if self._writer else self._wanted
         request = dataclasses.replace(self.design.request, engine=self._header["engine"])
-        return Queue(
-            self.design, request, rows.schema_of(self._header), left, self._chunk_runs, self._workers
-        )
+        schema, stored = rows.schema_of(self._header), self._writer is not None
+        return Queue(self.design, request, schema, left, self._chunk_runs, self._workers, stored)
 
 
 def _checked_shard(shard: Any) -> tuple[int, int]:

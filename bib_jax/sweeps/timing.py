@@ -3,8 +3,9 @@
 import dataclasses
 
 from bib_jax.simulation.request import checked_checkpoints
-from bib_jax.sweeps.chunks import Chunk, Queue, Workers, run_chunk
-from bib_jax.sweeps.spans import Span, count
+from bib_jax.sweeps.chunks import Chunk, Workers, run_chunk
+from bib_jax.sweeps.queue import Queue
+from bib_jax.sweeps.spans import count
 
 _TRIAL_SECONDS = 0.25
 _FIRST_ROUNDS, _GROWTH = 64, 4
@@ -40,6 +41,4 @@ def _cut(chunk: Chunk, rounds: int, runs: int) -> Chunk:
     point = chunk.points[0]
     point = dataclasses.replace(point, experiment=dataclasses.replace(point.experiment, horizon=rounds))
     checkpoints = checked_checkpoints(len(chunk.checkpoints), rounds)
-    return dataclasses.replace(
-        chunk, spans=[Span(point.id, 0, runs)], points=[point], checkpoints=checkpoints
-    )
+    return dataclasses.replace(chunk.sample(point, runs), checkpoints=checkpoints)

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from bib_jax.sweeps import chunks, cluster, run
+from bib_jax.sweeps import chunks, cluster, queue, run
 from bib_jax.sweeps.machine import Machine
 from tests.helpers import LOOPBACK
 from tests.sweeps.test_store import SIGMAS, parts
@@ -54,10 +54,10 @@ def test_the_workers_device_sizes_the_chunks_and_is_recorded(address, monkeypatc
     def on_a_worker(there, here):
         return lambda: here if threading.current_thread() is threading.main_thread() else there
 
-    monkeypatch.setattr(chunks, "worker_count", on_a_worker(4, 1))
+    monkeypatch.setattr(queue, "worker_count", on_a_worker(4, 1))
     gpu = type("Device", (), {"device_kind": "H100"})
-    monkeypatch.setattr("bib_jax.sweeps.machine.local_devices", on_a_worker([gpu], chunks.local_devices()))
-    width = chunks._capacity(chunks.Request("step"), 3)[0]
+    monkeypatch.setattr("bib_jax.sweeps.machine.local_devices", on_a_worker([gpu], queue.local_devices()))
+    width = queue._capacity(queue.Request("step"), 3, stored=True).least
     table = sweep({}, dask=address, out=tmp_path, runs=4 * width)
     assert len(parts(tmp_path)) == 1
     assert set(table["device"]) == {"H100"} != {Machine.here().device}
@@ -79,7 +79,7 @@ def test_no_workers_is_one_line(monkeypatch):
 def test_a_lost_scheduler_is_one_line_and_loses_nothing(monkeypatch, tmp_path):
     with threads(1) as local, monkeypatch.context() as patch:
         patch.setattr(cluster, "_SILENCE_SECONDS", 1)
-        patch.setattr(chunks.Queue, "took", lambda *_: local.close())
+        patch.setattr(queue.Queue, "took", lambda *_: local.close())
         with pytest.raises(OSError, match=r"^the Dask scheduler was lost.*$"):
             sweep(SIGMAS, dask=local.scheduler_address, out=tmp_path, chunk_runs=2)
     assert 0 < len(parts(tmp_path)) < 10

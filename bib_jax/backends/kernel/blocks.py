@@ -15,18 +15,18 @@ class Blocks:
 
     def __init__(self) -> None:
         self._lines: list[str] = []
-        self._numbers = itertools.count()
-        self._vectors: dict[str, str] = {}
-        """The lines that make a vector of numbers, each with its result as an operand."""
+        self._names = itertools.count()
+        self._results: dict[str, str] = {}
+        """The lines that make 32 or 64 bits for each run, each with its result as an operand."""
 
     def put(self, instruction: str) -> str:
         """Write an instruction, and return the name of its result."""
-        name = f"%v{next(self._numbers)}"
+        name = f"%v{next(self._names)}"
         self._lines.append(f"{name} = {instruction}")
         return name
 
     def _label(self) -> str:
-        return f"b{next(self._numbers)}"
+        return f"b{next(self._names)}"
 
     def _close(self, first_label: str, after: str) -> None:
         first = self._lines.index(f"{first_label}:") - 1
@@ -67,7 +67,7 @@ class Blocks:
         main()
         lines, count = self._lines[start:], middle - start
         # LLVM's scheduler would undo the order, but it moves nothing past a fake use.
-        for at in [at for at in range(count) if lines[at] in self._vectors][::-_UNFENCED]:
-            lines[at] += f"\ncall void (...) @llvm.fake.use({self._vectors[lines[at]]})"
+        for at in [at for at in range(count) if lines[at] in self._results][::-_UNFENCED]:
+            lines[at] += f"\ncall void (...) @llvm.fake.use({self._results[lines[at]]})"
         places = np.append(np.linspace(0, 1, count), np.linspace(0, 1, len(lines) - count))
         self._lines[start:] = [lines[at] for at in np.argsort(places, kind="stable")]

@@ -137,8 +137,8 @@ class Writer(Blocks):
             name = self.put(f"{cast} {operands[0]} to {self.type(dtype, varying)}")
         else:
             name = self.put(f"{'fneg' if op == 'neg' else op} {', '.join(operands)}")
-        if varying and dtype.itemsize >= 4:
-            self._vectors[self._lines[-1]] = self.typed(Value(name, dtype, varying))
+        if dtype.itemsize >= 4:
+            self._results[self._lines[-1]] = self.typed(Value(name, dtype, varying))
         return Value(name, dtype, varying)
 
     def any(self, flags: Value) -> str:
@@ -154,7 +154,7 @@ class Writer(Blocks):
 
     def slot(self, dtype: np.dtype, varying: bool) -> Value:
         """A variable, which LLVM keeps in a register."""
-        name = f"%v{next(self._numbers)}"
+        name = f"%v{next(self._names)}"
         self._slots.append(f"{name} = alloca {self.type(dtype, varying)}")
         return Value(name, dtype, varying)
 

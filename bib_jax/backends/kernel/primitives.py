@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jax.extend.core import Literal
 
-from bib_jax.backends.interface import RUNS, UnsupportedError
+from bib_jax.backends.interface import ALIKE, RUNS, UnsupportedError
 from bib_jax.backends.kernel import arrays, elementary, graph, keys, loops, reductions, scalars
 from bib_jax.backends.kernel.arrays import Array, Shape
 from bib_jax.backends.kernel.elementary import exp, maximum, minimum
@@ -172,14 +172,18 @@ def _over_runs(op: str, shape: Shape, x: Array, *, axes: Any, **_: Any) -> Array
     return Array(graph.node(op, x.element.dtype, x.element), shape)
 
 
+def _named(shape: Shape, x: Array, *, name: str) -> Array:
+    return Array(graph.node("most", x.element.dtype, x.element), shape) if name == ALIKE else x
+
+
 _TYPES = {"bool", "float32", "float64"} | {f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)}
 _PARAMETERS = frozenset(
     """axes axis bit_width body_jaxpr body_nconsts branches broadcast_dimensions computation cond_jaxpr
     cond_nconsts dimension dimension_numbers dimensions dtype fill_value ft_in ft_out impl index_dtype
-    indices_are_sorted jaxpr length limit_indices mode new_dtype new_sizes num_carry num_consts num_streams
-    out_sharding padding_config permutation precision preferred_element_type reps reverse rounding_method
-    shape sharding sizes slice_sizes start_indices strides unique_indices unroll update_consts update_jaxpr
-    weak_type y""".split()  # noqa: SIM905
+    indices_are_sorted jaxpr length limit_indices mode name new_dtype new_sizes num_carry num_consts
+    num_streams out_sharding padding_config permutation precision preferred_element_type reps reverse
+    rounding_method shape sharding sizes slice_sizes start_indices strides unique_indices unroll
+    update_consts update_jaxpr weak_type y""".split()  # noqa: SIM905
 )
 _ELEMENTWISE: dict[str, Callable[..., Node]] = {
     "abs": lambda x: abs(x),
@@ -269,6 +273,7 @@ RULES: dict[str, Rule] = {
     "dynamic_update_slice": arrays.dynamic_update_slice,
     "gather": arrays.gather,
     "iota": arrays.iota,
+    "name": _named,
     "optimization_barrier": lambda shapes, *operands: list(operands),
     "pad": arrays.pad,
     "pmax": functools.partial(_over_runs, "most"),
