@@ -17,8 +17,8 @@ from bib_jax.model.records import FEEDBACKS, Context, Feedback, Problem, Tally
 from bib_jax.model.units import Magnitudes
 from bib_jax.numerics import random
 from bib_jax.numerics.arms import value_at
-from bib_jax.numerics.precision import is_traced, namespace, real
-from bib_jax.numerics.trees import replace
+from bib_jax.numerics.precision import is_traced, real
+from bib_jax.numerics.trees import assembled, replace
 from bib_jax.numerics.types import Key, Scalar
 
 _DEFAULT_ALPHA = 0.5
@@ -39,11 +39,11 @@ class _Improving(StochasticEnvironment):  # type: ignore[misc]
 
     @property
     def _profile(self) -> Profile:
-        return PowerLaw(self.alpha) if self.profile is None else self.profile
+        return assembled(PowerLaw, alpha=self.alpha) if self.profile is None else self.profile
 
     def _problem(self, horizon: Scalar, model: str, **more: Any) -> Problem:
         own = {name: getattr(self, name) for name in ("arms", "feedback", "noise", "budget", "sigma")}
-        return Problem(horizon=horizon, model=model, profile=self._profile, **own, **more)
+        return assembled(Problem, horizon=horizon, model=model, profile=self._profile, **own, **more)
 
 
 class ImprovableArms(_Improving, InformationClock, ManyRounds):
@@ -95,9 +95,9 @@ class ImprovableArms(_Improving, InformationClock, ManyRounds):
             checks.refuse("increments", self.increments, f"one number, or one per retraining ({budget})")
 
     def problem(self, horizon: Scalar) -> Problem:
-        bound = self.increment_bound
-        if bound is None:
-            bound = namespace(self.increments).max(self.increments, initial=0.0)
+        bound = self.increments if self.increment_bound is None else self.increment_bound
+        if getattr(bound, "ndim", 0):
+            bound = bound.max(initial=0.0)
         return self._problem(horizon, "improvable_arms", increment_bound=bound)
 
     def deviation(self, last_retraining: Scalar) -> Scalar:
@@ -131,7 +131,9 @@ class ImprovableArms(_Improving, InformationClock, ManyRounds):
 
     def _rise(self, budget: float) -> float:
         """The sum of all increments."""
-        return float(np.sum(self.increments)) * (1 if np.ndim(self.increments) else budget)
+        return float(
+            self.increments.sum() if getattr(self.increments, "ndim", 0) else self.increments * budget
+        )
 
 
 class DecreasingBiases(_Improving, InformationClock, ManyRounds):

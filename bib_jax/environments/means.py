@@ -14,7 +14,7 @@ from bib_jax.model.parts import Part, field
 from bib_jax.model.units import Magnitudes
 from bib_jax.numerics import random
 from bib_jax.numerics.precision import is_traced, namespace
-from bib_jax.numerics.trees import replace
+from bib_jax.numerics.trees import assembled, replace
 from bib_jax.numerics.types import AnyArray, Elementwise, Key, PerArm, Scalar
 
 _FAR = 64
@@ -147,7 +147,8 @@ class Gaps(Part):
         if isinstance(means, Gaps):
             return means
         means = namespace(means).asarray(means, dtype=float)
-        return cls(means.max(), means.max() - means)
+        best = means.max()
+        return assembled(cls, best=best, gaps=best - means)
 
     def as_arrays(self) -> tuple[Array, PerArm]:
         return jnp.asarray(self.best, dtype=float), jnp.asarray(self.gaps, dtype=float)

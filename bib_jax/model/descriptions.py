@@ -1,6 +1,7 @@
 """A part as plain data, by which a store recognises it."""
 
 import dataclasses
+import functools
 import hashlib
 import re
 from typing import Any
@@ -21,6 +22,7 @@ def kind_of(cls: type) -> str:
     return snake_case(cls.__name__)
 
 
+@functools.cache
 def snake_case(name: str) -> str:
     """`"ConservativeUCB"` as `"conservative_ucb"`."""
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name).lower()
@@ -36,6 +38,8 @@ def describe(value: Any, *, simple_defaults_only: bool = False) -> Any:
     def inner(item: Any) -> Any:
         return describe(item, simple_defaults_only=simple_defaults_only)
 
+    if value is None or type(value) in (bool, int, float, str):
+        return value
     if hasattr(value, "fingerprint"):
         return value.fingerprint()
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
@@ -51,7 +55,7 @@ def describe(value: Any, *, simple_defaults_only: bool = False) -> Any:
         return [inner(item) for item in value]
     if isinstance(value, dict):
         return {str(name): inner(item) for name, item in value.items()}
-    if value is None or isinstance(value, bool | int | float | str):
+    if isinstance(value, bool | int | float | str):
         return value
     if hasattr(value, "__qualname__"):
         return f"{value.__module__}:{value.__qualname__}"

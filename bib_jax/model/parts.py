@@ -1,6 +1,7 @@
 """A part is anything that a user configures: an environment, an agent, a schedule, a profile or a prior."""
 
 import dataclasses
+import functools
 import hashlib
 from collections.abc import Callable, Collection
 from types import MethodType
@@ -37,9 +38,8 @@ class Part(eqx.Module):
     """An immutable pytree whose numbers are leaves, and whose fields are checked when it is built."""
 
     def __check_init__(self) -> None:
-        for spec in dataclasses.fields(self):
-            if rule := spec.metadata.get("rule"):
-                object.__setattr__(self, spec.name, rule(spec.name, getattr(self, spec.name)))
+        for name, rule in _rules_of(type(self)).items():
+            object.__setattr__(self, name, rule(name, object.__getattribute__(self, name)))
         self.validate()
 
     def validate(self) -> None:
@@ -78,12 +78,22 @@ def rechecked(part: T, **changes: Any) -> T:
     """A copy on which every check has run again, since `eqx.tree_at` skips constructors."""
     if not isinstance(part, Part):
         return replace(part, **changes) if changes else part
-    values = {spec.name: getattr(part, spec.name) for spec in dataclasses.fields(part)} | changes
-    fresh = replace(part, **{name: rechecked(value) for name, value in values.items()})
-    for base in reversed(type(fresh).__mro__):
-        if check := vars(base).get("__check_init__"):
-            check(fresh)
+    values = vars(part) | changes
+    inner = {name: rechecked(value) for name, value in values.items() if Part in type(value).__mro__}
+    fresh = replace(part, **changes | inner)
+    for check in _checks_of(type(fresh)):
+        check(fresh)
     return fresh
+
+
+@functools.cache
+def _checks_of(kind: type) -> list[Callable[[Any], None]]:
+    return [vars(base)["__check_init__"] for base in reversed(kind.__mro__) if "__check_init__" in vars(base)]
+
+
+@functools.cache
+def _rules_of(kind: type) -> dict[str, Callable[[str, Any], Any]]:
+    return {spec.name: spec.metadata["rule"] for spec in dataclasses.fields(kind) if "rule" in spec.metadata}
 
 
 def set_fields(module: Any, *, simple_defaults_only: bool = False) -> dict[str, Any]:
@@ -102,17 +112,26 @@ def _is_simple(value: Any) -> bool:
     return isinstance(value, int | float | str | None)
 
 
+@functools.cache
+def _defaults(spec: dataclasses.Field) -> tuple[Any, Any]:
+    """As it is written, and as the constructor leaves it: that may turn a tuple into an array."""
+    written = default = (
+        spec.default if spec.default_factory is dataclasses.MISSING else spec.default_factory()
+    )
+    if default is not dataclasses.MISSING:
+        if convert := spec.metadata.get("converter"):
+            default = convert(default)
+        if rule := spec.metadata.get("rule"):
+            default = rule(spec.name, default)
+    return written, default
+
+
 def _is_default(spec: dataclasses.Field, value: Any) -> bool:
-    default = spec.default if spec.default_factory is dataclasses.MISSING else spec.default_factory()
+    written, default = _defaults(spec)
     if default is dataclasses.MISSING:
         return False
-    if _is_simple(value) and _is_simple(default) and value == default:
-        return True
-    # The constructor may have turned the default into another type, such as a tuple into an array.
-    if convert := spec.metadata.get("converter"):
-        default = convert(default)
-    if rule := spec.metadata.get("rule"):
-        default = rule(spec.name, default)
+    if _is_simple(value) and _is_simple(written) and (value == written or _is_simple(default)):
+        return value in (written, default)
     leaves, defaults = jax.tree.leaves(value), jax.tree.leaves(default)
     same_structure = len({jax.tree.structure(value), jax.tree.structure(default)}) == 1
     return same_structure and all(map(np.array_equal, leaves, defaults))

@@ -5,6 +5,7 @@ allowed.
 """
 
 import difflib
+import functools
 import math
 import numbers
 import reprlib
@@ -95,6 +96,7 @@ def number(
     return array(name, value, (0,), low, high, above=above)
 
 
+@functools.lru_cache
 def describe_arrays(ranks: tuple[int, ...], low: float, high: float, above: bool) -> str:
     """What `array` allows, for a message."""
     kinds = " or ".join(("a number", "a list of numbers", "a table of numbers")[rank] for rank in ranks)

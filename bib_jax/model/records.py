@@ -12,7 +12,7 @@ from bib_jax.model.profiles import PowerLaw, Profile
 from bib_jax.model.units import least_variance, standard_unit
 from bib_jax.numerics.arms import one_hot, value_at
 from bib_jax.numerics.precision import is_double, is_traced, namespace, real
-from bib_jax.numerics.trees import replace
+from bib_jax.numerics.trees import assembled, replace
 from bib_jax.numerics.types import AnyArray, Elementwise, PerArm, PerRetraining, Scalar
 
 FEEDBACKS = ("bandit", "full")
@@ -170,13 +170,14 @@ class Plan(eqx.Module):
         edges = xp.concatenate([xp.ones((*batch, 1)), xp.minimum(padded, horizon)], axis=-1)
         due = xp.ceil(padded).astype(int)
         # T + 1 may not survive float32.
-        return cls(edges, xp.where(padded >= horizon + 1.0, xp.asarray(horizon).astype(int) + 1, due))
+        due = xp.where(padded >= horizon + 1.0, xp.asarray(horizon).astype(int) + 1, due)
+        return assembled(cls, edges=edges, due=due)
 
 
 def snapped(times: AnyArray) -> AnyArray:
     """Times, with those that miss an integer only by rounding put on it, so that `ceil` is safe."""
     xp = namespace(times)
-    nearest = xp.round(times)
+    nearest = xp.rint(times)
     return xp.where(xp.abs(times - nearest) <= 1e-13 * times, nearest, times)
 
 

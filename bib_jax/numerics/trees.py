@@ -1,5 +1,7 @@
 """Small operations on pytrees and batches."""
 
+import dataclasses
+import functools
 from typing import Any, TypeVar
 
 import jax
@@ -16,8 +18,23 @@ def replace(module: T, **changes: Any) -> T:
     """A copy with some fields changed, static ones too, and without running any check."""
     # Not `copy.copy`: Equinox would take the copy for a module under construction, and keep it for ever.
     changed = object.__new__(type(module))
-    vars(changed).update(vars(module), **changes)
+    object.__setattr__(changed, "__dict__", object.__getattribute__(module, "__dict__") | changes)
     return changed
+
+
+def assembled(kind: type[T], **fields: Any) -> T:
+    """A module, without running any check. Its constructor is so slow that a grid of them would notice."""
+    module = object.__new__(kind)
+    object.__setattr__(module, "__dict__", _defaults_of(kind) | fields)
+    return module
+
+
+@functools.cache
+def _defaults_of(kind: type) -> dict[str, Any]:
+    return {
+        spec.name: spec.default if spec.default_factory is dataclasses.MISSING else spec.default_factory()
+        for spec in dataclasses.fields(kind)
+    }
 
 
 def select(condition: Array, chosen: State, otherwise: State) -> State:

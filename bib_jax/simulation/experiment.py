@@ -15,6 +15,7 @@ from bib_jax.model.protocols import Agent, Environment, Schedule
 from bib_jax.model.records import Plan, Problem, budget_for, checked_times
 from bib_jax.model.rules import ScheduleRule, followed
 from bib_jax.numerics.precision import is_double
+from bib_jax.numerics.trees import assembled
 from bib_jax.numerics.types import PerRetraining, Scalar
 
 FLOAT32_ROUNDS = 2**24
@@ -99,7 +100,9 @@ class Experiment:
     @functools.cached_property
     def setup(self) -> Setup:
         plan = Plan.of(self.times, self.budget, self.horizon)
-        return Setup(self.environment.centered(), self.agent, plan, rule=self.rule)
+        return assembled(
+            Setup, environment=self.environment.centered(), agent=self.agent, plan=plan, rule=self.rule
+        )
 
     @functools.cached_property
     def magnitudes(self) -> units.Magnitudes:

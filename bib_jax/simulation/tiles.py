@@ -73,7 +73,7 @@ class Layout:
 def batch_key(setup: Any) -> Any:
     """Setups with equal keys can be stacked."""
     layout, own, shared = Layout.split(setup)
-    return layout, tuple(np.shape(leaf) for leaf in own), tuple(map(id, shared))
+    return layout, tuple(getattr(leaf, "shape", ()) for leaf in own), tuple(map(id, shared))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,7 +88,8 @@ class Points:
     def of(cls, setups: Sequence[Any]) -> Self:
         """From pytrees with one `batch_key`."""
         layout, _, shared = Layout.split(setups[0])
-        columns = zip(*(Layout.split(setup)[1] for setup in setups), strict=True)
+        owns = (_having(_Role.OWN, jax.tree.leaves(setup), layout.roles) for setup in setups)
+        columns = zip(*owns, strict=True)
         return cls(layout, [np.moveaxis(np.array(column), 0, -1) for column in columns], shared)
 
     @classmethod

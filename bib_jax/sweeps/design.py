@@ -5,7 +5,7 @@ import functools
 import hashlib
 import json
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -110,12 +110,12 @@ def design(
         )
 
     expanded = grid.expand(base, over)
-    recheck, identify = _once_per_object(rechecked), _once_per_object(lambda part: digest(describe(part)))
+    maker = _PointMaker(expanded[0].labels)
     points: dict[str, Point] = {}
     stops = functools.cache(lambda horizon: checked_checkpoints(checkpoints, horizon))
     for one in expanded:
         try:
-            point = _point(one, recheck, identify)
+            point = maker.point(one)
             stops(point.experiment.horizon)
             if safety:
                 check_safety_is_defined(point.experiment.environment)
@@ -163,13 +163,30 @@ def _warn_if_benchmarks_differ(experiments: list[Experiment]) -> None:
         )
 
 
-def _point(one: grid.GridPoint, recheck: Callable[[Any], Any], identify: Callable[[Any], str]) -> Point:
-    values, schedule = one.values, _plain(one.values["schedule"])
-    experiment = Experiment.of(values["environment"], values["agent"], schedule, values["horizon"], recheck)
-    labels = one.cells() | ({"horizon": experiment.horizon} if "horizon" in one.labels else {})
-    if "schedule" in labels and not isinstance(schedule, Schedule):
-        labels["schedule"] = repr(schedule)
-    return Point(_id(experiment, describe(schedule), identify), labels, experiment.reviewed(), schedule)
+class _PointMaker:
+    """It does nothing twice for the parts and schedules that points share."""
+
+    def __init__(self, paths: Iterable[str]) -> None:
+        self._rebuilt = {path.partition(".")[0] for path in paths if "." in path}
+        """The arguments that the grid builds anew, and so has checked, at each point."""
+        self._rechecked, self._plain, self._described = map(_once_per_object, (rechecked, _plain, describe))
+        self._identify = _once_per_object(lambda part: digest(describe(part)))
+
+    def point(self, one: grid.GridPoint) -> Point:
+        values, schedule = one.values, self._plain(one.values["schedule"])
+        rebuilt = [id(values[name]) for name in self._rebuilt]
+
+        def recheck(part: Any) -> Any:
+            return part if id(part) in rebuilt else self._rechecked(part)
+
+        experiment = Experiment.of(
+            values["environment"], values["agent"], schedule, values["horizon"], recheck
+        )
+        labels = one.cells() | ({"horizon": experiment.horizon} if "horizon" in one.labels else {})
+        if "schedule" in labels and not isinstance(schedule, Schedule):
+            labels["schedule"] = repr(schedule)
+        name = _id(experiment, self._described(schedule), self._identify)
+        return Point(name, labels, experiment.reviewed(), schedule)
 
 
 def _id(experiment: Experiment, schedule: Any, identify: Callable[[Any], str]) -> str:

@@ -60,7 +60,25 @@ def to_frame(tables: list[pa.Table], points: list[str]) -> "pd.DataFrame":
     place = pc.index_in(table["point"], pa.array(points, pa.string())).fill_null(len(points)).to_numpy()
     name = pc.rank(table["point"], tiebreaker="dense").to_numpy() if (place == len(points)).any() else place
     order = np.lexsort((table["run"].to_numpy(), name, place))
-    return (table if (np.diff(order) > 0).all() else table.take(order)).to_pandas()
+    lists = [field.name for field in table.schema if pa.types.is_list(field.type)]
+    frame = table.drop_columns(lists).take(order).to_pandas()
+    for name in lists:
+        frame.insert(table.column_names.index(name), name, _arrays(table[name])[order])
+    return frame
+
+
+def _arrays(lists: pa.ChunkedArray) -> np.ndarray:
+    """A read-only array for each row. Arrow's own conversion would take a tenth of a fast sweep's time."""
+    pieces = [np.empty(0, object)]
+    for chunk in filter(len, lists.chunks):
+        values, lengths = chunk.flatten().to_numpy(), chunk.value_lengths().to_numpy()
+        if (lengths != lengths[0]).any():
+            pieces.append(chunk.to_numpy(zero_copy_only=False))
+            continue
+        rows = values.reshape(len(chunk), lengths[0])
+        distinct = rows[:1] if (rows == rows[0]).all() else rows  # As the checkpoints are.
+        pieces.append(np.broadcast_to(np.fromiter(distinct, object, len(distinct)), len(rows)))
+    return np.concatenate(pieces)
 
 
 def load(path: str | Path) -> "pd.DataFrame":
