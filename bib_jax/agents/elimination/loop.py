@@ -12,7 +12,10 @@ from bib_jax.model.estimators import Pooled
 from bib_jax.model.records import Variances
 from bib_jax.numerics.arms import one_hot, value_at
 from bib_jax.numerics.trees import replace
-from bib_jax.numerics.types import PerArm, Scalar
+from bib_jax.numerics.types import PerArm
+
+_CLOSE = 0.999
+"""All arms are tested only after a loop that ends this close to dropping one."""
 
 
 class EliminationState(eqx.Module):
@@ -22,7 +25,7 @@ class EliminationState(eqx.Module):
         arm: the next to play.
         following: for each arm, the next active one. After the last comes the first.
         earlier: for the arms that this loop has played, their means before that.
-        highest, lowest: the extremes of those arms' new estimates.
+        highest, lowest: the extremes of those arms' `totals`.
         reference: the last observation of the previous loop. Observations are stored less this.
         rho, unit: the radius, and the unit in which the information is measured.
     """
@@ -61,10 +64,15 @@ class EliminationState(eqx.Module):
     @property
     def floor(self) -> Array:
         """The last whole loop dropped the arms whose estimates were below this."""
-        return self.estimates.max() - self._margin(self.estimator.pooled.information)
+        return self._floor(self.estimates, self.estimator.pooled.information)
 
-    def _margin(self, information: Array) -> Scalar:
-        return drop_margin(self.rho, self.unit * lax.rsqrt(information))
+    def _floor(self, estimates: PerArm, information: Array) -> Array:
+        return estimates.max() - drop_margin(self.rho, self.unit * lax.rsqrt(information))
+
+    def _survivors(self, pooled: Pooled) -> PerArm:
+        """A NaN leaves none, so that the run's regret is NaN."""
+        estimates = jnp.where(self.active, pooled.estimate, -jnp.inf)
+        return estimates >= self._floor(estimates, pooled.information)
 
     def next_epoch(self, variances: Variances) -> Self:
         """Starting from the last whole loop discards one that a wrapper's retraining interrupted."""
@@ -81,17 +89,17 @@ class EliminationState(eqx.Module):
         """After a pull of `arm`. Its observation is used only if this loop `counts`."""
         played, next_arm = one_hot(self.arm, len(self.following)), value_at(self.following, self.arm)
         estimator = self.estimator.observe(played & counts, observation - self.reference)
-        # An arm's estimate at the end of the loop is known as soon as it has been played.
-        pooled = estimator.counted(counts).pooled
-        estimate = value_at(pooled.estimate, self.arm)
-        highest, lowest = jnp.maximum(self.highest, estimate), jnp.minimum(self.lowest, estimate)
+        # An arm's total at the end of the loop is known as soon as it has been played.
+        ended = estimator.counted(counts)
+        totals, variance = ended.totals
+        total = value_at(totals, self.arm)
+        highest = jnp.where(self.highest > total, self.highest, total)
+        lowest = jnp.minimum(self.lowest, total)  # It keeps a NaN.
 
-        loop_ends = next_arm <= self.arm
-        # Arms are tested only when one is close to being dropped. A NaN drops them all.
-        width = (highest - lowest) * (1 / drop_margin(self.rho, self.unit))
+        loop_ends, width = next_arm <= self.arm, (highest - lowest) * (1 / drop_margin(self.rho, self.unit))
         following = lax.cond(
-            loop_ends & ~(width**2 * pooled.information < 0.999),
-            lambda: _following(self.active & (pooled.estimate >= highest - self._margin(pooled.information))),
+            loop_ends & ~(width**2 < _CLOSE * variance),
+            lambda: _following(self._survivors(ended.pooled)),
             lambda: self.following,
         )
         return replace(

@@ -2,11 +2,11 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-_UNFENCED = 24
+_UNFENCED = 16
 """How many spread instructions LLVM may reorder."""
 
 
@@ -56,18 +56,20 @@ class Blocks:
             self._lines.append(f"br label %{after}")
         self._close(first, after)
 
-    def interleave(self, spread: Callable[[], None], main: Callable[[], None]) -> None:
-        """Put what `spread` writes evenly among what `main` writes. Neither may depend on the other.
+    def interleave(self, spread: Sequence[Callable[[], None]], main: Callable[[], None]) -> None:
+        """Put what the `spread` functions write evenly among what `main` writes. None may need another.
 
         A processor looks only a little way ahead, so while it waits it can do only work that is near.
         """
-        start = len(self._lines)
-        spread()
-        middle = len(self._lines)
-        main()
-        lines, count = self._lines[start:], middle - start
+        edges = [len(self._lines)]
+        for write in (*spread, main):
+            write()
+            edges.append(len(self._lines))
+        lines, (*counts, mains) = self._lines[edges[0] :], np.diff(edges)
         # LLVM's scheduler would undo the order, but it moves nothing past a fake use.
-        for at in [at for at in range(count) if lines[at] in self._results][::-_UNFENCED]:
+        for at in [at for at in range(sum(counts)) if lines[at] in self._results][::-_UNFENCED]:
             lines[at] += f"\ncall void (...) @llvm.fake.use({self._results[lines[at]]})"
-        places = np.append(np.linspace(0, 1, count), np.linspace(0, 1, len(lines) - count))
-        self._lines[start:] = [lines[at] for at in np.argsort(places, kind="stable")]
+        # One function at a time needs fewer registers, but then `main` must be long enough to fill its waits.
+        counts = counts if sum(counts) > mains else [sum(counts)]
+        places = np.concatenate([np.linspace(0, 1, count) for count in (*counts, mains)])
+        self._lines[edges[0] :] = [lines[at] for at in np.argsort(places, kind="stable")]

@@ -1,6 +1,6 @@
 """What depends on what in a graph, which decides where a node is written, and whether as a vector."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from bib_jax.backends.kernel import graph
 from bib_jax.backends.kernel.graph import Node
@@ -22,10 +22,11 @@ def invariants(region: Node) -> list[Node]:
     return outside(region.args, region.free)
 
 
-def one_pass_ahead(loop: Node, varying: set[Node]) -> dict[Node, Node]:
+def stages_ahead(loop: Node, varying: set[Node]) -> list[dict[Node, Node]]:
     """The costly values that every pass of a loop needs, and that depend on nothing but its shared counters.
 
-    Noise is one. Each is given with its value in the next pass, which the present pass can compute.
+    Each is given with its value in the next pass, which the present pass can compute. Noise is such a value.
+    The second stage has the whole numbers that the first one needs, such as the noise's bits.
     """
     going, carried = loop.args[0], carried_by(loop)
     steps = {
@@ -38,19 +39,33 @@ def one_pass_ahead(loop: Node, varying: set[Node]) -> dict[Node, Node]:
     counters = {old.args[0] for old in steps}
     known = loop.free | counters
 
-    def needs(one: Node) -> Sequence[Node]:
-        if one.free <= known or one.op == "loop":
-            return ()
-        return one.args[:1] if one.op == "when" else one.args
+    def stage(roots: Iterable[Node], is_ready: Callable[[Node], bool]) -> dict[Node, Node]:
+        def needs(one: Node) -> Sequence[Node]:
+            if is_ready(one) or one.op == "loop":
+                return ()
+            return one.args[:1] if one.op == "when" else one.args
 
-    def is_worth_it(one: Node) -> bool:
-        work = graph.depending([one], counters)
-        # An inner loop might never end in the pass after the last.
-        return len(work) >= _WORTH_PREPARING and all(part.op != "loop" for part in work)
+        def is_worth_it(one: Node) -> bool:
+            work = graph.depending([one], counters)
+            # An inner loop might never end in the pass after the last.
+            return len(work) >= _WORTH_PREPARING and all(part.op != "loop" for part in work)
 
-    needed = graph.walk([each.value for each in carried], needs)
-    early = [one for one in needed if one.free <= known and not (one.size or one.binds) and is_worth_it(one)]
-    return dict(zip(early, graph.rewritten(early, steps, counters), strict=True))
+        ready = [one for one in graph.walk(roots, needs) if is_ready(one) and not (one.size or one.binds)]
+        early = list(filter(is_worth_it, ready))
+        return dict(zip(early, graph.rewritten(early, steps, counters), strict=True))
+
+    first = stage([each.value for each in carried], lambda one: one.free <= known)
+    floating: set[Node] = set()
+    for one in graph.depending(first.values(), counters):
+        if one.dtype.kind == "f" or not floating.isdisjoint(one.args):
+            floating.add(one)
+
+    def is_word(one: Node) -> bool:
+        # Not a piece of one, such as its shift: to carry the pieces would take more registers.
+        sources = sum(not counters.isdisjoint(arg.free) for arg in one.args)
+        return one.free <= known and one not in floating and sources > 1
+
+    return [first, stage(filter(floating.__contains__, first.values()), is_word)]
 
 
 def placed_by_state(loop: Node, varying: set[Node]) -> Carried | None:

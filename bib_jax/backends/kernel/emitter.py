@@ -1,7 +1,7 @@
 """From a graph to the LLVM function that runs it for one group of runs."""
 
 import collections
-from collections.abc import Iterable
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,25 +66,27 @@ class _Emitter(Expressions):
             for each in carried
         }
         self.fill([(held, each.first) for each, held in state.items()])
-        ahead = dependence.one_pass_ahead(one, self._varying) if writer.lanes > 1 else {}
-        slots = [writer.slot(early.dtype, self._varies(early)) for early in ahead]
+        stages = dependence.stages_ahead(one, self._varying) if writer.lanes > 1 else []
+        slots = {early: writer.slot(early.dtype, self._varies(early)) for stage in stages for early in stage}
         placed = dependence.placed_by_state(one, self._varying)
         tables = self._tables_read_at(placed.place) if placed else {}
 
         def current() -> dict[Node, Any]:
             return {each.buffer: self._read(held) for each, held in state.items()}
 
-        def prepare(values: Iterable[Node], known: dict[Node, Any]) -> None:
-            with self._scope(known):
-                self._assign(slots, list(map(self.value, values)))
+        def prepare(stage: dict[Node, Node]) -> None:
+            with self._scope({}):
+                self._assign([slots[early] for early in stage], list(map(self.value, stage.values())))
 
         def one_pass(known: dict[Node, Any]) -> None:
             with self._scope(known):
-                writer.interleave(lambda: prepare(ahead.values(), {}), lambda: self._update(going, state))
+                ahead = [functools.partial(prepare, stage) for stage in stages]
+                writer.interleave(ahead, lambda: self._update(going, state))
 
-        prepare(ahead, current())
+        with self._scope(current()):
+            prepare({early: early for early in slots})
         start = writer.loop_start()
-        prepared = dict(zip(ahead, self._read(slots), strict=True))
+        prepared = {early: writer.get(slot) for early, slot in slots.items()}
         with self._scope(tables | current() | prepared), writer.only_if(writer.any(self.value(going)), start):
             if placed:  # While the runs agree on the place, a pass needs no masks.
                 common, agree = writer.agreement(self.value(placed.place), placed.buffer.size)
