@@ -16,7 +16,7 @@ from bib_jax.backends.compiling import loop_jit, quick_jit
 from bib_jax.backends.devices import local_devices, thread_pool, worker_count
 from bib_jax.model.holding import advice_to_hold
 from bib_jax.model.streams import run_words
-from bib_jax.numerics.trees import replace
+from bib_jax.numerics.trees import assembled, replace
 from bib_jax.simulation.driver import Carry, Driver
 from bib_jax.simulation.progress import progress
 from bib_jax.simulation.tiles import Points, Tile
@@ -140,7 +140,7 @@ class _Workers:
                         self._under_way[index] = share = float(done)
                         pace = _SEGMENT_SECONDS / (time.perf_counter() - began)
                         if share < 1 or pace < 1:
-                            amount = int(np.clip(amount * min(pace, 32), 16, 2**30))
+                            amount = int(np.clip(amount * min(pace, 64), 16, 2**30))
                 with jax.enable_x64(True):
                     self._keep(
                         index, runs, self._call(device, finish, replace(tile, shared=shared[True]), carry)
@@ -165,7 +165,9 @@ class _Workers:
         lanes = runs.take(np.arange(self.width), mode="clip")  # Spare lanes repeat the last run.
         keys = run_words(batch.seed, batch.run[lanes])
         own = [leaf.take(batch.point[lanes], axis=-1) for leaf in batch.points.own]
-        return Tile(own, [], keys, batch.checkpoints, batch.points.layout)
+        return assembled(
+            Tile, own=own, shared=[], keys=keys, checkpoints=batch.checkpoints, layout=batch.points.layout
+        )
 
     def _keep(self, index: int, runs: np.ndarray, results: dict[str, Any]) -> None:
         results = {name: np.asarray(values).T for name, values in results.items()}

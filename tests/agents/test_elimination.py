@@ -48,3 +48,10 @@ def test_a_nan_anywhere_in_a_loop_leaves_no_arm(place):
     agent, state, context = started(3, radius=100.0)
     state, _ = played(agent, state, context, np.where(np.arange(3) == place, np.nan, 0))
     assert state.arm == 3
+
+
+@pytest.mark.parametrize("backend", ["kernel", "xla"])
+def test_rounding_never_drops_the_best_estimate(backend):
+    environment, agent = bib.ImprovableArms(np.arange(7) / 7, increments=0.3), bib.SuccessiveElimination(0.0)
+    result = bib.simulate(environment, agent, [9, 20], horizon=50, runs=2000, engine="step", backend=backend)
+    assert (result.pulls.max(axis=1) == 44).all()

@@ -14,9 +14,6 @@ from bib_jax.numerics.arms import one_hot, value_at
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import PerArm
 
-_CLOSE = 0.999
-"""All arms are tested only after a loop that ends this close to dropping one."""
-
 
 class EliminationState(eqx.Module):
     """Where a loop over the active arms stands.
@@ -64,15 +61,8 @@ class EliminationState(eqx.Module):
     @property
     def floor(self) -> Array:
         """The last whole loop dropped the arms whose estimates were below this."""
-        return self._floor(self.estimates, self.estimator.pooled.information)
-
-    def _floor(self, estimates: PerArm, information: Array) -> Array:
-        return estimates.max() - drop_margin(self.rho, self.unit * lax.rsqrt(information))
-
-    def _survivors(self, pooled: Pooled) -> PerArm:
-        """A NaN leaves none, so that the run's regret is NaN."""
-        estimates = jnp.where(self.active, pooled.estimate, -jnp.inf)
-        return estimates >= self._floor(estimates, pooled.information)
+        deviation = self.unit * lax.rsqrt(self.estimator.pooled.information)
+        return self.estimates.max() - drop_margin(self.rho, deviation)
 
     def next_epoch(self, variances: Variances) -> Self:
         """Starting from the last whole loop discards one that a wrapper's retraining interrupted."""
@@ -90,17 +80,22 @@ class EliminationState(eqx.Module):
         played, next_arm = one_hot(self.arm, len(self.following)), value_at(self.following, self.arm)
         estimator = self.estimator.observe(played & counts, observation - self.reference)
         # An arm's total at the end of the loop is known as soon as it has been played.
-        ended = estimator.counted(counts)
-        totals, variance = ended.totals
+        totals, variance = estimator.counted(counts).totals
         total = value_at(totals, self.arm)
         highest = jnp.where(self.highest > total, self.highest, total)
-        lowest = jnp.minimum(self.lowest, total)  # It keeps a NaN.
+        lowest = jnp.minimum(self.lowest, total)  # It keeps a NaN, which drops every arm.
 
-        loop_ends, width = next_arm <= self.arm, (highest - lowest) * (1 / drop_margin(self.rho, self.unit))
+        def survives(lag: Array) -> Array:
+            return (lag * (1 / self.unit)) ** 2 <= drop_margin(self.rho, 1.0) ** 2 * variance
+
+        def without_the_dropped() -> PerArm:
+            # Not `highest`, which XLA may have rounded differently.
+            best = jnp.where(self.active, totals, -jnp.inf).max()
+            return _following(self.active & survives(best - totals))
+
+        loop_ends = next_arm <= self.arm
         following = lax.cond(
-            loop_ends & ~(width**2 < _CLOSE * variance),
-            lambda: _following(self._survivors(ended.pooled)),
-            lambda: self.following,
+            loop_ends & ~survives(highest - lowest), without_the_dropped, lambda: self.following
         )
         return replace(
             self,

@@ -17,7 +17,7 @@ class Blocks:
         self._lines: list[str] = []
         self._names = itertools.count()
         self._results: dict[str, str] = {}
-        """The lines that make 32 or 64 bits for each run, each with its result as an operand."""
+        """Lines that can serve as fences, each with its result as an operand."""
 
     def put(self, instruction: str) -> str:
         """Write an instruction, and return the name of its result."""

@@ -137,7 +137,7 @@ class Writer(Blocks):
             name = self.put(f"{cast} {operands[0]} to {self.type(dtype, varying)}")
         else:
             name = self.put(f"{'fneg' if op == 'neg' else op} {', '.join(operands)}")
-        if dtype.itemsize >= 4:
+        if dtype.itemsize >= 4 and op in ("add", "xor", "fma"):  # LLVM may merge others into their readers.
             self._results[self._lines[-1]] = self.typed(Value(name, dtype, varying))
         return Value(name, dtype, varying)
 

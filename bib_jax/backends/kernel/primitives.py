@@ -118,9 +118,11 @@ def _while(
     shapes: list[Shape], *operands: Array, cond_jaxpr: Any, body_jaxpr: Any, **counts: int
 ) -> list[Array]:
     tested, used = counts["cond_nconsts"], counts["cond_nconsts"] + counts["body_nconsts"]
+    # A choice between two arrays is made once, or each pass that reads an element would read it from both.
+    fixed = [x.stored() if x.element.op == "select" else x for x in operands[:used]]
     return loops.while_loop(
-        lambda state: evaluate(cond_jaxpr, *operands[:tested], *state)[0].element,
-        lambda state: evaluate(body_jaxpr, *operands[tested:used], *state),
+        lambda state: evaluate(cond_jaxpr, *fixed[:tested], *state)[0].element,
+        lambda state: evaluate(body_jaxpr, *fixed[tested:], *state),
         operands[used:],
     )
 
