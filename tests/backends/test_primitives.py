@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax import lax
+from jax.ad_checkpoint import checkpoint_name
 from jax.extend.core import jaxprs_in_params
 
 from bib_jax.backends.backend import Backend
@@ -61,6 +62,7 @@ def moved(x, y, i):
         *(lax.dynamic_slice(x, [i], [2]), lax.dynamic_update_slice(x, y[:2], [i]), both.at[:, i].set(y[:2])),
         *(change(y[:2]) for change in changes),
         *(x.at[i].set(1.0, mode="clip"), lax.optimization_barrier(x), x[None].squeeze()),
+        checkpoint_name(x, "kept"),
     ]
 
 

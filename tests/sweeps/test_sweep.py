@@ -188,7 +188,7 @@ def test_a_long_sweep_gives_its_time_during_its_first_chunk(monkeypatch, tmp_pat
     with warnings.catch_warnings(action="error"), pytest.raises(UserWarning, match=r"sweeping .* years"):
         sweep(
             {"environment.sigma": [1, 2]},
-            horizon=10**7,
+            horizon=10**9,
             runs=10**9,
             checkpoints=1,
             out=tmp_path,

@@ -80,7 +80,7 @@ class EliminationState(eqx.Module):
         played, next_arm = one_hot(self.arm, len(self.following)), value_at(self.following, self.arm)
         estimator = self.estimator.observe(played & counts, observation - self.reference)
         # An arm's total at the end of the loop is known as soon as it has been played.
-        totals, variance = estimator.counted(counts).totals
+        totals, variance = estimator.totals(counts)
         total = value_at(totals, self.arm)
         highest = jnp.where(self.highest > total, self.highest, total)
         lowest = jnp.minimum(self.lowest, total)  # It keeps a NaN, which drops every arm.

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-_UNFENCED = 16
-"""How many spread instructions LLVM may reorder."""
+_UNFENCED = 8
+"""Of the spread lines that can serve as fences, one in so many does."""
 
 
 class Blocks:
