@@ -95,7 +95,7 @@ class ImprovableArms(_Improving, InformationClock, ManyRounds):
             checks.refuse("increments", self.increments, f"one number, or one per retraining ({budget})")
 
     def problem(self, horizon: Scalar) -> Problem:
-        bound = self.increments if self.increment_bound is None else self.increment_bound
+        bound: Any = self.increments if self.increment_bound is None else self.increment_bound
         if getattr(bound, "ndim", 0):
             bound = bound.max(initial=0.0)
         return self._problem(horizon, "improvable_arms", increment_bound=bound)

@@ -25,7 +25,7 @@ def replace(module: T, **changes: Any) -> T:
 def assembled(kind: type[T], **fields: Any) -> T:
     """A module, without running any check. Its constructor is so slow that a grid of them would notice."""
     module = object.__new__(kind)
-    object.__setattr__(module, "__dict__", _defaults_of(kind) | fields)
+    object.__setattr__(module, "__dict__", _defaults_of(kind) | fields)  # type: ignore[arg-type]
     return module
 
 

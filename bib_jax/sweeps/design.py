@@ -169,7 +169,8 @@ class _PointMaker:
     def __init__(self, paths: Iterable[str]) -> None:
         self._rebuilt = {path.partition(".")[0] for path in paths if "." in path}
         """The arguments that the grid builds anew, and so has checked, at each point."""
-        self._rechecked, self._plain, self._described = map(_once_per_object, (rechecked, _plain, describe))
+        self._rechecked = _once_per_object(rechecked)
+        self._plain, self._described = _once_per_object(_plain), _once_per_object(describe)
         self._identify = _once_per_object(lambda part: digest(describe(part)))
 
     def point(self, one: grid.GridPoint) -> Point:

@@ -1,4 +1,4 @@
-"""Random loops in the kernel against NumPy. All arithmetic is on integers, so the results must be equal.
+"""Random loops in the kernel against NumPy. All arithmetic is exact, so the results must be equal.
 
 They aim at what the kernel rewrites: stores in place, caches, twin counters, skipped branches, work that is
 done a pass ahead, and passes in which all runs agree on a place.
@@ -70,6 +70,7 @@ def pass_in_turn(pick):
     read = (
         f"xp.where({place}, {pick.choice(['a[0]', 'a[2]', 'table', 'a[1] - table'])}, 0).sum(dtype='int32')"
     )
+    noise = pick.choice([noise, f"(({noise} % 999).astype('float32') * 0.5).astype('int32')"])
     changed = f"lambda count, a, s: ([a[0], a[1], {array(pick, 2)}], s)"
     rare = f"branch({scalar(pick, 1)} % 41 == 0, {changed}, count, a, s)[0][2]"
     arrays = f"a[0] + {place}, xp.where({place}, {noise} + {read}, a[1]), {rare}"

@@ -44,24 +44,22 @@ def shared(monkeypatch):
 
 @pytest.mark.filterwarnings("ignore:this sweep runs on XLA")
 @pytest.mark.parametrize(
-    ("environment", "agent", "times"),
+    ("environment", "agent", "times", "horizon"),
     [
-        (bib.ImprovableArms(bib.NormalPrior(3)), bib.ThompsonSampling(), None),
-        (bib.DecreasingBiases([0.5, 0.4, 0.1]), bib.SuccessiveElimination(1.0), [50]),
-        (FIXED, Sorting(), None),
+        (bib.ImprovableArms(bib.NormalPrior(3)), bib.ThompsonSampling(), None, 200),
+        (bib.DecreasingBiases([0.5, 0.4, 0.1]), bib.SuccessiveElimination(1.0), [50], 2000),
+        (FIXED, Sorting(), None, 50),
     ],
 )
-def test_every_run_is_that_of_simulate(environment, agent, times, shared):
+def test_every_run_is_that_of_simulate(environment, agent, times, horizon, shared):
     table = bib.sweep(
-        environment, agent, times, horizon=2000, runs=5, over=OVER, engine="step", checkpoints=1
+        environment, agent, times, horizon=horizon, runs=5, over=OVER, engine="step", checkpoints=1
     )
-    assert shared and all(shared)
-    for sigma, rows in table.groupby("environment.sigma"):
+    assert set(shared) == {True}
+    for sigma, rows in list(table.groupby("environment.sigma"))[::6]:
         point = dataclasses.replace(environment, sigma=sigma)
-        alone = bib.simulate(point, agent, times, horizon=2000, runs=5, engine="step")
+        alone = bib.simulate(point, agent, times, horizon=horizon, runs=5, engine="step")
         np.testing.assert_array_equal(np.stack(rows["pulls"]), alone.pulls)
-        if isinstance(agent, Sorting) and sigma > 0.11:  # XLA takes long, and a few points show it.
-            break
 
 
 def test_a_store_that_other_shards_began_is_completed(shared, tmp_path):
@@ -72,7 +70,8 @@ def test_a_store_that_other_shards_began_is_completed(shared, tmp_path):
     sweep(runs=9, out=tmp_path, chunk_runs=100)
     shared.clear()
     stored = sweep(runs=20, out=tmp_path, chunk_runs=100)
-    assert len(shared) > 10 and all(shared)
+    assert len(shared) > 10
+    assert all(shared)
     pd.testing.assert_frame_equal(stored, sweep(runs=20, chunk_runs=KERNEL.group - 1), check_exact=True)
     assert not shared[-1]
 

@@ -65,7 +65,7 @@ class Blocks:
         for write in (*spread, main):
             write()
             edges.append(len(self._lines))
-        lines, (*counts, mains) = self._lines[edges[0] :], np.diff(edges)
+        lines, (*counts, mains) = self._lines[edges[0] :], np.diff(edges).tolist()
         # LLVM's scheduler would undo the order, but it moves nothing past a fake use.
         for at in [at for at in range(sum(counts)) if lines[at] in self._results][::-_UNFENCED]:
             lines[at] += f"\ncall void (...) @llvm.fake.use({self._results[lines[at]]})"
