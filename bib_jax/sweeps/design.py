@@ -21,6 +21,8 @@ from bib_jax.simulation.experiment import Experiment
 from bib_jax.simulation.request import Request, check_safety_is_defined, checked_checkpoints
 from bib_jax.sweeps.size import grid_size
 
+_JSON = json.JSONEncoder(sort_keys=True)
+
 
 @dataclasses.dataclass(frozen=True)
 class Point:
@@ -146,7 +148,7 @@ def design(
 
 def digest(description: Any) -> str:
     """Sixteen hexadecimal digits that stand for plain JSON data."""
-    return hashlib.sha256(json.dumps(description, sort_keys=True).encode()).hexdigest()[:16]
+    return hashlib.sha256(_JSON.encode(description).encode()).hexdigest()[:16]
 
 
 def _warn_if_benchmarks_differ(experiments: list[Experiment]) -> None:
