@@ -40,7 +40,7 @@ def main():
             ),
             "sweep": lambda: bib.sweep(ENVIRONMENT, bib.UCB(), TIMES, horizon=10**4, runs=128, over=GRID),
         },
-        repeats=2,
+        repeats=5,
     )
     goal(
         "a grid of 1,000 points' throughput over simulate's",

@@ -178,8 +178,8 @@ def magnitudes_of(means: Any) -> Magnitudes:
     """Those of fixed means or a prior, before any noise or increment."""
     if not isinstance(means, Prior):
         means = Gaps.of(means)
-        narrowest = np.min(means.gaps, where=means.gaps > 0, initial=means.gaps.max())
-        return Magnitudes(abs(float(means.best)), 0.0, float(narrowest))
+        gaps = means.gaps[means.gaps > 0]
+        return Magnitudes(abs(float(means.best)), 0.0, float(gaps.min()) if gaps.size else 0.0)
     if _is_movable(means):
         location, spread = map(float, means.location_and_spread())
         return Magnitudes(abs(location) + spread, 0.0, spread)

@@ -16,7 +16,7 @@ from bib_jax.model.records import Plan, Problem, budget_for, checked_times
 from bib_jax.model.rules import ScheduleRule, followed
 from bib_jax.numerics.precision import is_double
 from bib_jax.numerics.trees import assembled
-from bib_jax.numerics.types import PerRetraining, Scalar
+from bib_jax.numerics.types import AnyArray, PerRetraining, Scalar
 
 FLOAT32_ROUNDS = 2**24
 """Host functions work in float64 beyond this horizon, where float32 cannot tell rounds apart."""
@@ -99,7 +99,12 @@ class Experiment:
 
     @functools.cached_property
     def setup(self) -> Setup:
-        plan = Plan.of(self.times, self.budget, self.horizon)
+        if isinstance(self.times, np.ndarray):
+            # Copies, since JAX remembers a NumPy array at the first precision that it met.
+            edges, due = _plan_of(self.times.tobytes(), self.budget, self.horizon)
+            plan = assembled(Plan, edges=edges.copy(), due=due.copy())
+        else:
+            plan = Plan.of(self.times, self.budget, self.horizon)
         return assembled(
             Setup, environment=self.environment.centered(), agent=self.agent, plan=plan, rule=self.rule
         )
@@ -154,6 +159,13 @@ class Experiment:
                 f"{sizes.level:.2g}, so runs that are played round by round may be wrong; {advice}",
                 stacklevel=4,
             )
+
+
+@functools.lru_cache(maxsize=32)
+def _plan_of(times: bytes, budget: int, horizon: int) -> tuple[AnyArray, AnyArray]:
+    """Most points of a grid share their plan."""
+    plan = Plan.of(np.frombuffer(times), budget, horizon)
+    return plan.edges, plan.due
 
 
 def planned_times(schedule: Any, environment: Environment, horizon: int) -> PerRetraining:

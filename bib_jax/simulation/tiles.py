@@ -6,7 +6,8 @@ together, each of any point. Each run has a lane: its position on the last axis 
 
 import dataclasses
 import enum
-from collections.abc import Callable, Iterator, Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import equinox as eqx
@@ -24,24 +25,24 @@ from bib_jax.numerics.types import AnyArray
 from bib_jax.simulation.experiment import Setup
 
 
-class _Role(enum.Enum):
+class _Role(enum.StrEnum):
     OWN = "a copy for each lane"
     SHARED = "one copy, since a table or a policy's weights are too big to repeat"
     STATIC = "not a number"
 
 
-def _role(leaf: Any, shared_from: int = 2) -> _Role:
+def _role(leaf: Any, in_policy: bool) -> _Role:
     if not eqx.is_array_like(leaf):
         return _Role.STATIC
-    return _Role.SHARED if getattr(leaf, "ndim", 0) >= shared_from else _Role.OWN
+    return _Role.SHARED if getattr(leaf, "ndim", 0) >= (1 if in_policy else 2) else _Role.OWN
 
 
-def _roles(tree: Any) -> Iterator[_Role]:
-    for node in jax.tree.leaves(tree, is_leaf=lambda node: Policy in type(node).__mro__):
-        if Policy in type(node).__mro__:
-            yield from (_role(leaf, shared_from=1) for leaf in jax.tree.leaves(node))
-        else:
-            yield _role(node)
+@functools.lru_cache
+def _in_policies(structure: Any) -> list[bool]:
+    """For each leaf of a pytree of this structure, whether it is within a `Policy`."""
+    if (node := structure.node_data()) is None or issubclass(node[0], Policy):
+        return [node is not None] * structure.num_leaves
+    return [flag for child in structure.children() for flag in _in_policies(child)]
 
 
 def _having(role: _Role, leaves: Sequence[Any], roles: Sequence[_Role]) -> list[Any]:
@@ -60,7 +61,7 @@ class Layout:
     def split(cls, setup: Any) -> tuple[Self, list[Any], list[Any]]:
         """A pytree's layout, its per-lane leaves and its shared leaves."""
         leaves, structure = jax.tree.flatten(setup)
-        roles = tuple(_roles(setup))
+        roles = tuple(map(_role, leaves, _in_policies(structure)))
         own, shared, static = (_having(role, leaves, roles) for role in _Role)
         return cls(structure, roles, tuple(static)), own, shared
 
