@@ -32,21 +32,20 @@ def stored(runs):
     return timed(lambda: run(runs // 1000))[0], peak_mebibytes()
 
 
+def kept(agent, runs):
+    """A grid's throughput over that of as many runs in `simulate`."""
+    options = {"environment": ENVIRONMENT, "agent": agent, "schedule": TIMES, "horizon": 10**4}
+    contenders = {
+        "simulate": lambda: bib.simulate(**options, runs=1000 * runs, checkpoints=16),
+        "sweep": lambda: bib.sweep(**options, runs=runs, over=GRID),
+    }
+    results = race(contenders, repeats=5)
+    return results["simulate"][1] / results["sweep"][1]
+
+
 def main():
-    results = race(
-        {
-            "simulate": lambda: bib.simulate(
-                ENVIRONMENT, bib.UCB(), TIMES, horizon=10**4, runs=128_000, checkpoints=16
-            ),
-            "sweep": lambda: bib.sweep(ENVIRONMENT, bib.UCB(), TIMES, horizon=10**4, runs=128, over=GRID),
-        },
-        repeats=5,
-    )
-    goal(
-        "a grid of 1,000 points' throughput over simulate's",
-        results["simulate"][1] / results["sweep"][1],
-        0.9,
-    )
+    goal("a grid of 1,000 points' throughput over simulate's", kept(bib.UCB(), 128), 0.9)
+    print(f"For Thompson sampling, with 32 runs a point: {kept(bib.ThompsonSampling(), 32):.2f}")
     (small_time, small_peak), (large_time, large_peak) = (
         in_new_process("sweeps", f"stored({n})") for n in (10**5, 10**6)
     )

@@ -101,7 +101,7 @@ class Experiment:
     def setup(self) -> Setup:
         if isinstance(self.times, np.ndarray):
             # Copies, since JAX remembers a NumPy array at the first precision that it met.
-            edges, due = _plan_of(self.times.tobytes(), self.budget, self.horizon)
+            edges, due = _plan_of(tuple(self.times.tolist()), self.budget, self.horizon)
             plan = assembled(Plan, edges=edges.copy(), due=due.copy())
         else:
             plan = Plan.of(self.times, self.budget, self.horizon)
@@ -162,9 +162,9 @@ class Experiment:
 
 
 @functools.lru_cache(maxsize=32)
-def _plan_of(times: bytes, budget: int, horizon: int) -> tuple[AnyArray, AnyArray]:
+def _plan_of(times: tuple[float, ...], budget: int, horizon: int) -> tuple[AnyArray, AnyArray]:
     """Most points of a grid share their plan."""
-    plan = Plan.of(np.frombuffer(times), budget, horizon)
+    plan = Plan.of(np.array(times, float), budget, horizon)
     return plan.edges, plan.due
 
 
