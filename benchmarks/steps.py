@@ -18,9 +18,9 @@ BASELINES = ("vector Numba", "scalar Numba", "tuned scan")
 CHEAP = "vector Numba, cheap noise"
 
 
-def setting(name, arms):
+def setting(name, arms, gap_scale=1.0):
     """An environment, an agent and a schedule."""
-    means = np.arange(arms) / arms
+    means = np.arange(arms) / arms * gap_scale
     if name == "elimination":
         return bib.ImprovableArms(means), bib.SuccessiveElimination("tight"), SCHEDULE
     if name == "conservative":
@@ -37,9 +37,9 @@ def check_same_regret(regrets):
             raise SystemExit(f"{name} has regret {theirs.mean():.5g}, but simulate has {ours.mean():.5g}")
 
 
-def one_setting(name, arms):
+def one_setting(name, arms, gap_scale=1.0):
     """Pulls a second for each contender. The scan gets 512 runs, at which it is fastest."""
-    environment, agent, schedule = setting(name, arms)
+    environment, agent, schedule = setting(name, arms, gap_scale)
     horizon, runs = 10**4, 4096 if arms <= 10 and name != "thompson" else 1024
     means, times = environment.means, SCHEDULE.times(environment, horizon)
 
@@ -123,7 +123,10 @@ def main():
 
     seconds = in_new_process("steps", "other_uses()", cores=1)
     leaping = 4096e4 / seconds["leaps"] / 1e6
-    print(f"\nElimination at K = 10 makes {leaping:.3g} million pulls a second if it leaps.\n")
+    print(f"\nElimination at K = 10 makes {leaping:.3g} million pulls a second if it leaps.")
+    row = in_new_process("steps", "one_setting('elimination', 10, 0.3)", cores=1)
+    lead = row["simulate"] / max(row[who] for who in BASELINES)
+    print(f"With gaps 0.3 times as wide, it steps at {lead:.2f} times the best baseline.\n")
     goal("a user's ε-greedy, times UCB's rate", seconds["ucb"] / seconds["greedy"], 0.8)
     goal("vmap(rollout), times simulate's rate", seconds["ucb"] / seconds["rollouts"], 0.7)
     goal("the cost of 10 runs over that of 512", seconds["10"] / seconds["512"], at_most=1 / 8)
