@@ -105,6 +105,11 @@ def ucb_seconds():
     return race({"ucb": run}, repeats=5)["ucb"][1]
 
 
+def lead_in(row):
+    """`simulate`'s rate over the best baseline's."""
+    return row["simulate"] / max(row[who] for who in BASELINES)
+
+
 def main():
     columns = ["simulate", *BASELINES, CHEAP]
     print("Million pulls a second on one core:\n")
@@ -112,7 +117,7 @@ def main():
     leads = {}
     for name, arms in ROWS:
         row = in_new_process("steps", f"one_setting({name!r}, {arms})", cores=1)
-        leads[name, arms] = row["simulate"] / max(row[who] for who in BASELINES)
+        leads[name, arms] = lead_in(row)
         rates = " | ".join(f"{row[who] / 1e6:.3g}" for who in columns)
         print(f"| {name} | {arms} | {rates} | {row['compile']:.1f} | {row['memory']:.0f} |", flush=True)
     print()
@@ -124,8 +129,7 @@ def main():
     seconds = in_new_process("steps", "other_uses()", cores=1)
     leaping = 4096e4 / seconds["leaps"] / 1e6
     print(f"\nElimination at K = 10 makes {leaping:.3g} million pulls a second if it leaps.")
-    row = in_new_process("steps", "one_setting('elimination', 10, 0.3)", cores=1)
-    lead = row["simulate"] / max(row[who] for who in BASELINES)
+    lead = lead_in(in_new_process("steps", "one_setting('elimination', 10, 0.3)", cores=1))
     print(f"With gaps 0.3 times as wide, it steps at {lead:.2f} times the best baseline.\n")
     goal("a user's ε-greedy, times UCB's rate", seconds["ucb"] / seconds["greedy"], 0.8)
     goal("vmap(rollout), times simulate's rate", seconds["ucb"] / seconds["rollouts"], 0.7)

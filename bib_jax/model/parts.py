@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from bib_jax.numerics.precision import is_traced
-from bib_jax.numerics.trees import replace
+from bib_jax.numerics.trees import default_of, replace
 
 T = TypeVar("T")
 _methods: dict[Callable[..., Any], Any] = {}
@@ -115,9 +115,7 @@ def _is_simple(value: Any) -> bool:
 @functools.cache
 def _defaults(spec: dataclasses.Field) -> tuple[Any, Any]:
     """As it is written, and as the constructor leaves it: that may turn a tuple into an array."""
-    written = default = (
-        spec.default if spec.default_factory is dataclasses.MISSING else spec.default_factory()
-    )
+    written = default = default_of(spec)
     if default is not dataclasses.MISSING:
         if convert := spec.metadata.get("converter"):
             default = convert(default)

@@ -31,10 +31,12 @@ def assembled(kind: type[T], **fields: Any) -> T:
 
 @functools.cache
 def _defaults_of(kind: type) -> dict[str, Any]:
-    return {
-        spec.name: spec.default if spec.default_factory is dataclasses.MISSING else spec.default_factory()
-        for spec in dataclasses.fields(kind)
-    }
+    return {spec.name: default_of(spec) for spec in dataclasses.fields(kind)}
+
+
+def default_of(spec: dataclasses.Field) -> Any:
+    """A field's default, or `dataclasses.MISSING`."""
+    return spec.default if spec.default_factory is dataclasses.MISSING else spec.default_factory()
 
 
 def select(condition: Array, chosen: State, otherwise: State) -> State:

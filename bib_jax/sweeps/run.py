@@ -143,7 +143,8 @@ def sweep(
 ) -> "pd.DataFrame | None":
     """Simulate every point of a grid, on one engine and on shared seeds.
 
-    Run i of a point equals run i of `simulate` there. Points of one structure share one compilation.
+    Run i of a point equals run i of `simulate` there. Points of one structure and horizon share one
+    compilation, and other horizons usually share it too.
 
     Args:
         environment, agent, schedule, horizon, runs, seed, engine, backend, checkpoints, safety, reward: as
@@ -155,7 +156,7 @@ def sweep(
         out: a folder to store the runs in. Calling again computes only what it lacks.
         shard: `(index, count)`, to make only that share of the runs; the index counts from 0.
         dask: a Dask scheduler's address, or a client, to run on.
-        chunk_runs: runs per chunk; by default as many as take about three seconds.
+        chunk_runs: the most runs in a chunk; by default as many as take about three seconds.
         collect: whether to return the table. Without it, memory does not grow with the runs.
 
     Returns:

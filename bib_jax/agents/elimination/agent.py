@@ -92,9 +92,8 @@ class SuccessiveElimination(BelievingAgent, Leaping, Relaxing, Guaranteed):
         ), np.inf
 
     def init(self, problem: Problem, key: Key) -> EliminationState:
-        estimator = BalancedEstimator.empty(self.believed(problem))
-        rho = jnp.asarray(self.rho_and_cap(problem, np.zeros(()))[0], dtype=float)
-        return EliminationState.first(estimator, rho, real(self.believed(problem).unit))
+        believed, rho = self.believed(problem), real(self.rho_and_cap(problem, np.zeros(()))[0])
+        return EliminationState.first(BalancedEstimator.empty(believed), rho, real(believed.unit))
 
     def wants_retraining(self, state: EliminationState, context: Context) -> Array:
         due = context.due | self._hurries(state.active, context)
