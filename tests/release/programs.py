@@ -132,10 +132,9 @@ SIMULATIONS = {
 }
 
 
-def simulated(name):
+def simulated(environment, agent, schedule, options):
     """A row a run: its pulls, retraining times, regret curve and whatever else was asked for."""
-    *parts, options = SIMULATIONS[name]
-    result = bib.simulate(*parts, runs=48, seed=7, checkpoints=5, **options)
+    result = bib.simulate(environment, agent, schedule, runs=48, seed=7, checkpoints=5, **options)
     columns = [result.pulls, result.retrain_times, result.regret_curve, result.reward, result.worst_loss]
     return np.column_stack([column for column in columns if column is not None]).astype(float)
 

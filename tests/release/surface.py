@@ -2,11 +2,13 @@
 
 import dataclasses
 import inspect
+import re
 
 import typer
 
 import bib_jax as bib
 from bib_jax.cli import app
+from tests.helpers import ROOT
 
 
 def arguments(function):
@@ -51,6 +53,25 @@ def names(also=()):
             f"{label} {member}": entry for member, entry in members(type(value)).items() if "." in member
         }
     return found
+
+
+def shown_names():
+    """Those of `names` that the manual shows: in its reference, or in the code and quotes of a page."""
+    pages = "".join(page.read_text("utf-8") for page in (ROOT / "docs").glob("*.md"))
+    quoted = set(re.findall(r"\w+", " ".join(re.findall(r"```.*?```|`.*?`", pages, re.DOTALL))))
+
+    def is_shown(entry):
+        path, _, member = entry.partition(" .")
+        if not member:
+            return True
+        kind = getattr(bib, path.removeprefix("bib_jax."))
+        own = vars(kind).get(member)
+        in_reference = isinstance(own, property | classmethod) or callable(own)
+        in_reference = in_reference and own.__doc__ and member != "validate"
+        listed = re.search(rf"^ +(\w+, )*{member}(, \w+)*:", kind.__doc__, re.MULTILINE)
+        return in_reference or listed or member in quoted
+
+    return {entry: value for entry, value in names().items() if is_shown(entry)}
 
 
 def flags():

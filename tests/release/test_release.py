@@ -1,4 +1,4 @@
-"""Programs written against a release keep working. `record.py` wrote the folder b83ee42 at that commit."""
+"""Programs written against a release keep working. `record.py` wrote each folder at that commit."""
 
 import json
 import shutil
@@ -8,11 +8,18 @@ import numpy as np
 import pytest
 
 import bib_jax as bib
-from tests.release import programs, surface
+from tests.release import programs, programs_3b8e664, surface
 
-RELEASE = Path(__file__).with_name("b83ee42")
-PROMISED = json.loads((RELEASE / "surface.json").read_text())
-RESULTS = np.load(RELEASE / "results.npz")
+RELEASES = {"b83ee42": programs, "3b8e664": programs_3b8e664}
+each_release = pytest.mark.parametrize("release", RELEASES)
+
+
+def recorded(release, name):
+    return Path(__file__).parent / release / name
+
+
+def promised(release, section):
+    return json.loads(recorded(release, "surface.json").read_text())[section]
 
 
 def still_accepts(old, new):
@@ -26,21 +33,23 @@ def still_accepts(old, new):
     )
 
 
-def broken(promised, present):
+def broken(old, present):
     def holds(name):
         if name.endswith(" abstract"):
-            return set(present[name]) <= set(promised[name])
-        return still_accepts(promised[name], present[name])
+            return set(present[name]) <= set(old[name])
+        return still_accepts(old[name], present[name])
 
-    return [name for name in promised if name not in present or not holds(name)]
-
-
-def test_every_released_name_keeps_its_arguments_and_members():
-    assert broken(PROMISED["names"], surface.names(programs.returned_values())) == []
+    return [name for name in old if name not in present or not holds(name)]
 
 
-def test_every_released_flag_keeps_its_default():
-    assert broken(PROMISED["flags"], surface.flags()) == []
+@each_release
+def test_every_released_name_keeps_its_arguments_and_members(release):
+    assert broken(promised(release, "names"), surface.names(programs.returned_values())) == []
+
+
+@each_release
+def test_every_released_flag_keeps_its_default(release):
+    assert broken(promised(release, "flags"), surface.flags()) == []
 
 
 @pytest.mark.parametrize(
@@ -54,26 +63,36 @@ def test_a_changed_signature_is_noticed(changed):
     assert still_accepts(old, surface.arguments(lambda a, b, e=0, *, c=1, d=0: 0))
 
 
-@pytest.mark.parametrize("name", programs.SIMULATIONS)
-def test_a_seed_gives_the_released_runs(name):
-    same = np.isclose(programs.simulated(name), RESULTS[name], rtol=1e-5, atol=1e-5).all(axis=1)
+@pytest.mark.parametrize(
+    ("release", "name"), [(release, name) for release, one in RELEASES.items() for name in one.SIMULATIONS]
+)
+def test_a_seed_gives_the_released_runs(release, name):
+    expected = np.load(recorded(release, "results.npz"))[name]
+    found = programs.simulated(*RELEASES[release].SIMULATIONS[name])
     # Another processor or compiler may round a near tie the other way.
-    assert same.mean() > 0.9
-    assert len(np.unique(RESULTS[name], axis=0)) > 30
+    assert np.isclose(found, expected, rtol=1e-5, atol=1e-5).all(axis=1).mean() > 0.9
+    assert len(np.unique(expected, axis=0)) > 30
 
 
-def test_the_objectives_have_the_released_values_and_gradients():
-    np.testing.assert_allclose(programs.expectations(), RESULTS["expectations"], rtol=2e-3)
+@each_release
+def test_the_objectives_have_the_released_values_and_gradients(release):
+    expected = np.load(recorded(release, "results.npz"))["expectations"]
+    np.testing.assert_allclose(RELEASES[release].expectations(), expected, rtol=2e-3)
 
 
-def test_released_stores_resume_with_nothing_to_do_and_can_grow(tmp_path):
-    folder = shutil.copytree(RELEASE / "stores", tmp_path / "stores")
+@pytest.mark.parametrize(
+    ("release", "points"), [("b83ee42", {"agents": 6, "fixed": 2}), ("3b8e664", {"rules": 4})]
+)
+def test_released_stores_resume_with_nothing_to_do_and_can_grow(release, points, tmp_path):
+    folder = shutil.copytree(recorded(release, "stores"), tmp_path / "stores")
+    stored_sweeps = RELEASES[release].stored_sweeps
 
     def parts():
         return {path: path.read_bytes() for path in folder.glob("*/part-*")}
 
     before = parts()
-    assert [len(table) for table in programs.stored_sweeps(folder)] == [24, 8]
+    with pytest.warns(UserWarning, match=r"began on .* bib_jax 0\.1\.0"):
+        assert [len(table) for table in stored_sweeps(folder)] == [4 * count for count in points.values()]
     assert parts() == before
-    programs.stored_sweeps(folder, runs=5)
-    assert [len(bib.load(folder / name)) for name in ("agents", "fixed")] == [30, 10]
+    stored_sweeps(folder, runs=5)
+    assert [len(bib.load(folder / name)) for name in points] == [5 * count for count in points.values()]
