@@ -17,7 +17,7 @@ agents = {
 }
 
 print(f"Five improvable arms, {HORIZON:,} rounds and {RETRAININGS} retrainings.\n")
-print(f"{'agent':24}{'schedule':13}{'retrains at':19}worst-case regret", flush=True)
+print(f"{'agent':24}{'schedule':13}{'retrains at':19}worst-case regret, over gaps up to 1", flush=True)
 scans = []
 for name, (agent, effort) in agents.items():
     best = bib.optimize_schedule(
@@ -27,7 +27,7 @@ for name, (agent, effort) in agents.items():
         worst = bib.worst_case_regret(environment, agent, times, horizon=HORIZON)
         rounds = ", ".join(str(math.ceil(time)) for time in times)
         print(f"{name:24}{schedule:13}{rounds:19}{worst.regret:,.1f} ± {worst.stderr:.1f}", flush=True)
-        scan = bib.regret_by_gap(environment, agent, {schedule: times}, horizon=HORIZON, runs=192)
+        scan = bib.regret_by_gap(environment, agent, {schedule: times}, horizon=HORIZON, runs=512)
         scans.append(scan.assign(agent=name)[["agent", *scan]])
 
 ax = Figure(figsize=(8, 3.8), layout="constrained").subplots()

@@ -6,6 +6,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
+from bib_jax.model.protocols import checked_wish
 from bib_jax.model.records import Context, Feedback, Problem
 from bib_jax.model.wrapper import Wrapper
 from bib_jax.numerics.trees import replace, select
@@ -62,7 +63,7 @@ class Gate(Wrapper):
     def wants_retraining(self, state: GateState, context: Context) -> Array:
         if self.inner.waits_for_plan:
             return context.due
-        wanted = self.inner.wants_retraining(state.inner, context)
+        wanted = checked_wish(self.inner, self.inner.wants_retraining(state.inner, context))
         # A paused agent's state stands still, so a wish that comes from that state would recur in every
         # round of the pause, and spend the whole budget. Count it once.
         wanted_before = self.inner.wants_retraining(state.inner, context.at(context.round - 1))

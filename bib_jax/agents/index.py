@@ -4,7 +4,7 @@ import abc
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.special import xlogy
+from jax.scipy.special import xlog1py
 
 from bib_jax.agents.thinning import beta_start, gaussian_start
 from bib_jax.model import checks
@@ -91,17 +91,25 @@ class KLUCB(UCB):
             return super().index(state, context, key)
         mean = jnp.clip(state.means, 0, 1)
         allowed = jnp.log(real(context.round)) / jnp.maximum(real(state.counts), 1)
-        limit = allowed - xlogy(mean, mean) - xlogy(1 - mean, 1 - mean)
-
-        pinsker = jnp.minimum(1 - mean, jnp.sqrt(allowed / 2))
+        # The bonus is at most this, since KL(p, q) ≥ (q − p)² / 2 min(q, 1 − p).
+        most = jnp.minimum(
+            allowed + jnp.sqrt(allowed * (allowed + 2 * mean)), jnp.sqrt(2 * allowed * (1 - mean))
+        )
+        most = jnp.minimum(most, 1 - mean)
 
         def bisect(bracket: tuple[Array, Array]) -> tuple[Array, Array]:
-            low, share = bracket
-            q = low + share * pinsker
-            return jnp.where(-xlogy(mean, q) - xlogy(1 - mean, 1 - q) <= limit, q, low), share / 2
+            bonus, share = bracket
+            tried = bonus + share * most
+            return jnp.where(bernoulli_divergence(mean, tried) <= allowed, tried, bonus), share / 2
 
-        upper, _ = lax.while_loop(lambda bracket: bracket[1] >= 2.0**-16, bisect, (mean, jnp.full((), 0.5)))
-        return jnp.where(state.counts > 0, upper, jnp.inf)
+        first = jnp.zeros_like(mean), jnp.full((), 0.5)
+        bonus, _ = lax.while_loop(lambda bracket: bracket[1] >= 2.0**-16, bisect, first)
+        return jnp.where(state.counts > 0, mean + bonus, jnp.inf)
+
+
+def bernoulli_divergence(mean: PerArm, gap: PerArm) -> PerArm:
+    """KL(mean, mean + gap), written so that a small gap keeps its digits."""
+    return -xlog1py(mean, gap / mean) - xlog1py(1 - mean, -gap / (1 - mean))
 
 
 class ThompsonSampling(IndexAgent):

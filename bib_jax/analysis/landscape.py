@@ -33,13 +33,13 @@ def regret_landscape(
     Args:
         environment, agent, horizon: as in `simulate`.
         retrainings: 1 or 2.
-        objective: `"worst_case"` over gap scales, or `"instance"`.
+        objective: `"worst_case"` over gaps up to those given, or `"instance"`.
         points: how many rounds to try for each time, evenly spaced on a log scale.
         runs, seed: as in `worst_case_regret`.
 
     Returns:
-        A row for each schedule: `time_1`, `time_2` if there is one, `regret` and `stderr`. `plots.landscape`
-        draws it.
+        A row for each schedule: `time_1`, `time_2` if there is one, `regret`, `stderr`, and for a worst
+        case `largest_gap`. `plots.landscape` draws it.
 
     Examples:
         >>> environment, agent = bib.ImprovableArms([1, 0, 0, 0, 0], feedback="full"), bib.FollowTheLeader()
@@ -62,4 +62,5 @@ def regret_landscape(
             with work.part(len(block)):
                 scores += scorer.score(block, worst_case, runs, seed)
     columns = {f"time_{j}": column.astype(int) for j, column in enumerate(times.T, 1)}
-    return pd.DataFrame(columns | {name: [getattr(s, name) for s in scores] for name in ("regret", "stderr")})
+    names = ["regret", "stderr", *["largest_gap"] * worst_case]
+    return pd.DataFrame(columns | {name: [getattr(score, name) for score in scores] for name in names})

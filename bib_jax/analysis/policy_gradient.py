@@ -20,7 +20,7 @@ from bib_jax.model.records import Tally
 from bib_jax.model.streams import Stream, stream_starts
 from bib_jax.numerics import random
 from bib_jax.numerics.arms import value_at
-from bib_jax.numerics.gradients import without_gradient
+from bib_jax.numerics.gradients import only_first_order, without_gradient
 from bib_jax.numerics.precision import standard_promotion
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import Key
@@ -43,7 +43,8 @@ def policy_regret(setup: Setup, horizon: int, key: Key, samples: int) -> Array:
     """The mean regret of `samples` runs, rounded up to whole groups. Pure."""
     layout, own, shared = Layout.split(setup)  # A network's activations are leaves, which `jit` refuses.
     regret = _policy_regret(own, shared, key, layout, horizon, samples)
-    return without_gradient(regret, replace(setup, agent=None), _ONLY_THE_AGENT)
+    regret = without_gradient(regret, replace(setup, agent=None), _ONLY_THE_AGENT)
+    return only_first_order(regret, "a policy gradient has no second derivative")
 
 
 def check_policy_memory(setup: Setup, horizon: int, samples: int) -> None:

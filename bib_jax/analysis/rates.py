@@ -9,7 +9,8 @@ import numpy as np
 
 from bib_jax import theory
 from bib_jax.analysis.peaks import initial_gaps
-from bib_jax.analysis.scoring import worst_case_scorer
+from bib_jax.analysis.scoring import Scorer, worst_case_scorer
+from bib_jax.analysis.wide_gaps import scales_past_the_peak, widened
 from bib_jax.model import checks, limits
 from bib_jax.model.capabilities import why_undeclared
 from bib_jax.model.guarantees import Guaranteed
@@ -32,8 +33,9 @@ class Rate:
         theory: the paper's exponent, at the longest horizon.
         exponent, interval: the raw slope.
         adjusted_exponent, adjusted_interval: the slope once `log_factor` is divided out.
-        table: a row per horizon: `horizon`, `regret`, `stderr`, `gap_scale`, `log_factor`, and the
-            theorems' `lower_bound` and `upper_bound`, or NaN where none applies.
+        table: a row per horizon: `horizon`, `regret`, `stderr`, `gap_scale`, `largest_gap` and `peak_at_end`
+            as in `worst_case_regret`; `log_factor`; and the theorems'
+            `lower_bound` and `upper_bound`, or NaN where none applies.
     """
 
     theory: float
@@ -60,6 +62,10 @@ def measure_rate(
     seed: int = 0,
 ) -> Rate:
     """Measure the power of T at which worst-case regret grows, under the closed-form schedule.
+
+    The theory allows any gap, so the worst case is the highest peak wherever it lies, however large the means
+    are. If an agent explores for longer as T grows, whatever the gaps, its regret has no highest peak. Then
+    the gaps go up to the noise's deviation.
 
     It fits a line to log regret against log T. A factor that grows like log T makes that slope a little too
     steep, so it also fits one with that factor divided out. Where delay sets the rate (c̄ > c*), the factor is
@@ -93,19 +99,24 @@ def measure_rate(
         Experiment.of(environment, agent, ClosedFormSchedule(retrainings), one) for one in horizons
     ]
     runs, seed = None if runs is None else checks.runs(runs), checks.seed(seed)
-    scorers = [worst_case_scorer(experiment, runs) for experiment in experiments]
+    given = [worst_case_scorer(experiment, runs) for experiment in experiments]
+    widths = scales_past_the_peak(given, derived_seed(seed, len(horizons)))
+    experiments = list(map(widened, experiments, widths))
+    scorers = list(map(Scorer, experiments))
     rows: list[dict[str, float]] = []
     with progress("Measuring", sum(scorer.run_cost for scorer in scorers)) as work:
-        for experiment, scorer in zip(experiments, scorers, strict=True):
+        for experiment, scorer, width in zip(experiments, scorers, widths, strict=True):
             own_seed = derived_seed(seed, len(rows))  # The fit needs independent errors.
             with work.part(scorer.run_cost):
-                regret, stderr, scale = scorer.score(np.array([experiment.times]), True, runs, own_seed)[0]
+                worst = scorer.score(np.array([experiment.times]), True, runs, own_seed)[0]
             rows.append(
                 {
                     "horizon": experiment.horizon,
-                    "regret": regret,
-                    "stderr": stderr,
-                    "gap_scale": scale,
+                    "regret": worst.regret,
+                    "stderr": worst.stderr,
+                    "gap_scale": worst.gap_scale * width,
+                    "largest_gap": worst.largest_gap,
+                    "peak_at_end": worst.peak_at_end,
                     "log_factor": _log_factor(experiment),
                     "lower_bound": theory.lower_bound(experiment.problem, retrainings),
                     "upper_bound": _upper_bound(experiment),
@@ -129,7 +140,7 @@ def _log_factor(experiment: Experiment) -> float:
     of_delay = theorems_for(problem).log_factor_of_delay(len(experiment.times))
     if of_delay is not None:
         return of_delay
-    return agent.log_factor(problem) if isinstance(agent, Guaranteed) else 1.0
+    return 1.0 if why_undeclared(agent, Guaranteed) else cast(Guaranteed, agent).log_factor(problem)
 
 
 def _upper_bound(experiment: Experiment) -> float:

@@ -8,9 +8,18 @@ from typing import Any, NamedTuple, cast
 import equinox as eqx
 import jax
 import numpy as np
+from jax import Array
 
 from bib_jax.analysis.expected import RelaxedRegret
-from bib_jax.analysis.peaks import LOWEST_LOG_SCALE, ZOOM_POINTS, find_peaks, lowest_log_scale
+from bib_jax.analysis.peaks import LOWEST_LOG_SCALE, ZOOM_POINTS, find_peaks, initial_gaps, lowest_log_scale
+from bib_jax.analysis.worst_scale import (
+    BLOCK,
+    HEAVY_EFFORT,
+    NEAR_THE_PEAK,
+    WorstScale,
+    find_worst_scale,
+    first_scan,
+)
 from bib_jax.backends.compiling import quick_jit
 from bib_jax.model import checks
 from bib_jax.model.protocols import Agent, Environment
@@ -27,9 +36,9 @@ from bib_jax.simulation.progress import progress
 from bib_jax.simulation.request import Request
 from bib_jax.simulation.tiles import Points
 
-_PEAK_SEARCH, _PEAK_CHOICE = 1, 2
+_PEAK_SEARCH = 1
 _EXACT_BLOCK = 64
-_WORST_CASE_COST = 10
+_WORST_CASE_COST = 4
 """Finding the worst scale costs about this many times as much as measuring at it."""
 _ROUNDS_PER_ARM_OF_A_LEAPING_RUN = 2_000
 """A run that leaps costs about as much as this many steps for each arm."""
@@ -40,7 +49,8 @@ class Score:
     """Mean `regret`, its standard error `stderr`, and the `gap_scale` at which it was measured.
 
     `method` is the engine, or `"exact"` for an expectation without sampling. `cost` is the mean price of the
-    retrainings, if they have one. It unpacks as the first three numbers.
+    retrainings, if they have one. A worst case is over gaps up to `largest_gap`, and `peak_at_end` says that
+    regret is about as high there as anywhere. It unpacks as the first three numbers.
     """
 
     regret: float
@@ -48,23 +58,33 @@ class Score:
     gap_scale: float
     method: str
     cost: float = 0.0
+    largest_gap: float = np.nan
+    peak_at_end: bool = False
 
     def __iter__(self) -> Any:
         return iter((self.regret, self.stderr, self.gap_scale))
 
     def __repr__(self) -> str:
-        return (
-            f"regret {with_error(self.regret, self.stderr)} at gap scale {self.gap_scale:.3g} ({self.method})"
-        )
+        measured = f"regret {with_error(self.regret, self.stderr)} at gap scale {self.gap_scale:.3g}"
+        return f"{measured} ({self.method}){range_of_gaps(self.largest_gap, self.peak_at_end)}"
 
 
-class Effort(NamedTuple):
+def range_of_gaps(largest_gap: float, peak_at_end: bool) -> str:
+    """The words that follow a worst case; or none for another score, whose `largest_gap` is NaN."""
+    end = "; it peaks at that end, so wider gaps may cost more" if peak_at_end else ""
+    return "" if np.isnan(largest_gap) else f", the worst over gaps up to {largest_gap:.3g}{end}"
+
+
+class Scan(NamedTuple):
     """Runs at each point of the coarse scan and of the zooms; the scan's step in log scale; the zooms."""
 
     coarse_runs: int
     fine_runs: int
     step: float
     zooms: int
+
+
+_EXACT_SCAN = Scan(1, 1, 0.05, 6)
 
 
 class Scorer:
@@ -120,17 +140,19 @@ class Scorer:
         """Refuse a `score`, or `curves` at this many checkpoints, that would not fit in memory."""
         runs = 1 if self.exact else runs or self.default_runs
         sizes = [batch_bytes(self.experiment, runs, checkpoints, schedules)]
-        if worst_case:
-            sizes.append(self.peaks_bytes(schedules, self.effort(runs)))
-            sizes.append(batch_bytes(self.experiment, runs, points=schedules * self._most_peaks))
+        if worst_case and self.exact:
+            sizes.append(self.peaks_bytes(schedules, _EXACT_SCAN))
+        elif worst_case:
+            blocks = len(first_scan(LOWEST_LOG_SCALE, 0)) + HEAVY_EFFORT * runs // BLOCK
+            sizes.append(batch_bytes(self.experiment, BLOCK, points=blocks))
         check_memory(f"scoring on {runs:,} runs", max(sizes), "ask for fewer runs")
 
-    def peaks_bytes(self, schedules: int, effort: Effort) -> int:
+    def peaks_bytes(self, schedules: int, scan: Scan) -> int:
         """The most memory that `peaks` can need."""
-        scanned, zoomed = int(-LOWEST_LOG_SCALE / effort.step) + 2, ZOOM_POINTS * self._most_peaks
+        scanned, zoomed = int(-LOWEST_LOG_SCALE / scan.step) + 2, ZOOM_POINTS * self._most_peaks
         return max(
-            batch_bytes(self.experiment, effort.coarse_runs, points=schedules * scanned),
-            batch_bytes(self.experiment, effort.fine_runs, points=schedules * zoomed),
+            batch_bytes(self.experiment, scan.coarse_runs, points=schedules * scanned),
+            batch_bytes(self.experiment, scan.fine_runs, points=schedules * zoomed),
         )
 
     def curves(
@@ -156,7 +178,7 @@ class Scorer:
         if self.exact:
             regrets, done, runs = self._expectations(plans, scales.ravel(), rounds), plans.due, 1
         else:
-            points = self._points.repeated(scales.size // self._points.own[0].shape[-1])
+            points = self._points.repeated(scales.size // self._points.count)
             point, run = np.divmod(np.arange(scales.size * runs), runs)
             run += runs * self._streams.repeat(len(run) // len(self._streams))
             driver, double = driver_for(self.request), in_double(self.request, self.experiment)
@@ -168,19 +190,22 @@ class Scorer:
         costs = self.price * (np.asarray(done) <= self.horizon).sum(axis=-1)
         return regrets.reshape(*scales.shape, runs, len(rounds)), costs.reshape(*scales.shape, runs)
 
-    def peaks(self, times: np.ndarray, effort: Effort, seed: int) -> tuple[np.ndarray, np.ndarray]:
-        """The log scales and heights of each schedule's highest peaks, shape (schedules, peaks)."""
-        grid = np.linspace(self.log_scale_floor, 0, int(-self.log_scale_floor / effort.step) + 2)
+    def peaks(self, times: np.ndarray, scan: Scan, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        """The log scales and heights of each schedule's highest peaks, shape (schedules, peaks).
+
+        All scales share their runs. That is quick and pairs the schedules, but with few runs it is rough.
+        """
+        grid = np.linspace(self.log_scale_floor, 0, int(-self.log_scale_floor / scan.step) + 2)
         most = min(times.shape[1] + 1, self._most_peaks)
-        total = len(grid) * effort.coarse_runs + effort.zooms * most * ZOOM_POINTS * effort.fine_runs
+        total = len(grid) * scan.coarse_runs + scan.zooms * most * ZOOM_POINTS * scan.fine_runs
 
         def means(runs: int, log_scales: np.ndarray) -> np.ndarray:
             with work.part(runs * log_scales.shape[1]):
                 return self.means(times, log_scales, runs, seed)
 
-        coarse, fine = (functools.partial(means, runs) for runs in (effort.coarse_runs, effort.fine_runs))
+        coarse, fine = (functools.partial(means, runs) for runs in (scan.coarse_runs, scan.fine_runs))
         with progress("Scanning", total) as work:
-            return find_peaks(coarse, fine, np.tile(grid, (len(times), 1)), most, effort.zooms)
+            return find_peaks(coarse, fine, np.tile(grid, (len(times), 1)), most, scan.zooms)
 
     def score(self, times: np.ndarray, worst_case: bool, runs: int | None, seed: int) -> list[Score]:
         """Each schedule's score. The worst scale is chosen on other runs than the `runs` that measure it,
@@ -188,32 +213,57 @@ class Scorer:
         runs = runs or self.default_runs
         with progress("Scoring", 1 + _WORST_CASE_COST * worst_case) as work:
             with work.part(_WORST_CASE_COST * worst_case):
-                scales = self._worst_scales(times, runs, seed) if worst_case else np.ones(len(times))
+                worst = (
+                    self.worst_scales(times, runs, derived_seed(seed, _PEAK_SEARCH)) if worst_case else None
+                )
             with work.part():
-                return self.measured(times, scales, runs, seed)
+                return self.measured(times, worst, runs, seed)
 
-    def measured(self, times: np.ndarray, scales: np.ndarray, runs: int, seed: int) -> list[Score]:
-        """Each schedule's score at its own gap scale."""
+    def measured(
+        self, times: np.ndarray, worst: list[WorstScale] | None, runs: int, seed: int
+    ) -> list[Score]:
+        """Each schedule's score at its `worst` scale, or else on the instance."""
+        found = worst or [WorstScale(0.0)] * len(times)
+        scales = np.exp([one.log_scale for one in found])
         regrets, costs = self._outcomes(times, scales[:, None], runs, seed, np.array([self.horizon]))
-        regrets, costs = regrets[:, 0, :, 0], costs[:, 0].mean(axis=1)
-        errors = np.zeros(len(times)) if self.exact else standard_error(regrets, axis=1)
-        rows = np.column_stack([regrets.mean(axis=1), errors, scales, costs]).tolist()
-        return [Score(regret, error, scale, self.method, cost) for regret, error, scale, cost in rows]
+        scores = []
+        for one, scale, sample, cost in zip(
+            found, scales.tolist(), regrets[:, 0, :, 0], costs[:, 0], strict=True
+        ):
+            # A sample that missed the rare, costly runs is low and looks precise. The search saw more runs.
+            error = 0.0 if self.exact else np.maximum(standard_error(sample), np.sqrt(one.variance / runs))
+            numbers = float(sample.mean()), float(np.hypot(error, one.shortfall)), scale
+            largest_gap = self.largest_gap if worst else np.nan
+            scores.append(Score(*numbers, self.method, float(cost.mean()), largest_gap, one.at_end))
+        return scores
 
-    def _worst_scales(self, times: np.ndarray, runs: int, seed: int) -> np.ndarray:
-        with progress("Scanning", 4) as work:
-            with work.part(3):
-                centres, heights = self.peaks(times, self.effort(runs), derived_seed(seed, _PEAK_SEARCH))
-            if not self.exact and centres.shape[1] > 1:
-                with work.part():
-                    heights = self.means(times, centres, runs, derived_seed(seed, _PEAK_CHOICE))
-        return np.exp(centres[np.arange(len(times)), heights.argmax(axis=1)])
-
-    def effort(self, runs: int) -> Effort:
-        """How hard to look for the worst scale, before measuring at it on `runs` runs."""
+    def worst_scales(self, times: np.ndarray, runs: int, seed: int) -> list[WorstScale]:
+        """For each schedule, found well enough for a measurement on `runs` runs."""
         if self.exact:
-            return Effort(1, 1, 0.05, 6)
-        return Effort(max(runs // 64, 8), max(runs // 8, 16), 0.25, 2 if self.method == "step" else 3)
+            centres, heights = self.peaks(times, _EXACT_SCAN, seed)
+            ends, tops = self.means(times, np.zeros((len(times), 1)), 1, seed)[:, 0], heights.max(axis=1)
+            rows = zip(centres[np.arange(len(times)), heights.argmax(axis=1)], ends, tops, strict=True)
+            return [
+                WorstScale(float(at), at_end=bool(end >= NEAR_THE_PEAK * top > 0)) for at, end, top in rows
+            ]
+        found = []
+        with progress("Scanning", len(times)) as work:
+            for index, own in enumerate(times):
+                with work.part():
+                    alone = replace(self, _points=self._points.alone(index % self._points.count))
+                    found.append(alone._worst_scale(own, runs, seed))
+        return found
+
+    def _worst_scale(self, times: np.ndarray, runs: int, seed: int) -> WorstScale:
+        stages = 2 * min(self._most_peaks, 4)
+
+        def simulate(log_scales: np.ndarray, stage: int) -> np.ndarray:
+            with work.part(min(len(log_scales) * BLOCK, work.total - work.done)):
+                apart = self.on_streams(np.arange(len(log_scales)))
+                return apart.totals(times[None], log_scales[None], BLOCK, derived_seed(seed, stage))[0]
+
+        with progress("Scanning", runs * (1 + stages / 2)) as work:
+            return find_worst_scale(simulate, self.log_scale_floor, runs, stages)
 
     @property
     def _most_peaks(self) -> int:
@@ -222,11 +272,20 @@ class Scorer:
     @property
     def log_scale_floor(self) -> float:
         """Below this, the arms cannot be told apart, so there is no peak."""
-        if "lowest" not in self._known:
+        return self._range[0]
+
+    @property
+    def largest_gap(self) -> float:
+        """At full scale."""
+        return self._range[1]
+
+    @property
+    def _range(self) -> list[float]:
+        if "range" not in self._known:
             with jax.enable_x64(True):
-                lowest = _lowest_log_scale(self.setup.environment, self.budget, float(self.horizon))
-            self._known["lowest"] = float(lowest)
-        return self._known["lowest"]
+                ends = _range_of(self.setup.environment, self.budget, float(self.horizon))
+            self._known["range"] = list(map(float, ends))
+        return self._known["range"]
 
     @property
     def _relaxation(self) -> RelaxedRegret:
@@ -249,7 +308,11 @@ class Scorer:
         return values
 
 
-_lowest_log_scale = quick_jit(lowest_log_scale, static_argnums=1)
+@quick_jit(static_argnums=1)
+def _range_of(environment: Environment, budget: int, horizon: float) -> tuple[Array, Array]:
+    return lowest_log_scale(environment, budget, horizon), initial_gaps(environment).max()
+
+
 _expect = quick_jit(jax.vmap(RelaxedRegret.__call__, (None, 0, 0)))
 
 
@@ -268,11 +331,12 @@ def worst_case_regret(
     seed: int = 0,
     engine: str = "auto",
 ) -> Score:
-    """The largest expected regret over the instances with gaps scale · Δ, for scale in (0, 1].
+    """The largest expected regret over gaps up to those given: the gaps scale · Δ, for scale in (0, 1].
 
-    Arm 0's mean is held fixed. It scans the scales, refines each peak, and measures the highest on
-    fresh runs; in all about 15 times `runs` simulations. An agent with an exact relaxation, such as
-    `FollowTheLeader`, is scored by that, unless an engine is named.
+    Arm 0's mean is held fixed. Wider gaps may cost more; to include them, pass `environment.scaled(10)`.
+    It searches for the worst scale, and measures there on fresh runs: 3 to 9 times `runs` simulations,
+    and more if it meets a very costly run. An agent with an exact relaxation, such as `FollowTheLeader`, is
+    scored by that, unless an engine is named.
 
     Args:
         environment: the bandit, with fixed means.
@@ -284,7 +348,9 @@ def worst_case_regret(
         engine: as in `simulate`.
 
     Returns:
-        A record with `regret`, its standard error `stderr`, the worst `gap_scale`, and the `method` used.
+        A record with `regret`, the worst `gap_scale`, and the `method` used. Its standard error `stderr`
+        includes the doubt about where the peak lies. The range of gaps ends at `largest_gap`, and
+        `peak_at_end` says that regret there is within 5% of the worst.
 
     Examples:
         >>> environment, agent = bib.ImprovableArms([1, 0, 0, 0, 0], feedback="full"), bib.FollowTheLeader()

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -49,15 +50,43 @@ class Backend:
         Raises:
             UnsupportedError: if the kernel was insisted on, and cannot run this.
         """
-        reason = "it was asked for"
-        if self.name != "xla":
-            try:
-                if doubt := why_not_trusted(self.platform):
-                    raise UnsupportedError(doubt)
-                results = Kernel(function, shared, own).run(self.platform)
-                return results, Choice("kernel", reason if self.name == "kernel" else "it is the default")
-            except UnsupportedError as error:
-                reason = f"the kernel does not support {error}"
-                if self.name == "kernel":
-                    raise UnsupportedError(f"{reason}; by default, XLA runs what it cannot") from None
-        return jax.vmap(function, (None, -1), -1, axis_name=RUNS)(shared, own), Choice("xla", reason)
+
+        def in_xla() -> Any:
+            return jax.vmap(function, (None, -1), -1, axis_name=RUNS)(shared, own)
+
+        if self.name == "xla":
+            return in_xla(), Choice("xla", "it was asked for")
+        return self.kernel_or(in_xla, function, shared, own)
+
+    def kernel_or(
+        self, in_xla: Callable[[], Any], function: Callable[[Any, Any], Any], shared: Any, own: Any
+    ) -> tuple[Any, Choice]:
+        """As `map`, with the results of `in_xla` wherever the kernel has none."""
+        try:
+            if doubt := why_not_trusted(self.platform):
+                raise UnsupportedError(doubt)
+            results = Kernel(function, shared, own).run(self.platform)
+            return results, Choice(
+                "kernel", "it was asked for" if self.name == "kernel" else "it is the default"
+            )
+        except UnsupportedError as error:
+            reason, failed = f"the kernel does not support {error}", False
+            if self.name == "kernel":
+                raise UnsupportedError(f"{reason}; by default, XLA runs what it cannot") from None
+        except Exception as error:
+            reason, failed = describe_failure(error), True
+            if self.name == "kernel":
+                raise
+        results = in_xla()  # If the function itself is at fault, this raises its error.
+        return results, warn_of_failure(reason) if failed else Choice("xla", reason)
+
+
+def describe_failure(error: Exception) -> str:
+    first_line = str(error).strip().partition("\n")[0]
+    return f"the kernel failed with {type(error).__name__}: {first_line}"
+
+
+def warn_of_failure(reason: str) -> Choice:
+    """Say that the kernel failed on work that XLA could do."""
+    warnings.warn(f"XLA runs instead, which is slower, since {reason}", stacklevel=2)
+    return Choice("xla", reason)

@@ -20,7 +20,6 @@ from jax.interpreters import mlir
 
 from bib_jax.backends.backend import Backend
 from bib_jax.backends.devices import local_devices
-from bib_jax.backends.interface import UnsupportedError
 
 _LARGEST_COPIED = 1024
 """Nested `vmap`s become one batch, unless each run would need a copy of an array larger than this."""
@@ -110,10 +109,11 @@ class _Batch:
 
         shared = [leaf for leaf, is_own in zip(leaves, self.own, strict=True) if not is_own]
         own = [jnp.moveaxis(leaf, 0, -1) for leaf, is_own in zip(leaves, self.own, strict=True) if is_own]
-        try:
-            results, _ = Backend("kernel", local_devices()[0].platform).map(one, shared, own)
-        except UnsupportedError:
-            return self.in_xla(*leaves)
+
+        def in_xla() -> list[Array]:
+            return [jnp.moveaxis(x, 0, -1) for x in self.in_xla(*leaves)]
+
+        results, _ = Backend("auto", local_devices()[0].platform).kernel_or(in_xla, one, shared, own)
         return [jnp.moveaxis(x, -1, 0) for x in results]
 
 

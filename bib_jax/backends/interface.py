@@ -14,7 +14,12 @@ ALIKE = "alike in a kernel's group"
 
 
 class UnsupportedError(ValueError):
-    """The kernel cannot run a function. The message names what it lacks."""
+    """The kernel cannot run a function. The message names what it lacks, and the user's `line` if known."""
+
+    line: str | None = None
+
+    def __str__(self) -> str:
+        return super().__str__() + (f", at {self.line}" if self.line else "")
 
 
 def least(number: Array) -> Array:

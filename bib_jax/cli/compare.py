@@ -34,6 +34,7 @@ def compare(
     options = {"tune": _by_path("--tune", tune), "robust_to": _by_path("--robust-to", robust_to)}
     changes = options | {"cost": cost, "steps": steps, "samples": samples}
     import bib_jax as bib
+    from bib_jax.files.labels import gaps_up_to
     from bib_jax.numerics.statistics import with_error
     from bib_jax.sweeps.study import read_study
 
@@ -51,11 +52,9 @@ def compare(
     if json:
         return output.print_json({"objective": rows[0]["objective"], "schedules": rows, "figure": figure})
     print(*(f"{arguments[name]!r}" for name in ("environment", "agent") if name not in axes), sep="\n")
-    what = (
-        "Worst-case regret over gap scales"
-        if rows[0]["objective"] == "worst_case"
-        else "Regret on this instance"
-    )
+    what = "Regret on this instance"
+    if rows[0]["objective"] == "worst_case":
+        what = f"Worst-case regret over {gaps_up_to(table)}"
     over = "" if "horizon" in axes else f", T = {int(arguments['horizon']):,}"
     how = (
         "exact expectation" if set(table["method"]) == {"exact"} else "mean ± standard error on shared seeds"
@@ -63,16 +62,21 @@ def compare(
     print(f"{what}{over} ({how}):\n")
     tuned = list(arguments.get("tune", ()))
     priced = [name for name in ("cost", "worst_ratio") if name in table]
+    against = " or ".join(table["baseline"].unique()).replace("_", " ")
     output.print_table(
         [
             {name: row[name] for name in (*axes, "schedule", "times", *tuned)}
             | {"regret": with_error(row["regret"], row["stderr"]), "gap scale": f"{row['gap_scale']:.3g}"}
             | {name.replace("_", " "): row[name] for name in priced}
-            | {"against closed form": f"{0.0 - row['gain']:+.1%}"}
+            | {f"against {against}": f"{0.0 - row['gain']:+.1%}"}
             for row in rows
-            if not axes or row["schedule"] in ("optimized", "closed_form")
+            if not axes or row["schedule"] in ("optimized", row["baseline"])
         ]
     )
+    if ends := {row["schedule"] for row in rows if row.get("peak_at_end") is True}:
+        print(
+            f"\nRegret peaks at the largest gap, so wider gaps may cost more, for: {', '.join(sorted(ends))}."
+        )
     if "worst_ratio" in table:
         print("\nThe worst ratio is to the best schedule for each environment that it must be robust to.")
     print(f"\nFigure: {figure}")
@@ -97,6 +101,7 @@ def _draw(table: Any, axes: list[str], arguments: dict[str, Any], path: Path) ->
     import numpy as np
 
     import bib_jax as bib
+    from bib_jax.files.labels import gaps_up_to
 
     if axes:
         x, *rest = sorted(axes, key=lambda name: -table[name].nunique())
@@ -117,5 +122,5 @@ def _draw(table: Any, axes: list[str], arguments: dict[str, Any], path: Path) ->
         else:
             bib.plots.regret_curves(table, ax=left)
             if table["objective"].iloc[0] == "worst_case":
-                left.set_ylabel("regret, each at its own worst gap")
+                left.set_ylabel(f"regret, each at its worst of {gaps_up_to(table)}")
         bib.plots.timeline(table, horizon=horizon, ax=right)

@@ -30,6 +30,7 @@ def report(
                 raise ValueError(f"{option} must be outside the store, or start with '_', got {str(path)!r}")
     import bib_jax as bib
     from bib_jax.files.export import write_csv
+    from bib_jax.files.labels import with_defaults
     from bib_jax.numerics.statistics import with_error
     from bib_jax.sweeps.report import make_report
 
@@ -44,7 +45,7 @@ def report(
         comment = f"% {note}\n" if note else ""
         latex.write_text(f"{comment}{bib.latex_table(made.runs, labels=labels)}\n", "utf-8")
     if drawn := not made.curves.empty:
-        points = made.summary.merge(made.curves.drop(columns=made.axes), "left")
+        points = with_defaults(made.summary.merge(made.curves.drop(columns=made.axes), "left"), made.summary)
         output.save_figure(figure, lambda: bib.plots.overview(points, x=x, labels=labels, note=note))
     rows, failed = made.summary.to_dict("records"), int(made.runs["failed"].sum())
     differences = {axis: table.to_dict("records") for axis, table in made.differences.items()}

@@ -89,11 +89,12 @@ class RewardTable(Environment):
             if self.feedback == "full"
             else Feedback.bandit(arm, len(rewards), reward)
         )
-        return state.plus(rewards - reward), feedback
+        return state.plus(rewards - feedback.reward), feedback
 
     def safety_rewards(self, state: Total, context: Context) -> PerArm:
         # A fresh view, since JAX remembers a NumPy array at the first precision it met.
-        return lax.dynamic_index_in_dim(jnp.asarray(self.rewards[:]), context.round - 1, keepdims=False)
+        row = lax.dynamic_index_in_dim(jnp.asarray(self.rewards[:]), context.round - 1, keepdims=False)
+        return jnp.where(context.round <= len(self.rewards), row, jnp.nan)
 
     def regret(self, state: Total, tally: Tally) -> tuple[Array, Array]:
         return state.value.max(), jnp.zeros(())

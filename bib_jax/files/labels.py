@@ -16,6 +16,8 @@ PARTS = ("agent", "schedule")
 """The axes whose values are rivals, to be compared and not averaged."""
 _FIRST_RESULTS = {"run", "runs", "mean", "times", "regret", "checkpoints", "label", "point"}
 _SYMBOLS = {"alpha": "α", "sigma": "σ", "phi": "φ", "retrainings": "M", "horizon": "T"}
+Defaults = Mapping[str, Mapping[str, str]]
+"""For the name of a class, the text of each field's default."""
 
 
 def axes_in(table: pd.DataFrame) -> list[str]:
@@ -37,6 +39,18 @@ def checked_axes(table: pd.DataFrame, option: str, paths: str | Sequence[str] | 
             hint = plain_checks.suggestion(path, axes_in(table))
             plain_checks.refuse(option, path, f"one of the table's axes ({known})", hint)
     return listed
+
+
+def gaps_up_to(table: pd.DataFrame) -> str:
+    """The range of gaps that a table's worst cases are over."""
+    ends = {f"{gap:.3g}" for gap in table["largest_gap"].dropna()}
+    return f"gaps up to {ends.pop() if len(ends) == 1 else 'those given'}"
+
+
+def with_defaults(table: pd.DataFrame, source: pd.DataFrame) -> pd.DataFrame:
+    """A table that was made from `source`, with its record of the defaults that its cells leave out."""
+    table.attrs["defaults"] = source.attrs.get("defaults", {})
+    return table
 
 
 class Labels:
@@ -61,7 +75,9 @@ class Labels:
     def value(self, path: str, value: Any) -> str:
         """One value of an axis."""
         if path not in self._values:
-            self._values[path] = short_names(self._table[path].dropna().unique())
+            self._values[path] = short_names(
+                self._table[path].dropna().unique(), self._table.attrs.get("defaults")
+            )
         return self._chosen(value, self._values[path][value])
 
     def point(self, values: Mapping[str, Any]) -> str:
@@ -76,10 +92,10 @@ class Labels:
         return str(self._own.get(original, self._own.get(default, default)))
 
 
-def short_names(values: Iterable[Any]) -> dict[Any, str]:
+def short_names(values: Iterable[Any], defaults: Defaults | None = None) -> dict[Any, str]:
     """A different name for each value. A part, given as its repr, shows only the fields that set it apart."""
     values = list(values)
-    parts = {value: part for value in values if (part := _Part.read(value))}
+    parts = {value: part for value in values if (part := _Part.read(value, defaults))}
     names = {
         value: parts[value].name(parts.values()) if value in parts else _plain(value) for value in values
     }
@@ -89,48 +105,66 @@ def short_names(values: Iterable[Any]) -> dict[Any, str]:
 
 @dataclasses.dataclass(frozen=True)
 class _Part:
-    """`kind` names the class, with any agent that it wraps. `fields` has the rest, by their paths."""
+    """`kind` names the class, with any agent that it wraps. `fields` has the rest, by their paths, and
+    `defaults` what they would be if left out."""
 
     kind: str
     fields: dict[str, str]
+    defaults: dict[str, str]
 
     @classmethod
-    def read(cls, value: Any) -> "_Part | None":
+    def read(cls, value: Any, defaults: Defaults | None = None) -> "_Part | None":
         if not (isinstance(value, str) and value[:1].isupper() and value.endswith(")")):
             return None
-        try:  # It is parsed and never run. A long array is written as <5×3 values, ...>.
-            return cls._of(ast.parse(re.sub(r"<[^<>'\"]*>", r"'\g<0>'", value), mode="eval").body)
+        try:
+            return cls._of(_parsed(value), defaults or {})
         except (SyntaxError, ValueError, RecursionError):
             return None
 
     @classmethod
-    def _of(cls, call: ast.expr) -> "_Part | None":
+    def _of(cls, call: ast.expr, known: Defaults) -> "_Part | None":
         if not (isinstance(call, ast.Call) and isinstance(call.func, ast.Name)) or call.args:
             return None
         kind, fields = _words(call.func.id), {}
+        defaults = {name: _shown(_parsed(text)) for name, text in known.get(call.func.id, {}).items()}
         for field in call.keywords:
-            if (inner := cls._of(field.value)) is None:
-                is_simple = isinstance(field.value, ast.Constant)
-                fields[str(field.arg)] = _plain(field.value.value if is_simple else ast.unparse(field.value))  # type: ignore[attr-defined]
+            if (inner := cls._of(field.value, known)) is None:
+                fields[str(field.arg)] = _shown(field.value)
                 continue
             if field.arg == "inner":
                 kind += f"({inner.kind})"
             else:
                 fields[str(field.arg)] = inner.kind
             fields |= {f"{field.arg}.{path}": text for path, text in inner.fields.items()}
-        return cls(kind, fields)
+            defaults |= {f"{field.arg}.{path}": text for path, text in inner.defaults.items()}
+        return cls(kind, fields, defaults)
 
     def name(self, rivals: Iterable["_Part"]) -> str:
         def differs(path: str) -> bool:
             comparable = (one for one in rivals if one.kind == self.kind or path in one.fields)
-            return any(one.fields.get(path) != self.fields[path] for one in comparable)
+            return any(one.fields.get(path) != self.fields.get(path) for one in comparable)
 
+        # A default of None means that nothing is set, so there is nothing to show.
+        left_out = {
+            path: self.defaults.get(path, "default")
+            for one in rivals
+            if one.kind == self.kind
+            for path in one.fields
+        }
+        values = {path: text for path, text in left_out.items() if text != "None"} | self.fields
         shown = (
-            f"{_field(path.rpartition('.')[2])} = {text}"
-            for path, text in self.fields.items()
-            if differs(path)
+            f"{_field(path.rpartition('.')[2])} = {text}" for path, text in values.items() if differs(path)
         )
         return ", ".join([self.kind, *shown])
+
+
+def _parsed(text: str) -> ast.expr:
+    """It is never run. A long array is written as <5×3 values, ...>."""
+    return ast.parse(re.sub(r"<[^<>'\"]*>", r"'\g<0>'", text), mode="eval").body
+
+
+def _shown(value: ast.expr) -> str:
+    return _plain(value.value if isinstance(value, ast.Constant) else ast.unparse(value))
 
 
 def _is_a_name(path: str, value: Any) -> bool:

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from bib_jax.model import checks, limits
-from bib_jax.model.parts import Part, rechecked, text_of
+from bib_jax.model.parts import Part, default_texts, rechecked, text_of
 
 _RANGES = {"linear": np.linspace, "log": np.geomspace}
 _SAMPLED = 16
@@ -58,6 +58,17 @@ def expand(base: Mapping[str, Any], over: Mapping[str, Any]) -> list[GridPoint]:
         hint = checks.suggestion(path, sorted(fields))
         checks.refuse("an axis", path, f"the path of a field ({', '.join(sorted(fields)) or 'none'})", hint)
     return points
+
+
+def axis_values(points: Sequence[GridPoint]) -> list[Any]:
+    """The objects on the axes, each once."""
+    return list({id(value): value for point in points for value in point.labels.values()}.values())
+
+
+def defaults_in(points: Sequence[GridPoint]) -> dict[str, dict[str, str]]:
+    """For each class of part on an axis, the text of its fields' defaults, which a cell leaves out."""
+    parts = (value for value in axis_values(points) if isinstance(value, Part))
+    return {name: texts for part in parts for name, texts in default_texts(part)}
 
 
 def changed(base: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from types import MethodType
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -72,6 +72,18 @@ def text_of(part: Part, hidden: Collection[str] = ()) -> str:
 
     shown = (text(name, value) for name, value in set_fields(part).items() if name not in hidden)
     return f"{type(part).__name__}({', '.join(shown)})"
+
+
+def default_texts(part: Part) -> Iterator[tuple[str, dict[str, str]]]:
+    """The name of a part's class with its defaults, as `text_of` would write them; so for each part in it."""
+    defaults = {spec.name: _defaults(spec)[1] for spec in dataclasses.fields(part)}
+    yield (
+        type(part).__name__,
+        {name: _text(one) for name, one in defaults.items() if one is not dataclasses.MISSING},
+    )
+    for value in vars(part).values():
+        if isinstance(value, Part):
+            yield from default_texts(value)
 
 
 def rechecked(part: T, **changes: Any) -> T:

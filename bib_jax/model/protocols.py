@@ -3,6 +3,9 @@
 import abc
 from typing import Any, ClassVar, Self
 
+import equinox as eqx
+import jax
+import numpy as np
 from jax import Array
 
 from bib_jax.model.capabilities import InformationClock, defining_class, overridden, why_undeclared
@@ -151,7 +154,7 @@ class Agent(Part):
         """The state before round 1."""
 
     def wants_retraining(self, state: State, context: Context) -> Array:
-        """Whether to retrain before this round; by default, when the plan says so."""
+        """Whether to retrain before this round, as one boolean; by default, when the plan says so."""
         return context.due
 
     def retrain(self, state: State, context: Context, key: Key) -> State:
@@ -188,6 +191,14 @@ class Agent(Part):
     def is_holding(self, state: State) -> bool | Array:
         """Whether it is in the middle of a hold. Until that ends, a `ScheduleRule` cannot move its time."""
         return False
+
+
+def checked_wish(agent: Agent, wish: Any) -> Any:
+    """What an agent's `wants_retraining` returned, which must be one boolean."""
+    if np.shape(wish) != () or getattr(wish, "dtype", type(wish)) != np.dtype(bool):
+        found = jax.typeof(wish).str_short() if eqx.is_array(wish) else repr(wish)
+        raise ValueError(f"{type(agent).__name__}.wants_retraining must return one boolean, got {found}")
+    return wish
 
 
 class Schedule(Part):

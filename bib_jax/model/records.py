@@ -5,12 +5,12 @@ from typing import Any, NamedTuple, Self
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from bib_jax.model import checks, limits
 from bib_jax.model.profiles import PowerLaw, Profile
 from bib_jax.model.units import least_variance, standard_unit
-from bib_jax.numerics.arms import one_hot, value_at
+from bib_jax.numerics.arms import as_arm, one_hot, value_at
 from bib_jax.numerics.precision import is_double, is_traced, namespace, real
 from bib_jax.numerics.trees import assembled, replace
 from bib_jax.numerics.types import AnyArray, Elementwise, PerArm, PerRetraining, Scalar
@@ -178,7 +178,9 @@ def snapped(times: AnyArray) -> AnyArray:
     """Times, with those that miss an integer only by rounding put on it, so that `ceil` is safe."""
     xp = namespace(times)
     nearest = xp.rint(times)
-    return xp.where(xp.abs(times - nearest) <= 1e-13 * times, nearest, times)
+    moved = xp.where(xp.abs(times - nearest) <= 1e-13 * times, nearest, times)
+    # A time that lands on an integer still has its derivative.
+    return times + lax.stop_gradient(jnp.nan_to_num(moved - times)) if is_traced(times) else moved
 
 
 def checked_times(value: Any) -> PerRetraining:
@@ -288,7 +290,7 @@ class Feedback(eqx.Module):
 
     Attributes:
         arm: the arm that was played.
-        observation: what was seen of that arm.
+        observation: what was seen of that arm. It and the reward are NaN if there is no such arm.
         observations: what was seen of each arm, shape (arms,). Only the entries where `seen` is true count.
         seen: which arms were observed, shape (arms,).
         reward: what the round paid. It differs from the observation only under a bias. An agent must not
@@ -316,14 +318,15 @@ class Feedback(eqx.Module):
         """Only the played arm is seen."""
         seen = one_hot(arm, arms)
         paid = observation if reward is None else reward
-        return cls(arm, observation, jnp.where(seen, observation, 0), seen, paid)
+        observations = jnp.where(seen, observation, 0)
+        return cls(arm, _if_played(observation, arm, arms), observations, seen, _if_played(paid, arm, arms))
 
     @classmethod
     def full(cls, arm: Array, observations: PerArm, reward: Array | None = None) -> Self:
         """Every arm is seen."""
-        observation = value_at(observations, arm)
-        seen = jnp.ones(len(observations), bool)
-        return cls(arm, observation, observations, seen, observation if reward is None else reward)
+        observation, arms = value_at(observations, arm), len(observations)
+        paid, seen = observation if reward is None else reward, jnp.ones(arms, bool)
+        return cls(arm, _if_played(observation, arm, arms), observations, seen, _if_played(paid, arm, arms))
 
     def as_observed(self) -> Self:
         """The same round as an agent may see it, with the observation in place of the reward."""
@@ -333,6 +336,12 @@ class Feedback(eqx.Module):
         """The same round under bandit feedback."""
         seen = one_hot(self.arm, len(self.seen))
         return replace(self, observations=jnp.where(seen, self.observation, 0), seen=seen)
+
+
+def _if_played(value: Array, arm: Array, arms: int) -> Array:
+    """NaN in place of a real number, if there is no such arm."""
+    is_real = jnp.issubdtype(jnp.result_type(value), jnp.floating)
+    return jnp.where(as_arm(arm).astype(jnp.uint32) < arms, value, jnp.nan) if is_real else value
 
 
 class Tally(eqx.Module):

@@ -4,7 +4,7 @@ from jax import Array
 
 from bib_jax.model import checks
 from bib_jax.model.parts import field
-from bib_jax.model.protocols import Agent, Environment
+from bib_jax.model.protocols import Agent, Environment, checked_wish
 from bib_jax.model.records import Context, Feedback, Plan, Problem
 from bib_jax.numerics.types import Key, PerArm, State
 
@@ -47,7 +47,8 @@ class Wrapper(Agent):
         return self.inner.init(problem, key)
 
     def wants_retraining(self, state: State, context: Context) -> Array:
-        return self.inner.wants_retraining(self.inner_state(state), self.inner_context(state, context))
+        seen = self.inner_state(state), self.inner_context(state, context)
+        return checked_wish(self.inner, self.inner.wants_retraining(*seen))
 
     @property
     def waits_for_plan(self) -> bool:

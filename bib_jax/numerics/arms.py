@@ -14,9 +14,16 @@ _MOST_SUMMED = 2**15
 """With more arms than this, the sum in `argmax` could overflow."""
 
 
+def as_arm(number: Array) -> Array:
+    """An integer as an int32. One that is too large for that stays out of range."""
+    number = jnp.asarray(number)
+    arm = number.astype(jnp.int32)
+    return jnp.where(arm.astype(number.dtype) == number, arm, -1) if number.dtype.itemsize == 8 else arm
+
+
 def one_hot(arm: Array, arms: int) -> PerArm:
     """A mask of shape (arms,) that is true at `arm`."""
-    return lax.iota(jnp.int32, arms) == jnp.asarray(arm).astype(jnp.int32)
+    return lax.iota(jnp.int32, arms) == as_arm(arm)
 
 
 def value_at(values: PerArm, arm: Array) -> Array:
@@ -24,7 +31,7 @@ def value_at(values: PerArm, arm: Array) -> Array:
 
     Args:
         values: shape (arms,).
-        arm: an integer scalar.
+        arm: an integer scalar. An arm out of range reads 0.
 
     Examples:
         >>> int(bib.value_at(jnp.array([4, 5, 6]), 1))

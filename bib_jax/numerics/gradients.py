@@ -1,4 +1,4 @@
-"""Refusing a value or a gradient that would be silently wrong, and estimating a gradient from values."""
+"""Refusing a value or a derivative that would be silently wrong, and estimating a gradient from values."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,27 +7,63 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.custom_derivatives import SymbolicZero
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
 
 from bib_jax.numerics.precision import namespace, standard_promotion
 from bib_jax.numerics.types import Scalar
 
 
 def without_gradient(value: Array, inputs: Any, reason: str) -> Array:
-    """`value`, unchanged; but differentiating it with respect to `inputs` raises a ValueError."""
-
-    @jax.custom_vjp
-    def zero(inputs: Any) -> Array:
-        return jnp.zeros((), value.dtype)
-
-    def backward(_: None, cotangent: Any) -> tuple[None]:
-        if isinstance(cotangent, SymbolicZero):  # The caller differentiates another output.
-            return (None,)
-        raise ValueError(reason)
-
-    zero.defvjp(lambda _: (jnp.zeros((), value.dtype), None), backward, symbolic_zeros=True)
+    """`value`, unchanged; but to use its derivative with respect to `inputs` raises a ValueError."""
     traced = _traced_floats(inputs)
-    return value + zero(traced) if traced else value
+    return value + _zero_p.bind(*traced, dtype=value.dtype, reason=reason, refused=False) if traced else value
+
+
+def only_first_order(value: Array, reason: str) -> Array:
+    """`value`, unchanged; but to differentiate it twice raises a ValueError."""
+
+    @jax.custom_jvp
+    def identity(x: Array) -> Array:
+        return x
+
+    @identity.defjvp
+    def with_slope(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+        return primals[0], tangents[0] * without_gradient(jnp.ones((), value.dtype), primals, reason)
+
+    return identity(value)
+
+
+# A scalar zero. Its derivative is the same primitive, marked `refused`, which raises when it is computed or
+# transposed. So it holds in every mode, and a derivative that nobody uses does no harm.
+_zero_p = Primitive("without_gradient")
+
+
+def _zero(*_: Any, dtype: Any, reason: str, refused: bool) -> Array:
+    if refused:
+        raise ValueError(reason)
+    return jnp.zeros((), dtype)
+
+
+def _zero_with_slope(primals: Any, tangents: Any, **options: Any) -> tuple[Array, Array]:
+    moving = [one for one in tangents if not isinstance(one, ad.Zero)]
+    return _zero_p.bind(*primals, **options), _zero_p.bind(*moving, **options | {"refused": True})
+
+
+def _zero_transposed(cotangent: Any, *operands: Any, **options: Any) -> list[None]:
+    if not isinstance(cotangent, ad.Zero):
+        raise ValueError(options["reason"])
+    return [None] * len(operands)
+
+
+_zero_p.def_impl(_zero)
+_zero_p.def_abstract_eval(lambda *_, dtype, **__: jax.core.ShapedArray((), dtype))
+mlir.register_lowering(_zero_p, mlir.lower_fun(_zero, multiple_results=False))
+ad.primitive_jvps[_zero_p], ad.primitive_transposes[_zero_p] = _zero_with_slope, _zero_transposed
+batching.primitive_batchers[_zero_p] = lambda operands, _, **options: (
+    _zero_p.bind(*operands, **options),
+    None,
+)
 
 
 def nan_with(value: Array, inputs: Any) -> Array:

@@ -25,9 +25,12 @@ from bib_jax.simulation.experiment import Experiment, planned_times
 from bib_jax.simulation.progress import progress
 from bib_jax.simulation.request import checked_checkpoints
 from bib_jax.simulation.tiles import batch_key
+from bib_jax.theory.models import has_closed_form
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_RANGE = ("largest_gap", "peak_at_end")
 
 
 def compare(
@@ -72,8 +75,10 @@ def compare(
 
     Returns:
         A row per schedule and grid point: the axes, `schedule`, `times` (rounded up; none for a rule),
-        `regret`, `stderr`, `gap_scale`, `gain` (the share of the closed form's regret saved), `objective`
-        (what `regret` is: `"worst_case"` or `"instance"`) and `method` (the engine, or `"exact"`).
+        `regret`, `stderr`, `gap_scale`, `gain` (the share of the baseline's regret saved), `objective`
+        (what `regret` is: `"worst_case"` or `"instance"`), `method` (the engine, or `"exact"`) and
+        `baseline`. That is the closed form; or where a retraining does not improve the environment, so that
+        there is none, the best plain schedule. A worst case also has `largest_gap` and `peak_at_end`.
 
     Examples:
         >>> environment = bib.ImprovableArms([1, 0, 0, 0, 0], feedback="full")
@@ -112,7 +117,9 @@ def compare(
             with work.part():
                 scored = _rows(case, best, own, settings, _Scoring(case, settings, runs, seed), checkpoints)
             rows += [point.cells() | row for row in scored]
-    return pd.DataFrame(rows)
+    table = pd.DataFrame(rows)
+    table.attrs["defaults"] = grid.defaults_in(points)
+    return table
 
 
 def value_of_retraining(
@@ -136,7 +143,7 @@ def value_of_retraining(
 
     Returns:
         A row per count: `retrainings`, `times`, `regret`, `stderr`, `gap_scale`, and `saving`, the regret
-        that the last retraining saved.
+        that the last retraining saved. A worst case also has `largest_gap` and `peak_at_end`.
 
     Examples:
         >>> environment = bib.ImprovableArms([1, 0, 0, 0, 0], feedback="full")
@@ -156,7 +163,10 @@ def value_of_retraining(
     results = optimize_cases(cases, settings, checks.seed(seed), None if runs is None else checks.runs(runs))
     table = pd.DataFrame(
         {"retrainings": len(one.times), "times": one.times.tolist()}
-        | {name: getattr(one, name) for name in ("regret", "stderr", "gap_scale")}
+        | {
+            name: getattr(one, name)
+            for name in ("regret", "stderr", "gap_scale", *_RANGE * (objective == "worst_case"))
+        }
         for one in results
     )
     return table.assign(saving=-table["regret"].diff())
@@ -193,7 +203,8 @@ def _entrants(
     actual: Environment | None = None,
 ) -> dict[str, Experiment]:
     """Each row's experiment. Times are planned for the case's environment, and run in the `actual` one."""
-    schedules = {name: kind(len(case.times)) for name, kind in STANDARD.items()} | own
+    names = [name for name in STANDARD if name != "closed_form" or has_closed_form(case.problem)]
+    schedules = {name: STANDARD[name](len(case.times)) for name in names} | own
     entrants = {}
     for name, schedule in (schedules if best is None else {"optimized": best} | schedules).items():
         rule = schedule if isinstance(schedule := followed(schedule), ScheduleRule) else None
@@ -261,7 +272,9 @@ def _rows(
     entrants = _entrants(case, own, best)
     scores = scoring.scores(list(entrants.values()))
     totals = [score.regret + score.cost for score in scores]
-    baseline = totals[list(entrants).index("closed_form")]
+    standard = {name: total for name, total in zip(entrants, totals, strict=True) if name in STANDARD}
+    against = "closed_form" if "closed_form" in standard else min(standard, key=standard.__getitem__)
+    baseline = standard[against]
     given = {
         knob.path: knob.read({"agent": case.agent, "schedule": settings.schedule}) for knob in settings.knobs
     }
@@ -277,6 +290,8 @@ def _rows(
             "gain": 1 - total / baseline if baseline else 0.0 if total == 0 else -np.inf,
             "objective": "worst_case" if scoring.worst_case else "instance",
             "method": score.method,
+            "baseline": against,
+            **({name: getattr(score, name) for name in _RANGE} if scoring.worst_case else {}),
         }
         for (name, one), score, total in zip(entrants.items(), scores, totals, strict=True)
     ]

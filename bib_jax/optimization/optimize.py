@@ -62,8 +62,8 @@ def optimize_schedule(
         agent: any agent.
         retrainings: how many times to find; with a `cost`, the most.
         horizon: rounds per run.
-        objective: `"worst_case"` over gap scales; `"instance"`, or the mean over a prior; `"bound"`, see
-            `theory.bound_objective`; or a JAX function from times of shape (retrainings,) to a scalar.
+        objective: `"worst_case"` over gaps up to those given; `"instance"`, or the mean over a prior;
+            `"bound"`, see `theory.bound_objective`; or a JAX function from the times to a scalar.
         seed: an integer below 2⁶⁴. The optimiser's runs differ from those of `simulate` with this seed.
         optimizer: any optax optimiser; by default Adam with a cosine decay.
         steps: of descent; by default 120, or 40 when smoothing.
@@ -206,6 +206,8 @@ def _result(verdict: Verdict, least: np.ndarray | None, seed: int, runs: int | N
         least=least,
         ratios=ratios,
         heavy_tail=verdict.heavy_tail is not None,
+        largest_gap=task.scorer.largest_gap if rigour.worst_case else np.nan,
+        peak_at_end=score.peak_at_end,
     )
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from bib_jax.analysis.scoring import range_of_gaps
 from bib_jax.model.rules import ScheduleRule
 from bib_jax.numerics.statistics import with_error
 
@@ -28,6 +29,8 @@ class OptimizedSchedule:
             `robust_to` it is the worst ratio.
         regret, stderr, gap_scale: as measured by simulation, on runs that the descent never saw. NaN if
             not measured.
+        largest_gap, peak_at_end: for a worst case, as in `worst_case_regret`. The times guard against no
+            wider gap.
         cost: what the retrainings cost, which `regret` leaves out.
         environments: under `robust_to`, the values of its paths in each environment.
         least: the best regret plus cost that was found for each of those alone, shape (environments,).
@@ -67,6 +70,8 @@ class OptimizedSchedule:
     least: np.ndarray | None = None
     ratios: np.ndarray | None = None
     heavy_tail: bool = False
+    largest_gap: float = np.nan
+    peak_at_end: bool = False
 
     def __repr__(self) -> str:
         regret = with_error(self.regret, self.stderr)
@@ -82,6 +87,7 @@ class OptimizedSchedule:
             objective = f"worst ratio {self.ratios.max():.3g} in {len(self.ratios)} environments"
         return (
             f"{', '.join(chosen)}: {objective}, {measured}"
+            + range_of_gaps(self.largest_gap, self.peak_at_end)
             + (f" plus a cost of {self.cost:,.5g}" if self.cost else "")
             + ("" if self.converged else "; not converged")
             + ("" if self.times_matter else "; the times make no difference")

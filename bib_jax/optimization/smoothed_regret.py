@@ -13,7 +13,7 @@ from bib_jax.model import checks
 from bib_jax.model.protocols import Agent, Environment
 from bib_jax.model.records import Plan
 from bib_jax.numerics import random
-from bib_jax.numerics.gradients import antithetic, nan_with, without_gradient
+from bib_jax.numerics.gradients import antithetic, nan_with, only_first_order, without_gradient
 from bib_jax.numerics.precision import standard_promotion
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import Key, Scalar
@@ -24,6 +24,7 @@ from bib_jax.simulation.experiment import Experiment
 from bib_jax.simulation.request import Request
 from bib_jax.simulation.tiles import Layout, Points, Tile
 
+_SECOND = "smoothed_regret has no second derivative"
 _REFUSAL = (
     "smoothed_regret has a gradient only in the times, and in the numbers of an agent or a rule; for "
     "the weights of a policy, use expected_regret"
@@ -74,7 +75,10 @@ def smoothed_regret(
     layout, own, shared = Layout.split(replace(setup, plan=jax.tree.map(lax.stop_gradient, setup.plan)))
     fixed = lax.stop_gradient((shared, key, bandwidth))
     regret = _smoothed((layout, experiment.horizon, samples), times, own, fixed)
-    return without_gradient(nan_with(regret, (times, bandwidth)), (environment, shared, bandwidth), _REFUSAL)
+    regret = without_gradient(
+        nan_with(regret, (times, bandwidth)), (environment, shared, bandwidth), _REFUSAL
+    )
+    return only_first_order(regret, _SECOND)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -86,12 +90,15 @@ def _smoothed(static: tuple[Layout, int, int], times: Array, own: list[Any], fix
 def _smoothed_with_slope(static: Any, primals: Any, tangents: Any) -> tuple[Array, Array]:
     """Only the numbers that are being differentiated are perturbed, and only for the slope."""
     moved = tuple(index for index, one in enumerate(tangents[1]) if not isinstance(one, SymbolicZero))
+    given, primals = primals, lax.stop_gradient(primals)
     value, slopes = _estimates(static, *primals, moved=moved)
     pairs = zip(slopes, [tangents[0], *(tangents[1][index] for index in moved)], strict=True)
     changes = [
         jnp.sum(slope * one.astype(float)) for slope, one in pairs if not isinstance(one, SymbolicZero)
     ]
-    return _smoothed(static, *primals) if moved else value, sum(changes, jnp.zeros(()))
+    # The value still depends on its inputs, so that `only_first_order` notices a second derivative.
+    value = _smoothed(static, *primals) if moved else value
+    return without_gradient(value, given, _SECOND), sum(changes, jnp.zeros(()))
 
 
 def _estimates(

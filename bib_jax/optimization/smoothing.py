@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bib_jax.analysis import scoring
+from bib_jax.analysis.scoring import Scan
 from bib_jax.model.streams import derived_seed
 from bib_jax.numerics.gradients import antithetic
 from bib_jax.numerics.statistics import standard_error
@@ -104,5 +104,5 @@ class SmoothedGradient:
             log_scales = np.take_along_axis(centres, heights.argmax(axis=1)[:, None], axis=1)
         return scorer.totals(times, log_scales, runs, seed)[:, 0]
 
-    def _scan(self, runs: int) -> scoring.Effort:
-        return scoring.Effort(max(runs // 2, 1), runs, 0.4, 3 if self._leaps else 1)
+    def _scan(self, runs: int) -> Scan:
+        return Scan(max(runs // 2, 1), runs, 0.4, 3 if self._leaps else 1)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bib_jax.analysis.scoring import Score, Scorer
+from bib_jax.analysis.worst_scale import WorstScale
 from bib_jax.model.streams import derived_seed
 from bib_jax.numerics.statistics import standard_error, top_sum
 from bib_jax.optimization.tasks import Task
@@ -26,8 +27,6 @@ _RESOLUTION = 10
 _LADDER = -np.log(3) * np.arange(36)
 _SAME_SCALE = 0.4
 """A rung of the ladder this near a peak, in log scale, would show nothing new."""
-_CONTENDER = 0.85
-"""A peak below this share of the highest was not just unlucky in the scan."""
 _INSTANCE_RUNS = 4
 _FEWEST_RUNS = 32
 _PEAKS, _PROBES, _FINAL = range(3)
@@ -44,11 +43,13 @@ class Probe(NamedTuple):
 
 
 class Trial(NamedTuple):
-    """A candidate in one task, at every gap scale that could be its worst."""
+    """A candidate in one task, at its worst gap scale and at the wider ones."""
 
     scorer: Scorer
     times: np.ndarray
     probes: list[Probe]
+    worst: WorstScale | None = None
+    """What the search for the worst scale found, unless the objective is the instance."""
 
     def bound(self, errors: float) -> float:
         """The objective, with this many standard errors added at each scale."""
@@ -62,9 +63,12 @@ class Trial(NamedTuple):
 
     def measured(self, seed: int) -> Score:
         """The score at the worst scale, on new runs, so that having been chosen does not flatter it."""
-        worst = max(self.probes, key=lambda probe: probe.mean)
-        scales = np.array([worst.gap_scale])
-        return self.scorer.measured(self.times, scales, worst.runs, derived_seed(seed, _FINAL))[0]
+        probe = max(self.probes, key=lambda probe: probe.mean)
+        worst = self.worst
+        if worst and probe is not self.probes[0]:
+            log_scale, variance = math.log(probe.gap_scale), probe.stderr**2 * probe.runs
+            worst = WorstScale(log_scale, variance, worst.shortfall, worst.at_end or log_scale == 0)
+        return self.scorer.measured(self.times, worst and [worst], probe.runs, derived_seed(seed, _FINAL))[0]
 
 
 class Rigour(NamedTuple):
@@ -101,13 +105,13 @@ def trial(task: Task, candidate: np.ndarray, rigour: Rigour, share: float, seed:
         first = probe(0, runs * min(max(rigour.times, 1), _INSTANCE_RUNS))
         more = needed(0, first.mean)
         return Trial(scorer, times, [probe(0, more) if more > first.runs else first])
-    (centres,), (heights,) = scorer.peaks(times, scorer.effort(runs), derived_seed(seed, _PEAKS))
-    height = heights.max()
-    peaks = np.unique(centres[heights >= min(_CONTENDER * height, height)])
-    probes = [probe(centre, max(runs, needed(centre, height))) for centre in peaks]
-    rungs = _LADDER[np.abs(_LADDER[:, None] - peaks).min(axis=1) > _SAME_SCALE] if height > 0 else ()
-    probes += [probe(rung, more) for rung in rungs if (more := needed(rung, height)) > runs / 2]
-    return Trial(scorer, times, probes)
+    (worst,) = scorer.worst_scales(times, runs, derived_seed(seed, _PEAKS))
+    peak = probe(worst.log_scale, runs)
+    if (more := needed(worst.log_scale, peak.mean)) > runs:
+        peak = probe(worst.log_scale, more)
+    rungs = _LADDER[np.abs(_LADDER - worst.log_scale) > _SAME_SCALE] if peak.mean > 0 else ()
+    others = [probe(rung, more) for rung in rungs if (more := needed(rung, peak.mean)) > runs / 2]
+    return Trial(scorer, times, [peak, *others], worst)
 
 
 @unwatched()

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from bib_jax.files.labels import PARTS, Labels, checked_axes, varied
+from bib_jax.files.labels import PARTS, Labels, checked_axes, varied, with_defaults
 from bib_jax.plots import style
 from bib_jax.plots.panels import MOST_COLUMNS, combinations, is_numeric
 from bib_jax.plots.sweeps import heat_map, regret_curves, response
@@ -52,7 +52,7 @@ def overview(
     if "run" in table:
         from bib_jax.sweeps.report import summarize, with_curves
 
-        table = summarize(table).merge(with_curves(table).loc[:, "point":], "left")
+        table = with_defaults(summarize(table).merge(with_curves(table).loc[:, "point":], "left"), table)
     names, notes = Labels(table, labels), [note]
     if failed := int(table["failed"].sum()):
         notes.append(f"{failed:,} runs gave NaN, and are left out.")

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib import colors, patheffects, ticker
 from matplotlib.axes import Axes
 
-from bib_jax.files.labels import varied
+from bib_jax.files.labels import gaps_up_to, varied
 from bib_jax.plots import style
 from bib_jax.plots.panels import Panels, Paths
 from bib_jax.plots.sweeps import heat_map, response
@@ -113,7 +113,11 @@ def landscape(
     looks = style.looks(["optimized", "closed_form"])
     if "time_2" not in table:
         ax = style.axes(
-            ax, "retraining time", "regret", xscale="log", yscale=style.scale_for(table["regret"])
+            ax,
+            "retraining time",
+            f"regret{_over(table)}",
+            xscale="log",
+            yscale=style.scale_for(table["regret"]),
         )
         style.band(ax, table["time_1"], table["regret"], table["stderr"], "regret", {"color": style.GREY})
         if closed_form is not None:
@@ -135,7 +139,7 @@ def landscape(
     regrets = table.pivot(index="time_2", columns="time_1", values="regret")
     norm = colors.LogNorm() if table["regret"].min() > 0 else None
     mesh = ax.pcolormesh(regrets.columns, regrets.index, regrets, norm=norm, cmap="Greys", shading="nearest")
-    bar = style.colour_bar(mesh, [ax], "regret")
+    bar = style.colour_bar(mesh, [ax], f"regret{_over(table)}")
     bar.ax.yaxis.set_minor_formatter(ticker.LogFormatter(minor_thresholds=(1.5, 0.6)))
     bar.ax.yaxis.set_major_formatter(ticker.LogFormatter())
     halo: dict[str, Any] = {"path_effects": [patheffects.withStroke(linewidth=3, foreground="white")]}
@@ -162,7 +166,7 @@ def gain(
     labels: Mapping[Any, str] | None = None,
     ax: Any = None,
 ) -> Any:
-    """Draw the share of the closed form's regret that optimising saves, over a grid.
+    """Draw the share of the baseline's regret that optimising saves, over a grid.
 
     Args:
         table: from `compare` with `over`. Axes that are not drawn are averaged over, as the label says.
@@ -175,18 +179,25 @@ def gain(
         >>> over = {"environment.alpha": [0.5, 1]}
         >>> table = bib.compare(environment, agent, retrainings=3, horizon=10**6, over=over)
         >>> bib.plots.gain(table, "environment.alpha").get_ylabel()
-        "closed form's regret saved (%)"
+        "closed form's regret saved (%)\\nworst case over gaps up to 1"
     """
-    optimized, closed = (
-        table[table["schedule"] == name].reset_index(drop=True) for name in ("optimized", "closed_form")
+    names = table.get("baseline", "closed_form")
+    optimized, baseline = (
+        table[table["schedule"] == name].reset_index(drop=True) for name in ("optimized", names)
     )
-    error = np.hypot(optimized["stderr"], (1 - optimized["gain"]) * closed["stderr"]) / closed["regret"]
+    error = np.hypot(optimized["stderr"], (1 - optimized["gain"]) * baseline["stderr"]) / baseline["regret"]
     saved = optimized.assign(mean=100 * optimized["gain"], stderr=100 * error)
-    label = "closed form's regret saved (%)"
+    against = "closed form" if set(baseline["schedule"]) == {"closed_form"} else "baseline"
+    label = f"{against}'s regret saved (%){_over(table)}"
     options: dict[str, Any] = {"row": row, "col": col, "label": label, "labels": labels, "ax": ax}
     if y is None:
         return response(saved, x, **options)
     return heat_map(saved, x, y, norm=colors.Normalize(min(saved["mean"].min(), 0), 100), **options)
+
+
+def _over(table: pd.DataFrame) -> str:
+    """A second line for the label of a worst case."""
+    return f"\nworst case over {gaps_up_to(table)}" if "largest_gap" in table else ""
 
 
 def rates(measured: Mapping[str, "Rate"], *, bounds: bool = True, ax: Axes | None = None) -> Axes:

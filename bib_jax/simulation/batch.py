@@ -12,6 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from bib_jax.backends.backend import describe_failure, warn_of_failure
 from bib_jax.backends.compiling import loop_jit, quick_jit
 from bib_jax.backends.devices import local_devices, thread_pool, worker_count
 from bib_jax.model.holding import advice_to_hold
@@ -58,6 +59,18 @@ def compiled(driver: Driver) -> tuple[Callable[..., Any], Callable[..., Any], Ca
 
 def execute(batch: Batch) -> dict[str, Any]:
     """The batch's results, with runs on the first axis; and under `"backend"`, a `Choice`."""
+    try:
+        return _execute(batch)
+    except jax.errors.JaxRuntimeError as error:  # Only now can it show that a kernel does not launch.
+        if (backend := batch.driver.backend).name != "auto":
+            raise
+        on_xla = dataclasses.replace(batch.driver, backend=dataclasses.replace(backend, name="xla"))
+        return _execute(dataclasses.replace(batch, driver=on_xla)) | {
+            "backend": warn_of_failure(describe_failure(error))
+        }
+
+
+def _execute(batch: Batch) -> dict[str, Any]:
     workers = _Workers(batch)
     devices = local_devices()
     count = min(worker_count(), workers.tiles)

@@ -2,11 +2,13 @@
 
 import dataclasses
 import functools
+import math
 import warnings
 from collections.abc import Callable
 from typing import Any, Self
 
 import equinox as eqx
+import jax
 import numpy as np
 
 from bib_jax.model import checks, units
@@ -121,7 +123,28 @@ class Experiment:
             self.horizon > FLOAT32_ROUNDS
             or not self.magnitudes.runs_fit(*units.FLOAT32_AMPLE)
             or self._environment_asks_for_double
+            or self._field_beyond(np.int32) is not None
+            or any(map(_is_beyond_float32, jax.tree.leaves((self.agent, self.environment, self.rule))))
         )
+
+    def _field_beyond(self, dtype: type[np.integer]) -> str | None:
+        """The path of a field with an integer that this type cannot hold. JAX would wrap it round."""
+        parts, info = (
+            {"environment": self.environment, "agent": self.agent, "schedule": self.rule},
+            np.iinfo(dtype),
+        )
+        for path, leaf in jax.tree.leaves_with_path(parts):
+            is_wide = type(leaf) is int or (
+                isinstance(leaf, np.ndarray | np.integer) and leaf.dtype in (np.int64, np.uint64)
+            )
+            if is_wide and np.any((leaf < info.min) | (leaf > info.max)):
+                return jax.tree_util.keystr(path, simple=True, separator=".")
+        return None
+
+    def _check_integers(self, double: bool) -> None:
+        if path := self._field_beyond(np.int64 if double else np.int32):
+            advice = "make it a float" + ("" if double else ", or set jax_enable_x64")
+            raise ValueError(f"{path} is too large for an integer of {64 if double else 32} bits; {advice}")
 
     @property
     def _environment_asks_for_double(self) -> bool:
@@ -131,6 +154,7 @@ class Experiment:
 
     def reviewed(self) -> Self:
         """The experiment, after a warning if its results would mean nothing. For host functions."""
+        self._check_integers(double=True)
         if self.rule is None:
             self.agent.review_plan(self.environment, self.problem, self.setup.plan)
         self._review_precision("float64", units.FLOAT64_SAFE, "choose another origin or unit for the rewards")
@@ -138,6 +162,7 @@ class Experiment:
 
     def check_pure_runs(self) -> None:
         """Refuse what the caller's precision cannot play round by round, and warn if it barely can."""
+        self._check_integers(is_double())
         if is_double():
             self._review_precision("float64", units.FLOAT64_SAFE, "choose another origin or unit")
             return
@@ -149,6 +174,7 @@ class Experiment:
 
     def check_pure_gaps(self) -> None:
         """Refuse a formula on the gaps and variances, if the caller's precision cannot hold those."""
+        self._check_integers(is_double())
         if not is_double() and not self.magnitudes.gaps_fit(*units.FLOAT32_AT_ALL):
             raise ValueError(f"float32 cannot resolve the gaps of {self.environment!r}; set jax_enable_x64")
 
@@ -159,6 +185,11 @@ class Experiment:
                 f"{sizes.level:.2g}, so runs that are played round by round may be wrong; {advice}",
                 stacklevel=4,
             )
+
+
+def _is_beyond_float32(leaf: Any) -> bool:
+    """Whether a number would become 0 or infinite."""
+    return isinstance(leaf, float) and leaf != 0 and math.isfinite(leaf) and not 1e-37 < abs(leaf) < 1e38
 
 
 @functools.lru_cache(maxsize=32)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from bib_jax.model.leaps import Leaping, Lookahead, Stretch
+from bib_jax.model.protocols import checked_wish
 from bib_jax.model.records import Context, Feedback
 from bib_jax.model.streams import Stream
 from bib_jax.numerics.arms import value_at
@@ -78,7 +79,7 @@ class LeapEngine:
             & (context.last_retraining < round)
             & (real(round) <= context.problem.horizon)
         )
-        return _agent(setup).leap_wants_retraining(run.agent, context) & allowed
+        return checked_wish(setup.agent, _agent(setup).leap_wants_retraining(run.agent, context)) & allowed
 
     def retrain(self, setup: Setup, epoch: Epoch, run: LeapRun, round: Array) -> tuple[Epoch, LeapRun]:
         return rounds.retrain(setup, epoch, run, round, _agent(setup).leap_retrain)

@@ -12,10 +12,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from bib_jax.model.estimators import recentred_if_due
+from bib_jax.model.protocols import checked_wish
 from bib_jax.model.records import Context, Feedback, Tally
 from bib_jax.model.streams import Stream, stream_starts
 from bib_jax.numerics import random
-from bib_jax.numerics.arms import add_at, value_at
+from bib_jax.numerics.arms import add_at, as_arm, value_at
 from bib_jax.numerics.precision import is_traced, real
 from bib_jax.numerics.sums import Total
 from bib_jax.numerics.trees import as_arrays, replace
@@ -125,7 +126,9 @@ def recentred(run: Run, round: Array) -> Run:
 def retraining_granted(setup: Setup, epoch: Epoch, run: Run, round: Array) -> Array:
     """Whether the agent wants to retrain before this round, and the budget allows it."""
     context = run.context(epoch, round)
-    return setup.agent.wants_retraining(run.agent, context) & (context.budget_left > 0)
+    return checked_wish(setup.agent, setup.agent.wants_retraining(run.agent, context)) & (
+        context.budget_left > 0
+    )
 
 
 def retrain(
@@ -157,7 +160,7 @@ def play(setup: Setup, epoch: Epoch, run: Run, round: Array) -> tuple[Run, Feedb
         raise ValueError(
             f"{type(setup.agent).__name__}.act must return one integer arm, got {jax.typeof(arm)}"
         )
-    arm = jnp.asarray(arm, jnp.int32)
+    arm = as_arm(arm)
     environment, feedback = instance.step(
         run.environment, context, arm, epoch.key(Stream.ENVIRONMENT_ROUND, round)
     )

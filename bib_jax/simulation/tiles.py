@@ -101,6 +101,14 @@ class Points:
             layout, [xp.broadcast_to(xp.asarray(x)[..., None], (*np.shape(x), count)) for x in own], shared
         )
 
+    @property
+    def count(self) -> int:
+        return self.own[0].shape[-1]
+
+    def alone(self, index: int) -> Self:
+        """One of the points."""
+        return type(self)(self.layout, [leaf[..., index : index + 1] for leaf in self.own], self.shared)
+
     def repeated(self, count: int) -> Self:
         """Each point `count` times in a row."""
         return type(self)(self.layout, [leaf.repeat(count, axis=-1) for leaf in self.own], self.shared)

@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from bib_jax.model import checks, grid, limits
+from bib_jax.model.code import record_of, users_code
 from bib_jax.model.descriptions import describe
 from bib_jax.model.parts import rechecked
 from bib_jax.model.protocols import Schedule
@@ -36,7 +37,8 @@ class Point:
 
 @dataclasses.dataclass(frozen=True)
 class Design:
-    """`identity` is what stays fixed while axes gain values and `runs` grows."""
+    """`identity` is what stays fixed while axes gain values and `runs` grows. `code` has the digests of the
+    user's classes and functions, and `defaults` the default of each field that a label may show."""
 
     points: list[Point]
     runs: int
@@ -45,6 +47,8 @@ class Design:
     request: Request
     identity: dict[str, Any]
     older_identity: dict[str, Any]
+    code: dict[str, dict[str, Any]]
+    defaults: dict[str, dict[str, str]]
 
     def as_stored(self, manifest: dict[str, Any] | None) -> Self:
         """The design under the names that this store knows it by.
@@ -127,6 +131,7 @@ def design(
     _warn_if_benchmarks_differ([point.experiment for point in points.values()])
 
     paths = sorted(expanded[0].labels)
+    given = [*(part for name, part in base.items() if name not in paths), *grid.axis_values(expanded)]
     base |= {"schedule": _plain(schedule), "horizon": None if "horizon" in paths else checks.horizon(horizon)}
     measured = {"checkpoints": describe(checkpoints), "safety": request.safety, "reward": request.reward}
 
@@ -143,6 +148,8 @@ def design(
         request,
         identity(),
         identity(simple_defaults_only=True),
+        record_of(code for part in given for code in users_code(followed(part))),
+        grid.defaults_in(expanded),
     )
 
 

@@ -30,17 +30,20 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
     manifest = _parsed(disk.patiently((folder / MANIFEST).read_bytes), folder) if MANIFEST in names else None
     if manifest:
         return manifest
+    headers = []
     for path in part_paths(folder):
         with contextlib.suppress(DamagedError):
-            if part := read_part(path):
-                _check_format(part.header, folder)
-                warnings.warn(
-                    f"{folder / MANIFEST} is lost or damaged, so the study is taken from the parts; "
-                    "running the sweep again restores it",
-                    stacklevel=1,
-                )
-                return part.header | {"points": {}}
-    return None
+            headers += [part.header] if (part := read_part(path)) else []
+    if not headers:
+        return None
+    _check_format(headers[0], folder)
+    warnings.warn(
+        f"{folder / MANIFEST} is lost or damaged, so the study is taken from the parts; "
+        "running the sweep again restores it",
+        stacklevel=1,
+    )
+    code = {name: record for header in headers for name, record in header.get("code", {}).items()}
+    return headers[0] | {"points": {}, "code": code}
 
 
 def write_manifest(folder: Path, manifest: dict[str, Any]) -> None:

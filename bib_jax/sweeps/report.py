@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import stats
 
+from bib_jax.files.labels import with_defaults
 from bib_jax.numerics.statistics import standard_error
 from bib_jax.sweeps.rows import schema_of
 from bib_jax.sweeps.store import Reader, to_frame
@@ -62,7 +63,7 @@ def summarize(table: pd.DataFrame) -> pd.DataFrame:
         row |= interval(values) | dict(zip(_QUANTILES, quantiles, strict=True))
         row |= {"max_worst_loss": group["worst_loss"].max()} if "worst_loss" in group else {}
         rows.append(row | {"point": point})
-    return pd.DataFrame(rows)
+    return with_defaults(pd.DataFrame(rows), table)
 
 
 def paired_differences(table: pd.DataFrame, axis: str) -> pd.DataFrame:
@@ -144,7 +145,7 @@ def with_curves(table: pd.DataFrame, curves: dict[str, dict[str, Any]] | None = 
         curves = _mean_curves([pa.Table.from_pandas(table[_CURVE_COLUMNS])])
     points = table.drop_duplicates("point")[[*axes_of(table), "point"]]
     rows = (row for row in points.to_dict("records") if row["point"] in curves)
-    return pd.DataFrame(row | curves[row["point"]] for row in rows)
+    return with_defaults(pd.DataFrame(row | curves[row["point"]] for row in rows), table)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -172,7 +173,7 @@ def make_report(folder: Path) -> Report:
             yield table.select(_CURVE_COLUMNS)
 
     curves = _mean_curves(tables())
-    runs = to_frame(kept, list(reader.manifest["points"]))
+    runs = to_frame(kept, list(reader.manifest["points"]), reader.manifest)
     compared = [axis for axis in ("agent", "schedule") if axis in runs and runs[axis].nunique() > 1]
     differences = {axis: paired_differences(runs, axis) for axis in compared}
     return Report(

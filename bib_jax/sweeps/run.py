@@ -103,7 +103,7 @@ class SweepJob:
         if self._writer:
             asked = pc.field("point").isin(ids) & (pc.field("run") < self.design.runs)
             tables = [table.filter(asked) for table in store.Reader(self._writer.folder).tables()]
-        return store.to_frame(tables or [rows.schema_of(self._header).empty_table()], ids)
+        return store.to_frame(tables or [rows.schema_of(self._header).empty_table()], ids, self._header)
 
     def _remaining(self) -> Queue:
         left = self._writer.missing(self._wanted) if self._writer else self._wanted

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -54,7 +54,7 @@ class Reader:
         return count(self.coverage.missing(wanted)) if wanted else None
 
 
-def to_frame(tables: list[pa.Table], points: list[str]) -> "pd.DataFrame":
+def to_frame(tables: list[pa.Table], points: list[str], header: dict[str, Any]) -> "pd.DataFrame":
     """The rows, in the order of `points` and then of runs."""
     table = pa.concat_tables(tables, promote_options="permissive")
     place = pc.index_in(table["point"], pa.array(points, pa.string())).fill_null(len(points)).to_numpy()
@@ -64,6 +64,7 @@ def to_frame(tables: list[pa.Table], points: list[str]) -> "pd.DataFrame":
     frame = table.drop_columns(lists).take(order).to_pandas()
     for name in lists:
         frame.insert(table.column_names.index(name), name, _arrays(table[name])[order])
+    frame.attrs["defaults"] = header.get("defaults", {})
     return frame
 
 
@@ -103,6 +104,6 @@ def load(path: str | Path) -> "pd.DataFrame":
     manifest, tables = reader.manifest, list(reader.tables())
     if missing := reader.missing_runs():
         warnings.warn(f"the sweep in {path} is unfinished: {missing:,} runs are missing", stacklevel=2)
-    frame = to_frame(tables or [schema_of(manifest).empty_table()], list(manifest["points"]))
+    frame = to_frame(tables or [schema_of(manifest).empty_table()], list(manifest["points"]), manifest)
     frame.attrs["manifest"] = {name: value for name, value in manifest.items() if name != "points"}
     return frame

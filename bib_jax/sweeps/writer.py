@@ -12,12 +12,16 @@ from typing import Any
 
 import pyarrow as pa
 
+from bib_jax.model.code import was_edited
 from bib_jax.sweeps import disk, rows
 from bib_jax.sweeps.design import Design, digest
 from bib_jax.sweeps.machine import Machine
 from bib_jax.sweeps.manifest import FORMAT, MANIFEST, check_belongs, read_manifest, write_manifest
 from bib_jax.sweeps.parts import DamagedError, Footer, PartFile, is_part, part_paths, read_footer, read_part
 from bib_jax.sweeps.spans import Coverage, Span
+
+_GROWING = ("axes", "code", "defaults")
+"""What a later call may add to."""
 
 
 def header_for(design: Design, machine: Machine, manifest: dict[str, Any] | None = None) -> dict[str, Any]:
@@ -35,6 +39,8 @@ def header_for(design: Design, machine: Machine, manifest: dict[str, Any] | None
         "axes": {path: kind(path) for path in known or design.points[0].labels},
         "engine": design.engine_name(manifest["engine"] if manifest else None),
         **machine._asdict(),
+        "code": (manifest or {}).get("code", {}) | design.code,
+        "defaults": (manifest or {}).get("defaults", {}) | design.defaults,
     }
 
 
@@ -125,12 +131,21 @@ class Writer:
                         f"{self.folder} holds another study: its {name} is {stored.get(name)}, "
                         f"not {ours[name]}; give a new folder"
                     )
+            self._check_code(manifest.get("code", {}))
         return header_for(self.design, self._machine, manifest)
+
+    def _check_code(self, stored: dict[str, Any]) -> None:
+        for name, record in self.design.code.items():
+            if name in stored and was_edited(stored[name], record):
+                raise ValueError(
+                    f"{name}, or something that it uses, has been edited since the runs in {self.folder} "
+                    "were made. They are kept; give a new folder for the new code"
+                )
 
     def _record_plan(self, source: str | None) -> None:
         stored = read_manifest(self.folder)
         self.header = self._header_beside(stored)
-        manifest = self.header | (stored or {"points": {}}) | {"axes": self.header["axes"]}
+        manifest = self.header | (stored or {"points": {}}) | {name: self.header[name] for name in _GROWING}
         for point in self.design.points:
             entry = manifest["points"].setdefault(point.id, {"labels": point.labels, "runs": 0})
             entry["runs"] = max(entry["runs"], self.design.runs)

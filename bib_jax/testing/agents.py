@@ -17,7 +17,7 @@ from bib_jax.simulation.choice import why_not_leaping
 from bib_jax.simulation.experiment import Experiment
 from bib_jax.simulation.rounds import Run
 from bib_jax.testing import laws
-from bib_jax.testing.contract import check_runs, clause, simulated
+from bib_jax.testing.contract import check_runs, clause, lengthened, simulated
 from bib_jax.testing.holding import check_averaging
 
 _MEANS = [0.5, 0.6, 0.3]
@@ -32,6 +32,7 @@ def check_agent(
 
     - Its state keeps its shapes and types, and it plays arms that exist.
     - A run is the same eagerly, under `jit`, under `vmap` and in `simulate`.
+    - The kernel plays it as XLA does, in float32 and float64. If not, the error says that we are at fault.
     - New values of its numbers compile nothing.
     - It never asks to retrain beyond the budget, and it waits for the plan if it promises to.
     - If it declares `AveragedFeedback`, one update for n rounds equals n updates, and it either acts without
@@ -45,8 +46,8 @@ def check_agent(
         environment: by default three improvable arms with full feedback. Their rewards lie in [0, 1], except
             that the capabilities are checked under Gaussian noise.
         times: planned retraining times, or a `ScheduleRule`, which is then checked together with the agent.
-        horizon: rounds per run; keep it short, since one run is eager. For the capabilities, the horizon and
-            the times are stretched to 3,000 rounds.
+        horizon: rounds per run; keep it short, since one run is eager. For the back ends and the
+            capabilities, the horizon and the times are stretched to 3,000 rounds.
 
     Examples:
         >>> bib.testing.check_agent(bib.UCB())
@@ -74,7 +75,7 @@ def check_agent(
         if reason := why_not(experiment):
             warnings.warn(f"{capability.__name__} was not checked: {reason}", stacklevel=2)
         else:
-            check(laws.lengthened(experiment))
+            check(lengthened(experiment))
 
 
 def _check_arm(context: Context, feedback: Feedback) -> None:

@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array
 
 from bib_jax.model.parts import Part
+from bib_jax.model.protocols import checked_wish
 from bib_jax.model.records import Context, Feedback, Tally
 from bib_jax.model.streams import run_key
 from bib_jax.numerics.trees import replace
@@ -22,8 +23,9 @@ from bib_jax.simulation.result import SimulationResult
 from bib_jax.simulation.rollout import rollout
 from bib_jax.simulation.rounds import Epoch, Run
 from bib_jax.simulation.simulate import simulate
+from bib_jax.testing.backends import check_backends
 
-_RUNS = 4
+_RUNS, _LONG_HORIZON = 4, 3000
 
 
 @contextlib.contextmanager
@@ -38,7 +40,7 @@ def clause(promise: str) -> Iterator[None]:
 def check_runs(
     experiment: Experiment, role: str, inspect: Callable[[Context, Run, Run, Feedback], None]
 ) -> None:
-    """Play an experiment eagerly, under `jit`, under `vmap` and in `simulate`, and require the same runs.
+    """Play an experiment eagerly, under `jit`, under `vmap` and on both back ends, and require the same runs.
 
     `role` is `"agent"` or `"environment"`: the part whose numbers are traced. `inspect` sees each eager
     round: its context, the run before and after it, and its feedback.
@@ -75,11 +77,23 @@ def check_runs(
         )
     with clause("vmap must equal a loop"):
         _assert_same(eqx.filter_jit(jax.vmap(run, (None, 0)))(_scaled(part, 1), keys), looped)
+    check_backends(lengthened(experiment))
     with clause("simulate must equal a loop"):
         result = simulated(experiment, "step", _RUNS)
         _assert_same((result.pulls, result.retrain_times, result.regret), looped[:3])
     if result.backend != "kernel":
         warnings.warn(f"simulate will run it on XLA, which is slower: {result.backend_reason}", stacklevel=3)
+
+
+def lengthened(experiment: Experiment) -> Experiment:
+    """The experiment with its horizon and its times stretched, so that leaps and rare branches have room to
+    go wrong. It stays as it is if its parts cannot run so long."""
+    horizon = max(experiment.horizon, _LONG_HORIZON)
+    times = experiment.rule or np.round(experiment.times * horizon / experiment.horizon)
+    try:
+        return Experiment.of(experiment.environment, experiment.agent, times, horizon)
+    except ValueError:
+        return experiment
 
 
 def simulated(experiment: Experiment, engine: str, runs: int, **options: Any) -> SimulationResult:
@@ -98,7 +112,8 @@ def _run_eagerly(
         run = rounds.start(setup, epoch)
     for round in jnp.arange(1, experiment.horizon + 1):
         context = run.context(epoch, round)
-        wanted = bool(setup.agent.wants_retraining(run.agent, context))
+        with clause("it must answer yes or no"):
+            wanted = bool(checked_wish(setup.agent, setup.agent.wants_retraining(run.agent, context)))
         with clause("it must keep to the budget"):
             assert not wanted or context.budget_left > 0, (
                 f"it asked to retrain in round {round} with none left"

@@ -25,7 +25,7 @@ from bib_jax.simulation import rounds
 from bib_jax.simulation.experiment import Experiment
 from bib_jax.simulation.rounds import Epoch, Run
 from bib_jax.testing import laws
-from bib_jax.testing.contract import check_runs, clause
+from bib_jax.testing.contract import check_runs, clause, lengthened
 
 _AVERAGED_ROUNDS = 16
 
@@ -48,6 +48,7 @@ def check_environment(environment: Environment, *, times: Any = None, horizon: i
 
     - Its state keeps its shapes and types, its feedback matches its problem, and its regret is finite.
     - A run is the same eagerly, under `jit`, under `vmap` and in `simulate`.
+    - The kernel plays it as XLA does, in float32 and float64. If not, the error says that we are at fault.
     - New values of its numbers compile nothing.
     - If it is `scalable`, then `scaled` scales its gaps.
     - If it declares `InformationClock`, elimination's leaps have the law of its rounds there.
@@ -57,8 +58,8 @@ def check_environment(environment: Environment, *, times: Any = None, horizon: i
     Args:
         environment: the environment to check.
         times: planned retraining times; by default two, or as many as its budget, spread over the horizon.
-        horizon: rounds per run; keep it short, since one run is eager. For the capabilities, the horizon and
-            the times are stretched to 3,000 rounds.
+        horizon: rounds per run; keep it short, since one run is eager. For the back ends and the
+            capabilities, the horizon and the times are stretched to 3,000 rounds.
 
     Examples:
         >>> bib.testing.check_environment(bib.Stationary([0.5, 0.4], noise="bernoulli"))
@@ -81,9 +82,9 @@ def check_environment(environment: Environment, *, times: Any = None, horizon: i
             halved = initial_gaps(environment.scaled(0.5))
             np.testing.assert_allclose(halved, initial_gaps(environment) / 2, rtol=1e-4)
     if has_clock:
-        _check_clock(laws.lengthened(experiment))
+        _check_clock(lengthened(experiment))
     if has_many_rounds:
-        _check_many_rounds(laws.lengthened(experiment))
+        _check_many_rounds(lengthened(experiment))
 
 
 def _check_feedback(problem: Problem, arm: int, feedback: Feedback) -> None:

@@ -6,15 +6,8 @@ from scipy import stats
 from bib_jax.simulation.experiment import Experiment
 from bib_jax.testing.contract import simulated
 
-RUNS, LONG_HORIZON = 2048, 3000
+RUNS = 2048
 FALSE_ALARM = 1e-5
-
-
-def lengthened(experiment: Experiment) -> Experiment:
-    """The experiment with its horizon and its times stretched, so that a leap has room to go wrong."""
-    horizon = max(experiment.horizon, LONG_HORIZON)
-    times = experiment.rule or np.round(experiment.times * horizon / experiment.horizon)
-    return Experiment.of(experiment.environment, experiment.agent, times, horizon)
 
 
 def assert_same_law(first: dict[str, np.ndarray], second: dict[str, np.ndarray]) -> None:

@@ -6,6 +6,11 @@ from bib_jax.theory.improvable_arms import ImprovableArmsTheorems
 from bib_jax.theory.theorems import Theorems
 
 
+def has_closed_form(problem: Problem) -> bool:
+    """Whether a retraining improves the environment, as the closed forms assume."""
+    return problem.means_rise or problem.biased or bool(problem.alpha > 0)
+
+
 def theorems_for(problem: Problem) -> Theorems:
     """Those of decreasing biases if there is a bias. Any other bandit is a case of improvable arms."""
     return DecreasingBiasesTheorems(problem) if problem.biased else ImprovableArmsTheorems(problem)

@@ -134,3 +134,16 @@ def test_tsallis_inf_draws_with_the_paper_s_probabilities(reduced):
         assert chance == pytest.approx(chances[arm], rel=5e-3)
         baselines = reduced * (chances >= rate**2) / 2
         losses = losses + baselines + (np.arange(3) == arm) * (1 - reward - baselines) / chance
+
+
+def test_kl_ucb_s_bonus_keeps_its_digits_in_float32_after_many_pulls():
+    means, pulls = np.float32([0, 1e-5, 0.01, 0.3, 0.5, 0.9, 0.99]).astype(float), 10**7
+    state = bib.SampleMeans(jnp.full(7, pulls), jnp.asarray(means, "float32"), jnp.zeros(7))
+    context = bib.Context.start(bib.Stationary(means, noise="bernoulli").problem(pulls)).at(pulls)
+    upper = np.asarray(bib.KLUCB().index(state, context, jax.random.key(0)), float)
+
+    def excess(q, p):
+        return rel_entr(p, q) + rel_entr(1 - p, 1 - q) - np.log(pulls) / pulls
+
+    exact = np.array([brentq(excess, p, 1 - 1e-9, args=p, xtol=1e-15) for p in means])
+    np.testing.assert_allclose(upper - means, exact - means, rtol=1e-3)

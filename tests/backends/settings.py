@@ -1,6 +1,7 @@
 """Experiments that between them use every built-in agent and environment, both engines and precisions."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 import bib_jax as bib
@@ -46,6 +47,25 @@ SETTINGS = {
     "leaping holds": (IMPROVING, bib.Hold(bib.WeightedMOSS(), 0.1), LEARNED, LEAP),
     "leaping coins": (COINS, bib.Hold(bib.ConservativeUCB(0.2), 0.1), None, LEAP | {"safety": True}),
 }
+
+
+class Counting(bib.Agent, bib.AveragedFeedback):
+    """Its sums and products are exact if the rewards are multiples of a power of 2."""
+
+    def init(self, problem, key):
+        return jnp.zeros(problem.arms), jnp.zeros(problem.arms, int)
+
+    def act(self, state, context, key):
+        sums, counts = state
+        return state, bib.argmax(sums - 0.75 * counts + 2.0 ** (context.round % 3) * (counts < 4), key)
+
+    def update(self, state, context, feedback):
+        paid = jnp.round(64 * feedback.rounds * feedback.observation) / 64
+        return bib.add_at(state[0], feedback.arm, paid), bib.add_at(state[1], feedback.arm, feedback.rounds)
+
+
+EXACT = bib.ImprovableArms(np.arange(10) / 16, sigma=0.5, alpha=0, increments=1 / 64, noise="rademacher")
+"""With `Counting`, nothing is rounded, so no run may differ between two ways of making it."""
 
 
 def program_of(environment, agent, times, options, runs=64):

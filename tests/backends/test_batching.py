@@ -7,7 +7,7 @@ import pytest
 
 import bib_jax as bib
 from tests.agents.test_contract import Branching
-from tests.backends.settings import HORIZON, IMPROVING, TIMES
+from tests.backends.settings import EXACT, HORIZON, IMPROVING, TIMES, Counting
 from tests.helpers import EpsilonGreedy, python
 
 pytestmark = pytest.mark.device
@@ -31,6 +31,16 @@ def test_a_user_s_nested_vmaps_are_one_call_of_the_kernel():
     assert np.isclose(kernel(*inputs), scanned(*inputs), rtol=1e-4).mean() >= 0.9
     simulated = bib.simulate(IMPROVING, bib.UCB(), TIMES, horizon=HORIZON, runs=len(KEYS))
     assert np.isclose(kernel(*inputs)[0], simulated.regret, rtol=1e-4).mean() >= 0.9
+
+
+def test_in_exact_arithmetic_the_kernel_the_scan_and_simulate_agree_on_every_run():
+    def regrets(**options):
+        return jax.vmap(lambda key: bib.rollout(EXACT, Counting(), TIMES, HORIZON, key, **options).regret)(
+            KEYS
+        )
+
+    simulated = bib.simulate(EXACT, Counting(), TIMES, horizon=HORIZON, runs=len(KEYS)).regret
+    assert regrets().tolist() == regrets(record=lambda round: 0).tolist() == simulated.tolist()
 
 
 def test_a_state_still_has_its_gradient_under_vmap():

@@ -10,8 +10,9 @@ import pytest
 import bib_jax as bib
 from bib_jax.backends import backend, trust
 from bib_jax.backends.kernel import primitives
+from bib_jax.backends.kernel.rules import FLOATS, Rule
 from bib_jax.sweeps.study import _built_in
-from tests.backends.settings import GAUSSIAN, HORIZON, IMPROVING, SETTINGS, TIMES
+from tests.backends.settings import EXACT, GAUSSIAN, HORIZON, IMPROVING, SETTINGS, TIMES, Counting
 from tests.helpers import EpsilonGreedy
 
 pytestmark = pytest.mark.device
@@ -43,6 +44,35 @@ def test_the_kernel_makes_xla_s_runs(name):
     assert len(set(xla.regret)) > 5
 
 
+@pytest.mark.parametrize(
+    ("environment", "agent", "options"),
+    [
+        (EXACT, bib.Restart(Counting()), {"safety": True, "reward": True}),
+        (bib.Stationary(np.arange(40) / 64, noise="bernoulli"), Counting(), {}),
+        (bib.Stationary(np.arange(5) // 2 / 4, sigma=0), bib.Hold(Counting(), 0.25), {"engine": "leap"}),
+    ],
+    ids=["retraining", "many arms", "leaps"],
+)
+def test_in_exact_arithmetic_no_run_differs(environment, agent, options):
+    options = {"horizon": 2500, "runs": 70, "checkpoints": 4} | options
+    kernel, xla = (
+        bib.simulate(environment, agent, TIMES, backend=name, **options) for name in ("kernel", "xla")
+    )
+    np.testing.assert_array_equal(kernel.to_frame(), xla.to_frame())
+    np.testing.assert_array_equal(kernel.regret_curve, xla.regret_curve)
+    assert len(np.unique(xla.pulls, axis=0)) > 1
+
+
+def test_in_exact_arithmetic_no_run_of_a_sweep_differs():
+    over = {"environment.sigma": [0.25, 1, 2], "schedule": [[20, 90], [5, 200]]}
+    kernel, xla = (
+        bib.sweep(EXACT, Counting(), TIMES, horizon=HORIZON, runs=11, over=over, backend=name)["regret"]
+        for name in ("kernel", "xla")
+    )
+    assert kernel.tolist() == xla.tolist()
+    assert kernel.nunique() > 30
+
+
 def test_each_lane_has_its_own_parameters_and_times():
     over = {"environment.sigma": [0.1, 1, 3], "schedule": [[20, 90], [5, 200]]}
     kernel, xla = (
@@ -61,6 +91,7 @@ def test_what_the_kernel_lacks_runs_in_xla_and_says_why():
     result = bib.simulate(GAUSSIAN, Sorting(), horizon=20, runs=4)
     assert result.backend == "xla"
     assert "the primitive sort" in result.backend_reason
+    assert "of test_kernel.py: `return state, jnp.argsort(state.means)[-1]`" in result.backend_reason
     with pytest.warns(UserWarning, match="the primitive sort"):
         bib.sweep(GAUSSIAN, Sorting(), horizon=20, runs=4, over={"environment.sigma": [1, 2]})
     with pytest.raises(ValueError, match="the primitive sort"):
@@ -72,7 +103,7 @@ def refused(*arguments, **parameters):
 
 
 @pytest.mark.parametrize(
-    ("rule", "cause"), [(primitives.RULES["abs"], "differ from XLA's"), (refused, "not served")]
+    ("rule", "cause"), [(primitives.RULES["abs"], "differ from XLA's"), (Rule(refused, FLOATS), "not served")]
 )
 def test_a_kernel_that_fails_its_self_test_is_not_used(rule, cause, monkeypatch):
     device, self_test = jax.devices()[0], trust.failed_self_test.__wrapped__

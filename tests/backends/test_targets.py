@@ -10,10 +10,12 @@ import numpy as np
 import pytest
 
 import bib_jax as bib
+from bib_jax.backends import backend
 from bib_jax.backends.kernel import call, cpu, gpu
 from bib_jax.backends.kernel.compiler import optimised, target_machine
 from bib_jax.backends.kernel.emitter import emit
 from tests.backends.settings import SETTINGS, TIMES, program_of
+from tests.backends.test_primitives import every_case
 
 CARDS = ("sm_75", "sm_80", "sm_90", "sm_120")
 KNOWN_SPILLS = {"leaping holds": 1024}
@@ -45,6 +47,29 @@ def test_the_ptx_assembles_for_every_card_with_no_spills(name, tmp_path):
         assert report.returncode == 0, report.stderr
         spilled = int(re.search(r"(\d+) bytes spill stores", report.stderr)[1])
         assert spilled <= KNOWN_SPILLS.get(name, 0), report.stderr
+
+
+@pytest.mark.ptx
+def test_the_ptx_of_every_rule_assembles_at_every_type(tmp_path):
+    for function, inputs in every_case():
+        with jax.enable_x64(True):
+            own = [np.asarray(x)[..., None].repeat(gpu.BLOCK, -1) for x in inputs]
+            program = call.Kernel(lambda _, own, function=function: function(*own), (), own).program
+        report = assemble(gpu.ptx(program, gpu.BLOCK)[0], CARDS[0], tmp_path)
+        assert report.returncode == 0, report.stderr
+
+
+def test_a_long_shift_keeps_its_guard_in_ptx():
+    with jax.enable_x64(True):
+        program = call.Kernel(lambda _, x: x << (x + 1), (), np.ones(gpu.BLOCK, np.int64)).program
+    assert re.search(r"setp\.\w+\.u64.*selp\.b64", gpu.ptx(program, gpu.BLOCK)[0], re.DOTALL)
+
+
+def test_a_program_with_too_many_arrays_for_a_launch_is_left_to_xla(monkeypatch):
+    monkeypatch.setattr(backend, "why_not_trusted", lambda platform: None)
+    results, choice = backend.Backend("auto", "gpu").map(lambda _, x: x, (), [np.ones(3)] * 300)
+    assert "over 512 arrays" in choice.reason
+    assert np.array_equal(results, np.ones((300, 3)))
 
 
 def test_the_assembler_refuses_nonsense(tmp_path):

@@ -93,3 +93,22 @@ def test_a_table_s_regret_is_against_the_best_fixed_arm_so_far():
     )
     np.testing.assert_allclose(result.regret_curve[0], rewards.cumsum(axis=0).max(axis=1) - earned, atol=1e-5)
     assert result.reward[0] == pytest.approx(earned[-1])
+
+
+@pytest.mark.parametrize("feedback", ["bandit", "full"])
+@pytest.mark.parametrize("kind", [bib.Stationary, bib.ImprovableArms, bib.DecreasingBiases, bib.RewardTable])
+def test_an_arm_that_does_not_exist_pays_nan_in_a_user_s_own_loop(kind, feedback):
+    environment, key = (
+        kind([[1.0, 0.0]] if kind is bib.RewardTable else [1, 0], feedback=feedback),
+        jax.random.key(0),
+    )
+    context = bib.Context.start(environment.problem(1))
+    with jax.enable_x64(True):
+        for arm, exists in {1: True, 2: False, -1: False, 2**32: False}.items():
+            _, seen = environment.step(environment.init(key), context, arm, key)
+            assert np.isfinite([seen.observation, seen.reward]).tolist() == [exists] * 2
+
+
+def test_a_round_past_the_end_of_a_table_pays_nan():
+    table, key = bib.RewardTable([[1.0, 0.0]]), jax.random.key(0)
+    assert np.isnan(table.step(table.init(key), bib.Context.start(table.problem(1)).at(2), 0, key)[1].reward)

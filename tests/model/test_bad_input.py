@@ -82,3 +82,14 @@ def test_bad_input_is_named_before_anything_compiles(message, compilations):
     with pytest.raises(ValueError, match=message):
         CASES[message]()
     assert not {"jit(advance)", "jit(scan)", "jit(_build)", "jit(<lambda>)"} & set(compilations)
+
+
+@pytest.mark.parametrize("wish", [2, np.ones(3, bool), 0.5, None])
+@pytest.mark.parametrize("wrap", [lambda one: one, bib.Restart, lambda one: bib.ConservativeGuard(one, 0.1)])
+def test_wants_retraining_must_give_one_boolean(wish, wrap):
+    class Unclear(bib.UCB):
+        def wants_retraining(self, state, context):
+            return wish
+
+    with pytest.raises(ValueError, match=r"Unclear\.wants_retraining must return one boolean"):
+        bib.simulate(bib.ImprovableArms([0.5, 0.4, 0.3]), wrap(Unclear()), [3], horizon=10, runs=1)

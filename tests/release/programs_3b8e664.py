@@ -114,6 +114,12 @@ SIMULATIONS = {
     "an index and a rule": (RISING, bib.Hold(TwoSigma(), 0.1), AfterPulls(2), LEAP | {"safety": True}),
     "a wrapper": (Walking(), WarmedUp(bib.MOSS()), None, STEP | {"backend": "kernel"}),
     "a policy": (STILL, Boltzmann(), None, STEP | {"backend": "xla"}),
+    "exact arithmetic": (
+        bib.ImprovableArms(np.arange(9) / 16, sigma=0.5, alpha=0, increments=1 / 64, noise="rademacher"),
+        bib.Restart(bib.ExploreThenCommit(4)),
+        [100, 200],
+        STEP | {"reward": True},
+    ),
     "an unknown alpha": (
         bib.ImprovableArms(THREE),
         bib.WeightedMOSS(measure_noise=True),

@@ -71,6 +71,7 @@ def test_a_seed_gives_the_released_runs(release, name):
     found = programs.simulated(*RELEASES[release].SIMULATIONS[name])
     # Another processor or compiler may round a near tie the other way.
     assert np.isclose(found, expected, rtol=1e-5, atol=1e-5).all(axis=1).mean() > 0.9
+    assert name != "exact arithmetic" or np.array_equal(found, expected)
     assert len(np.unique(expected, axis=0)) > 30
 
 

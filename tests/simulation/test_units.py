@@ -225,3 +225,13 @@ def test_what_no_precision_at_hand_holds_is_said():
         bib.rollout(bib.ImprovableArms([0, 1], increments=1000), TIGHT, range(2, 201, 2), 2000, KEY)
     with pytest.raises(ValueError, match="float32 cannot resolve"):
         bib.expected_regret(Bandit("fixed", unit=1e-50).environment(), TIGHT, TIMES, 500)
+
+
+def test_in_exact_arithmetic_no_run_depends_on_the_origin_or_the_unit():
+    def pulls(origin, unit):
+        environment = bib.Stationary(origin + unit * np.arange(4) / 8, unit, noise="rademacher")
+        return bib.simulate(environment, bib.ExploreThenCommit(8), horizon=100, runs=64).pulls
+
+    for origin, unit in [(2.0**30, 1.0), (0.0, 2.0**-40)]:
+        np.testing.assert_array_equal(pulls(origin, unit), pulls(0.0, 1.0))
+    assert len(np.unique(pulls(0.0, 1.0), axis=0)) > 1

@@ -14,6 +14,7 @@ from bib_jax.agents.elimination.scores import brownian_step, drop_margin, safe_i
 from bib_jax.model.records import Problem
 from bib_jax.model.relaxations import Relaxation
 from bib_jax.numerics import random
+from bib_jax.numerics.gradients import only_first_order
 from bib_jax.numerics.precision import standard_promotion
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import Elementwise, Key, PerArm, Scalar
@@ -128,7 +129,9 @@ class EliminationRelaxation(Relaxation):
         (_, _, regret), starts = lax.scan(
             jax.checkpoint(epoch, prevent_cse=False), (zeros + 1, zeros, zeros), planned
         )
-        return gap_scale * regret.mean() * self.unit, starts[:-1].mean(axis=1)
+        # Most of the curvature lies in kinks, which a second derivative of the samples would miss.
+        reason = "expected_regret has no second derivative for elimination; take differences of its gradient"
+        return only_first_order(gap_scale * regret.mean() * self.unit, reason), starts[:-1].mean(axis=1)
 
 
 def _larger(a: Array, b: Elementwise) -> Array:

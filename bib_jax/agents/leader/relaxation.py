@@ -10,6 +10,7 @@ from jax.scipy.special import ndtr
 
 from bib_jax.model.records import Problem
 from bib_jax.model.relaxations import Relaxation
+from bib_jax.numerics.gradients import only_first_order
 from bib_jax.numerics.precision import standard_promotion
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import PerArm, Scalar
@@ -94,7 +95,9 @@ class LeaderRelaxation(Relaxation):
         information = before + variances.information(pulls)
         log_root = jnp.where(information > 0, jnp.log(jnp.where(information > 0, information, 1)) / 2, -200)
         total = jnp.sum(shares * self.rate(log_root + jnp.log(gap_scale)))
-        return gap_scale * total * self.unit, times
+        # The sum has a kink at each whole round, and the table's curvature is only roughly g's.
+        reason = "expected_regret has no second derivative for the leader; take differences of its gradient"
+        return only_first_order(gap_scale * total * self.unit, reason), times
 
 
 def _spaced(times: Array) -> Array:

@@ -119,21 +119,27 @@ def _all(conditions: Sequence[Node]) -> Node:
     return functools.reduce(operator.and_, conditions, constant(True, BOOL))
 
 
-def iota(shape: Shape, /, *, dtype: Any, dimension: int, **_: Any) -> Array:
+def iota(shape: Shape, /, *, dtype: Any, dimension: int) -> Array:
     return build(shape, lambda at: at[dimension].to(dtype))
 
 
-def reshape(shape: Shape, x: Array, *, new_sizes: Any = None, dimensions: Any = None, **_: Any) -> Array:
-    if new_sizes is not None and dimensions is not None:
+def reshape(shape: Shape, x: Array, *, dimensions: Shape | None = None) -> Array:
+    if dimensions is not None:
         x = transpose(tuple(x.shape[axis] for axis in dimensions), x, permutation=dimensions)
     return Array(x.element, shape)
 
 
-def broadcast(shape: Shape, x: Array, /, *, broadcast_dimensions: Shape, **_: Any) -> Array:
-    if x.size in (1, math.prod(shape)):
+def broadcast(shape: Shape, x: Array, /, *, broadcast_dimensions: Shape) -> Array:
+    in_order = sorted(broadcast_dimensions) == list(broadcast_dimensions)
+    if x.size == 1 or (in_order and x.size == math.prod(shape)):
         return Array(x.element, shape)
     pairs = list(zip(broadcast_dimensions, x.shape, strict=True))
     return build(shape, lambda at: x.read([at[axis] * int(length > 1) for axis, length in pairs]))
+
+
+def spread(x: Array, shape: Shape) -> Array:
+    """`x`, broadcast to a shape whose first axes it has."""
+    return broadcast(shape, x, broadcast_dimensions=tuple(range(len(x.shape))))
 
 
 def transpose(shape: Shape, x: Array, *, permutation: Shape) -> Array:
@@ -147,18 +153,18 @@ def reverse(shape: Shape, x: Array, *, dimensions: Shape) -> Array:
     return build(shape, lambda at: x.read(source(at)))
 
 
-def tile(shape: Shape, x: Array, **_: Any) -> Array:
+def tile(shape: Shape, x: Array) -> Array:
     return build(shape, lambda at: x.read([one % length for one, length in zip(at, x.shape, strict=True)]))
 
 
-def static_slice(shape: Shape, x: Array, *, start_indices: Shape, strides: Any = None, **_: Any) -> Array:
+def static_slice(shape: Shape, x: Array, *, start_indices: Shape, strides: Any = None) -> Array:
     steps = list(zip(start_indices, strides or [1] * len(shape), strict=True))
     return build(
         shape, lambda at: x.read([one * by + start for one, (start, by) in zip(at, steps, strict=True)])
     )
 
 
-def split(shapes: list[Shape], x: Array, *, axis: int, **_: Any) -> list[Array]:
+def split(shapes: list[Shape], x: Array, *, axis: int) -> list[Array]:
     """Consecutive parts along an axis, which `unstack` also leaves out of their shapes."""
     parts, starts = [], [0] * len(x.shape)
     for shape in shapes:
@@ -206,7 +212,7 @@ def _starts(x: Array, window: Shape, starts: Sequence[Array]) -> list[Node]:
     ]
 
 
-def dynamic_slice(shape: Shape, x: Array, *starts: Array, **_: Any) -> Array:
+def dynamic_slice(shape: Shape, x: Array, *starts: Array) -> Array:
     return build(shape, lambda at: x.read(list(map(operator.add, at, _starts(x, shape, starts)))))
 
 
@@ -259,8 +265,8 @@ def scatter(
     combine: Callable[[Node, Node], Node], shape: Shape, x: Array, indices: Array, updates: Array, **more: Any
 ) -> Array:
     numbers, batch_shape = more["dimension_numbers"], indices.shape[:-1]
-    if numbers.operand_batching_dims or math.prod(batch_shape) > _MOST_UPDATES:
-        raise UnsupportedError(f"a scatter that is batched, or has more than {_MOST_UPDATES} indices")
+    if math.prod(batch_shape) > _MOST_UPDATES:
+        raise UnsupportedError(f"a scatter with more than {_MOST_UPDATES} indices")
     kept = [axis for axis in range(len(shape)) if axis not in numbers.inserted_window_dims]
     sizes = {axis: updates.shape[own] for axis, own in zip(kept, numbers.update_window_dims, strict=True)}
     window_shape = tuple(sizes.get(axis, 1) for axis in range(len(shape)))

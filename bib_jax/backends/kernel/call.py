@@ -12,7 +12,8 @@ from bib_jax.backends.interface import RUNS
 from bib_jax.backends.kernel import cpu, gpu, graph
 from bib_jax.backends.kernel.arrays import Array
 from bib_jax.backends.kernel.emitter import Program
-from bib_jax.backends.kernel.primitives import dtype_of, evaluate
+from bib_jax.backends.kernel.primitives import evaluate
+from bib_jax.backends.kernel.rules import dtype_of
 
 _LARGEST_IN_CODE = 256
 """A constant array with more elements is passed to the kernel, since it would be slow to compile."""

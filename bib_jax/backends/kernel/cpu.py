@@ -110,16 +110,19 @@ def launcher(program: Program, runs: int) -> tuple[str, dict[str, Any], int]:
     # Named by its code, so that an executable from JAX's cache on disk finds the right one.
     name = "bib_jax_" + hashlib.sha256(f"{processor}{text}".encode()).hexdigest()[:32]
     with _lock:
-        if name not in _loaded:
+        if name not in _registered:
             machine = target_machine(*processor)
             code = llvm.create_mcjit_compiler(optimised(text, machine), machine)
+            _engines.append(code)
             code.finalize_object()
             handler = jax.ffi.pycapsule(code.get_function_address("handler"))
             jax.ffi.register_ffi_target(name, handler, platform="cpu", api_version=1)
-            _loaded[name] = code
+            _registered.add(name)
     return name, {}, scratch
 
 
-_loaded: dict[str, Any] = {}
-"""What owns each kernel's machine code, which XLA may call for as long as the process lives."""
+_registered: set[str] = set()
+_engines: list[Any] = []
+"""What owns each kernel's machine code, which XLA may call for as long as the process lives. One that XLA
+refused is kept too: Python's collector might free its LLVM context first, and crash."""
 _lock = threading.Lock()

@@ -115,18 +115,19 @@ class Expressions:
             with self._scope(dict(zip([*fold.firsts, *fold.seconds], firsts + seconds, strict=True))):
                 return list(map(self.value, fold.combined))
 
+        initial = list(map(self.value, fold.initial))
         if one.detail <= self._short:
             places = (constant(at, INDEX) for at in range(one.detail))
             terms = [
                 list(map(self.value, graph.rewritten(fold.terms, {position: place}))) for place in places
             ]
             if all(term.dtype.kind != "f" for term in fold.terms):  # In a chain, a mask costs nothing.
-                return functools.reduce(combine, terms)
+                return functools.reduce(combine, terms, initial)
             while len(terms) > 1:  # Floats are slower, and a processor works on a tree's branches at once.
                 terms = [*map(combine, terms[::2], terms[1::2]), *terms[len(terms) & ~1 :]]
-            return terms[0]
-        totals = [self.writer.slot(identity.dtype, self._varies(one)) for identity in fold.identities]
-        self._assign(totals, list(map(self.value, fold.identities)))
+            return combine(initial, terms[0])
+        totals = [self.writer.slot(first.dtype, self._varies(one)) for first in initial]
+        self._assign(totals, initial)
         with self._each_element(position, one.detail, fold.terms):
             self._assign(totals, combine(self._read(totals), list(map(self.value, fold.terms))))
         return self._read(totals)

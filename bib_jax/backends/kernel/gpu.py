@@ -4,11 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from bib_jax.backends.interface import UnsupportedError
 from bib_jax.backends.kernel.compiler import optimised, target_machine
 from bib_jax.backends.kernel.emitter import Program, emit
 
 BLOCK = 64
 """Threads in a block. Threads share nothing, and small blocks spread a small batch over more of the card."""
+_MOST_POINTERS = 512
+"""A launch takes 4,096 bytes of arguments."""
 _SHORT, _VERY_SHORT, _MOST_WORDS = 12, 4, 140
 _OLDEST = "nvptx64-nvidia-cuda", "sm_75", "+ptx70"
 """The driver compiles PTX for the oldest card that JAX serves into code for any later one."""
@@ -35,6 +38,8 @@ def longest_in_registers(program: Program) -> int:
 
 def ptx(program: Program, runs: int) -> tuple[str, int]:
     """The code for `runs` runs, a whole number of blocks, and its bytes of scratch memory."""
+    if program.pointers > _MOST_POINTERS:
+        raise UnsupportedError(f"over {_MOST_POINTERS} arrays of inputs and results on a GPU")
     function = emit(program, 1, runs, side_by_side=True, short=longest_in_registers(program))
     machine = target_machine(*_OLDEST)
     entry = _ENTRY.format(pointers=", ".join(f"ptr %p{at}" for at in range(program.pointers)), block=BLOCK)

@@ -32,6 +32,7 @@ _BINARY = {  # For floats, signed integers, and unsigned ones.
 }
 _INTRINSICS = {
     "fma": "fmuladd",
+    "exact_fma": "fma",
     "abs": "fabs",
     **{op: op for op in ("sqrt", "floor", "roundeven", "copysign")},
 }

@@ -21,7 +21,7 @@ def _halves(key: Node) -> tuple[Any, Any]:
     return (key.args[0], key.args[1]) if key.op == "pair" else ((key >> 32).to(np.uint32), key.to(np.uint32))
 
 
-def wrap(shape: Shape, words: Array, **_: Any) -> Array:
+def wrap(shape: Shape, words: Array) -> Array:
     return build(shape, lambda at: _joined(*(words.read([*at, constant(half, INDEX)]) for half in (0, 1))))
 
 
@@ -29,15 +29,17 @@ def unwrap(shape: Shape, keys: Array) -> Array:
     return build(shape, lambda at: select(at[-1] < 1, *_halves(keys.read(at[:-1]))))
 
 
-def seed(number: Node) -> Node:
-    return number.view(f"u{number.dtype.itemsize}").to(np.uint64)
+def seed(shape: Shape, numbers: Array) -> Array:
+    """A seed of under 64 bits is widened to 32, and is the second word."""
+    number = numbers.element
+    return Array((number if number.dtype.itemsize == 8 else number.to(np.uint32)).to(np.uint64), shape)
 
 
 def fold_in(key: Node, number: Node) -> Node:
     return _joined(*threefry(_halves(key), constant(0, np.uint32), number.to(np.uint32)))  # type: ignore[arg-type]
 
 
-def split(whole: Shape, keys: Array, /, *, shape: Shape, **_: Any) -> Array:
+def split(whole: Shape, keys: Array, /, *, shape: Shape) -> Array:
     """Each key, folded with every position of an array of this `shape`."""
     if not jax.config.jax_threefry_partitionable:  # type: ignore[attr-defined]
         raise UnsupportedError("jax.random without jax_threefry_partitionable")
@@ -46,10 +48,8 @@ def split(whole: Shape, keys: Array, /, *, shape: Shape, **_: Any) -> Array:
     return Array(hashed.element, whole)
 
 
-def bits(whole: Any, keys: Array, /, *, bit_width: int, shape: Shape, num_streams: int = 0, **_: Any) -> Any:
+def bits(whole: Any, keys: Array, /, *, bit_width: int, shape: Shape, num_streams: int = 0) -> Any:
     """From JAX 0.12 there is a list of results, one for each stream."""
-    if num_streams > 1:
-        raise UnsupportedError("several streams of random bits from one key")
     if num_streams:
         return [bits(whole[0], keys, bit_width=bit_width, shape=shape)]
     word = split(whole, keys, shape=shape).element

@@ -231,7 +231,7 @@ class Fold(NamedTuple):
     of the variables `firsts` and `seconds`."""
 
     terms: Sequence[Node]
-    identities: Sequence[Node]
+    initial: Sequence[Node]
     firsts: Sequence[Node]
     seconds: Sequence[Node]
     combined: Sequence[Node]
@@ -246,17 +246,22 @@ class Fold(NamedTuple):
 def fold(
     xs: Sequence[Array],
     axes: Sequence[int],
-    identities: Sequence[Node],
+    initial: Sequence[Node],
     combine: Callable[..., Sequence[Node]],
+    neutral: bool = False,
 ) -> list[Array]:
-    """Reduce some axes of arrays of one shape. `combine(*firsts, *seconds)` has a result for each array."""
+    """Reduce some axes of arrays of one shape. `combine(*firsts, *seconds)` has a result for each array.
+
+    `neutral` says that combining with the `initial` values changes nothing, as adding 0 does.
+    """
     whole = xs[0].shape
     lengths, shape = (
         tuple(length for axis, length in enumerate(whole) if (axis in axes) == side) for side in (1, 0)
     )
     count = math.prod(lengths)
     if count <= 1:
-        return [Array(x.element if count else one, shape) for x, one in zip(xs, identities, strict=True)]
+        totals = combine(*initial, *(x.element for x in xs)) if count else initial
+        return [Array(total, shape) for total in totals]
     if count == xs[0].size:
         position, terms = xs[0].position, [x.element for x in xs]
     else:
@@ -268,14 +273,14 @@ def fold(
         source = [next(inner if axis in axes else outer) for axis in range(len(whole))]
         terms = [x.at(flat_position(source, whole)) for x in xs]
 
-    if len(xs) == 1 and (place := _only_change(terms[0], identities[0], position)) is not None:
+    if neutral and (place := _only_change(terms[0], initial[0], position)) is not None:
         return [
-            Array(select(within(place, count), rewritten(terms, {position: place})[0], identities[0]), shape)
+            Array(select(within(place, count), rewritten(terms, {position: place})[0], initial[0]), shape)
         ]
-    firsts, seconds = ([graph.variable(one.dtype) for one in identities] for _ in range(2))
-    args = position, *terms, *identities, *firsts, *seconds, *combine(*firsts, *seconds)
+    firsts, seconds = ([graph.variable(one.dtype) for one in initial] for _ in range(2))
+    args = position, *terms, *initial, *firsts, *seconds, *combine(*firsts, *seconds)
     region = graph.node("fold", BOOL, *args, detail=count, binds=(position, *firsts, *seconds))
     return [
         Array(graph.node("total", one.dtype, region, detail=at), shape).stored()
-        for at, one in enumerate(identities)
+        for at, one in enumerate(initial)
     ]

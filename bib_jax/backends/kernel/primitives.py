@@ -1,7 +1,6 @@
 """From a jaxpr to a graph. `RULES` is the one table of the primitives that the kernel knows."""
 
 import functools
-import inspect
 import math
 import operator
 from collections.abc import Callable
@@ -9,16 +8,30 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax import lax
 from jax.extend.core import Literal
 
 from bib_jax.backends.interface import ALIKE, RUNS, UnsupportedError
-from bib_jax.backends.kernel import arrays, elementary, graph, keys, loops, reductions, scalars
+from bib_jax.backends.kernel import arrays, elementary, graph, keys, loops, powers, reductions, scalars
 from bib_jax.backends.kernel.arrays import Array, Shape
 from bib_jax.backends.kernel.elementary import exp, maximum, minimum
 from bib_jax.backends.kernel.graph import INDEX, Node, apply, constant, equal, select
-
-Rule = Callable[..., Any]
-"""`rule(shape, *operands, **parameters)` gives an `Array`; or a list of them, from a list of shapes."""
+from bib_jax.backends.kernel.rules import (
+    ALL_TYPES,
+    BITS,
+    FLOATS,
+    INTEGERS,
+    KEYS,
+    NUMBERS,
+    ORDERED,
+    SIGNED,
+    Rule,
+    Test,
+    anything,
+    dtype_of,
+    named,
+    users_line,
+)
 
 
 def evaluate(closed: Any, *operands: Array) -> list[Array]:
@@ -33,37 +46,32 @@ def evaluate(closed: Any, *operands: Array) -> list[Array]:
         )
 
     for equation in jaxpr.eqns:
-        primitive, types = equation.primitive, [var.aval for var in equation.outvars]
-        parameters = _understood(primitive.name, equation.params)
-        results = [Array(constant(0, dtype_of(one)), one.shape) for one in types]
-        if any(one.size for one in results):  # Rules never meet a result with no elements.
-            shapes = [one.shape for one in types] if primitive.multiple_results else types[0].shape
-            made = RULES[primitive.name](shapes, *map(read, equation.invars), **parameters)
-            results = made if primitive.multiple_results else [made]
+        try:
+            results = _lowered(equation, list(map(read, equation.invars)))
+        except UnsupportedError as error:
+            error.line = error.line or users_line(equation)
+            raise
         known.update(zip(equation.outvars, results, strict=True))
     return [read(atom) for atom in jaxpr.outvars]
 
 
-def _understood(name: str, parameters: dict[str, Any]) -> dict[str, Any]:
-    """A later JAX may add a parameter that changes what a primitive means. If it is set, XLA takes over."""
-    if name not in RULES:
-        raise UnsupportedError(f"the primitive {name}")
-    if name in _CALLS:
-        return parameters
-    for key, value in parameters.items():
-        if key not in _PARAMETERS and value is not None:
-            raise UnsupportedError(f"the parameter {key} of the primitive {name}")
-    return {key: value for key, value in parameters.items() if key in _PARAMETERS}
-
-
-def dtype_of(array: Any) -> np.dtype:
-    """The type of the nodes that hold an array's elements."""
-    name = str(getattr(array, "dtype", array))
-    if name == "key<fry>":
-        return np.dtype(np.uint64)
-    if name not in _TYPES:
-        raise UnsupportedError(f"the type {name}")
-    return np.dtype(name)
+def _lowered(equation: Any, operands: list[Array]) -> list[Array]:
+    primitive = equation.primitive
+    if primitive.name not in RULES:
+        raise UnsupportedError(f"the primitive {primitive.name}")
+    rule = RULES[primitive.name]
+    parameters = rule.arguments(equation)
+    dtypes, shapes = [dtype_of(x.aval) for x in equation.outvars], [x.aval.shape for x in equation.outvars]
+    # A rule need not handle a result with no elements. But a call with no results may hold a callback.
+    if not any(map(math.prod, shapes)) and not equation.effects:
+        return [Array(constant(0, dtype), shape) for dtype, shape in zip(dtypes, shapes, strict=True)]
+    if primitive.multiple_results:
+        results = rule.lower(shapes, *operands, **parameters)
+    else:
+        results = [rule.lower(shapes[0], *operands, **parameters)]
+    if [x.element.dtype for x in results] != dtypes or [x.shape for x in results] != shapes:
+        raise UnsupportedError(f"the primitive {primitive.name} with results of these types")
+    return results
 
 
 def _constant(value: Any) -> Array:
@@ -78,36 +86,30 @@ def _constant(value: Any) -> Array:
     return Array.of(constant(np.ravel(value), dtype), np.shape(value))
 
 
-def _elementwise(function: Callable[..., Node]) -> Rule:
-    """The rule for a function of scalars. It is given the parameters that it names as keywords."""
-    names = [
-        name for name, one in inspect.signature(function).parameters.items() if one.kind is one.KEYWORD_ONLY
-    ]
+def _elementwise(function: Callable[..., Node], types: frozenset[str], **tests: Test) -> Rule:
+    """The rule for a function of scalars."""
 
-    def rule(shape: Shape, *operands: Array, **parameters: Any) -> Array:
-        spread = (
-            arrays.broadcast(shape, x, broadcast_dimensions=tuple(range(len(x.shape)))) for x in operands
-        )
-        return Array(
-            function(*(x.element for x in spread), **{name: parameters[name] for name in names}), shape
-        )
+    def lower(shape: Shape, *operands: Array, **parameters: Any) -> Array:
+        return Array(function(*(arrays.spread(x, shape).element for x in operands), **parameters), shape)
 
-    return rule
+    return Rule(lower, types, (), **tests)
 
 
-def _call(shapes: list[Shape], *operands: Array, **parameters: Any) -> list[Array]:
-    return evaluate(
-        next(parameters[name] for name in ("jaxpr", "call_jaxpr", "call") if name in parameters), *operands
-    )
+class _Call(Rule):
+    """The rule for a call of a jaxpr. Its other parameters only guide JAX's own transformations."""
+
+    def __init__(self) -> None:
+        super().__init__(lambda shapes, *operands, jaxpr: evaluate(jaxpr, *operands), ALL_TYPES)
+
+    def arguments(self, equation: Any) -> dict[str, Any]:
+        given = equation.params
+        return {"jaxpr": next(given[name] for name in ("jaxpr", "call_jaxpr", "call") if name in given)}
 
 
 def _cond(shapes: list[Shape], which: Array, *operands: Array, branches: Any) -> list[Array]:
-    number, results = which.element, list[Array]()
+    results: list[Array] = []
     for place, branch in enumerate(branches):
-        if number.op == "convert" and number.args[0].dtype == graph.BOOL:
-            taken = number.args[0] if place else ~number.args[0]
-        else:
-            taken = equal(number, place)
+        taken = equal(which.element, place)
         values = loops.guarded(taken, operands, evaluate(branch, *operands))
         pairs = zip(values, results or values, strict=True)
         results = [Array(select(taken, new.element, old.element), new.shape) for new, old in pairs]
@@ -120,11 +122,26 @@ def _while(
     tested, used = counts["cond_nconsts"], counts["cond_nconsts"] + counts["body_nconsts"]
     # A choice between two arrays is made once, or each pass that reads an element would read it from both.
     fixed = [x.stored() if x.element.op == "select" else x for x in operands[:used]]
-    return loops.while_loop(
-        lambda state: evaluate(cond_jaxpr, *fixed[:tested], *state)[0].element,
-        lambda state: evaluate(body_jaxpr, *fixed[tested:], *state),
-        operands[used:],
-    )
+
+    def flags(state: list[Array]) -> Array:
+        """One flag; or under `vmap`, one for each row of the state."""
+        return evaluate(cond_jaxpr, *fixed[:tested], *state)[0]
+
+    def going(state: list[Array]) -> Node:
+        rows = flags(state)
+        return reductions.reduce(operator.or_, (), rows, axes=tuple(range(len(rows.shape)))).element
+
+    def one_pass(state: list[Array]) -> list[Array]:
+        after = evaluate(body_jaxpr, *fixed[tested:], *state)
+        if not cond_jaxpr.out_avals[0].shape:
+            return after
+        rows = flags(state)
+        return [
+            Array(select(arrays.spread(rows, old.shape).element, new.element, old.element), old.shape)
+            for new, old in zip(after, state, strict=True)
+        ]
+
+    return loops.while_loop(going, one_pass, operands[used:])
 
 
 def _scan(
@@ -149,8 +166,6 @@ def _scan(
         ]
         return [Array(count.element + 1), *results[:carried], *stacks]
 
-    if length >= 2**31:
-        raise UnsupportedError("a scan of 2³¹ passes or more")
     pairs = zip(jaxpr.out_avals[carried:], shapes[carried:], strict=True)
     stacks = [Array(constant(0, dtype_of(y)), shape) for y, shape in pairs]
     state = [zero, *operands[fixed : fixed + carried], *stacks]
@@ -159,18 +174,27 @@ def _scan(
     return state[1:]
 
 
-def _reduce(shapes: list[Shape], *operands: Array, jaxpr: Any, dimensions: Shape, **_: Any) -> list[Array]:
-    def combine(*pairs: Node) -> list[Node]:
-        return [result.element for result in evaluate(jaxpr, *map(Array, pairs))]
-
-    return loops.fold(
-        operands[: len(shapes)], dimensions, [x.element for x in operands[len(shapes) :]], combine
-    )
+def _on_scalars(jaxpr: Any) -> Callable[..., list[Node]]:
+    return lambda *nodes: [result.element for result in evaluate(jaxpr, *map(Array, nodes))]
 
 
-def _over_runs(op: str, shape: Shape, x: Array, *, axes: Any, **_: Any) -> Array:
-    if axes != (RUNS,) or math.prod(shape) != 1 or x.element.dtype.kind != "i":
-        raise UnsupportedError("a collective operation")
+def _reduce(shapes: list[Shape], *operands: Array, jaxpr: Any, dimensions: Shape) -> list[Array]:
+    initial = [x.element for x in operands[len(shapes) :]]
+    return loops.fold(operands[: len(shapes)], dimensions, initial, _on_scalars(jaxpr))
+
+
+def _scatter(shape: Shape, *operands: Array, update_jaxpr: Any, update_consts: Any, **more: Any) -> Array:
+    """`update_jaxpr` joins the old element and the new. Only a plain assignment has none."""
+
+    def combine(old: Node, new: Node) -> Node:
+        return new if update_jaxpr is None else _on_scalars(update_jaxpr)(old, new)[0]
+
+    return arrays.scatter(combine, shape, *operands, **more)
+
+
+def _over_runs(op: str, shape: Shape, x: Array, *, axes: Any) -> Array:
+    if math.prod(shape) != 1:
+        raise UnsupportedError("a collective operation on an array")
     return Array(graph.node(op, x.element.dtype, x.element), shape)
 
 
@@ -178,74 +202,80 @@ def _named(shape: Shape, x: Array, *, name: str) -> Array:
     return Array(graph.node("most", x.element.dtype, x.element), shape) if name == ALIKE else x
 
 
-_TYPES = {"bool", "float32", "float64"} | {f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)}
-_PARAMETERS = frozenset(
-    """axes axis bit_width body_jaxpr body_nconsts branches broadcast_dimensions computation cond_jaxpr
-    cond_nconsts dimension dimension_numbers dimensions dtype fill_value ft_in ft_out impl index_dtype
-    indices_are_sorted jaxpr length limit_indices mode name new_dtype new_sizes num_carry num_consts
-    num_streams out_sharding padding_config permutation precision preferred_element_type reps reverse
-    rounding_method shape sharding sizes slice_sizes start_indices strides unique_indices unroll
-    update_consts update_jaxpr weak_type y""".split()  # noqa: SIM905
-)
-_ELEMENTWISE: dict[str, Callable[..., Node]] = {
-    "abs": lambda x: abs(x),
-    "add": scalars.add,
-    "add_any": scalars.add,
-    "and": lambda a, b: a & b,
-    "bitcast_convert_type": scalars.bitcast,
-    "ceil": lambda x: -apply("floor", -x),
-    "clamp": lambda low, x, high: minimum(maximum(x, low), high),
-    "convert_element_type": scalars.convert,
-    "copy": lambda x: x,
-    "cos": lambda x: elementary.sine(x, quarter_turns=1),
-    "div": scalars.divide,
-    "eq": scalars.is_equal,
-    "erf": elementary.erf,
-    "erf_inv": elementary.erf_inv,
-    "erfc": elementary.erfc,
-    "exp": exp,
-    "exp2": lambda x: exp(x.to(np.float64) * math.log(2)).to(x.dtype),
-    "expm1": elementary.expm1,
-    "floor": lambda x: apply("floor", x),
-    "ge": lambda a, b: a >= b,
-    "gt": lambda a, b: a > b,
-    "integer_pow": scalars.integer_power,
-    "is_finite": lambda x: abs(x) < np.inf,
-    "le": lambda a, b: a <= b,
-    "log": elementary.log,
-    "log1p": elementary.log1p,
-    "logistic": lambda x: 1 / (exp(-x) + 1),
-    "lt": lambda a, b: a < b,
-    "max": maximum,
-    "min": minimum,
-    "mul": lambda a, b: a * b,
-    "ne": lambda a, b: ~scalars.is_equal(a, b),
-    "neg": lambda x: -x,
-    "not": lambda x: ~x,
-    "or": lambda a, b: a | b,
-    "pow": elementary.power,
-    "random_clone": lambda key: key,
-    "random_fold_in": keys.fold_in,
-    "random_seed": keys.seed,
-    "rem": scalars.remainder,
-    "round": scalars.rounded,
-    "rsqrt": lambda x: 1 / apply("sqrt", x),
-    "select_n": scalars.select_n,
-    "shift_left": scalars.shift("shift_left", "u"),
-    "shift_right_arithmetic": scalars.shift("shift_right", "i"),
-    "shift_right_logical": scalars.shift("shift_right", "u"),
-    "sign": scalars.sign,
-    "sin": elementary.sine,
-    "sqrt": lambda x: apply("sqrt", x),
-    "square": lambda x: x * x,
-    "stop_gradient": lambda x: x,
-    "sub": scalars.subtract,
-    "tanh": elementary.tanh,
-    "xor": lambda a, b: a ^ b,
+def _is_precision(value: Any) -> bool:
+    """A `Precision` only allows fewer digits. An algorithm, such as bfloat16's, demands them."""
+    return all(one is None or isinstance(one, lax.Precision) for one in jax.tree.leaves(value))
+
+
+def _any(*names: str) -> dict[str, Any]:
+    return dict.fromkeys(names, anything)
+
+
+_ELEMENTWISE: dict[frozenset[str], dict[str, Callable[..., Node]]] = {
+    FLOATS: {
+        "ceil": lambda x: -apply("floor", -x),
+        "cos": lambda x: elementary.sine(x, quarter_turns=1),
+        "erf": elementary.erf,
+        "erf_inv": elementary.erf_inv,
+        "erfc": elementary.erfc,
+        "exp": exp,
+        "exp2": elementary.exp2,
+        "expm1": elementary.expm1,
+        "floor": lambda x: apply("floor", x),
+        "is_finite": lambda x: abs(x) < np.inf,
+        "log": elementary.log,
+        "log1p": elementary.log1p,
+        "log2": elementary.log2,
+        "logistic": lambda x: 1 / (exp(-x) + 1),
+        "rsqrt": lambda x: 1 / apply("sqrt", x),
+        "sin": elementary.sine,
+        "sqrt": lambda x: apply("sqrt", x),
+        "tanh": elementary.tanh,
+    },
+    FLOATS | SIGNED: {"abs": abs},
+    NUMBERS: {
+        "add": scalars.add,
+        "add_any": scalars.add,
+        "clamp": lambda low, x, high: minimum(maximum(x, low), high),
+        "div": scalars.divide,
+        "mul": operator.mul,
+        "neg": operator.neg,
+        "pow": powers.power,
+        "sign": scalars.sign,
+        "square": lambda x: x * x,
+        "sub": scalars.subtract,
+    },
+    INTEGERS: {
+        "rem": scalars.remainder,
+        "shift_left": scalars.shift("shift_left", "u"),
+        "shift_right_arithmetic": scalars.shift("shift_right", "i"),
+        "shift_right_logical": scalars.shift("shift_right", "u"),
+    },
+    BITS: {"and": operator.and_, "not": operator.invert, "or": operator.or_, "xor": operator.xor},
+    ORDERED: {
+        "ge": operator.ge,
+        "gt": operator.gt,
+        "le": operator.le,
+        "lt": operator.lt,
+        "max": maximum,
+        "min": minimum,
+        "stop_gradient": lambda x: x,
+    },
+    ALL_TYPES: {
+        "copy": lambda x: x,
+        "eq": scalars.is_equal,
+        "ne": lambda a, b: ~scalars.is_equal(a, b),
+        "select_n": scalars.select_n,
+    },
+    KEYS: {"random_clone": lambda key: key},
+    KEYS | {"uint32"}: {"random_fold_in": keys.fold_in},
 }
-_COMBINED = {"sum": operator.add, "prod": operator.mul, "max": maximum, "min": minimum}
-_LOGICAL = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
-_SCATTERED = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "max": maximum, "min": minimum}
+_RUNNING = {"sum": operator.add, "prod": operator.mul, "max": maximum, "min": minimum}
+_REDUCING: dict[frozenset[str], dict[str, Any]] = {
+    NUMBERS: {"sum": operator.add, "prod": operator.mul},
+    ORDERED: {"max": maximum, "min": minimum},
+    BITS: {"and": operator.and_, "or": operator.or_, "xor": operator.xor},
+}
 _CALLS = (
     "jit",
     "closed_call",
@@ -255,46 +285,100 @@ _CALLS = (
     "custom_vjp_call",
     "custom_vmap_call",
 )
+_SCATTERS = {"scatter": ALL_TYPES, "scatter-max": ORDERED, "scatter-min": ORDERED}
+_SCATTERS |= dict.fromkeys(["scatter-add", "scatter-sub", "scatter-mul"], NUMBERS)
+_IS_MODE = named("CLIP", "FILL_OR_DROP", "PROMISE_IN_BOUNDS")
 
 RULES: dict[str, Rule] = {
-    **{name: _elementwise(function) for name, function in _ELEMENTWISE.items()},
     **{
-        f"reduce_{name}": functools.partial(reductions.reduce, one)
-        for name, one in (_COMBINED | _LOGICAL).items()
+        name: _elementwise(function, types)
+        for types, functions in _ELEMENTWISE.items()
+        for name, function in functions.items()
     },
-    **{f"cum{name}": functools.partial(reductions.cumulative, one) for name, one in _COMBINED.items()},
-    **{f"scatter-{name}": functools.partial(arrays.scatter, one) for name, one in _SCATTERED.items()},
-    **dict.fromkeys(_CALLS, _call),
-    "argmax": functools.partial(reductions.position_of, maximum),
-    "argmin": functools.partial(reductions.position_of, minimum),
-    "broadcast_in_dim": arrays.broadcast,
-    "concatenate": arrays.concatenate,
-    "cond": _cond,
-    "dot_general": reductions.dot,
-    "dynamic_slice": arrays.dynamic_slice,
-    "dynamic_update_slice": arrays.dynamic_update_slice,
-    "gather": arrays.gather,
-    "iota": arrays.iota,
-    "name": _named,
-    "optimization_barrier": lambda shapes, *operands: list(operands),
-    "pad": arrays.pad,
-    "pmax": functools.partial(_over_runs, "most"),
-    "pmin": functools.partial(_over_runs, "least"),
-    "random_bits": keys.bits,
-    "random_split": keys.split,
-    "random_unwrap": keys.unwrap,
-    "random_wrap": keys.wrap,
-    "reduce": _reduce,
-    "reshape": arrays.reshape,
-    "rev": arrays.reverse,
-    "scan": _scan,
-    "scatter": functools.partial(arrays.scatter, lambda old, new: new),
-    "slice": arrays.static_slice,
-    "split": arrays.split,
-    "squeeze": arrays.reshape,
-    "stack": arrays.stack,
-    "tile": arrays.tile,
-    "transpose": arrays.transpose,
-    "unstack": arrays.split,
-    "while": _while,
+    "bitcast_convert_type": _elementwise(scalars.bitcast, NUMBERS, new_dtype=anything),
+    "convert_element_type": _elementwise(scalars.convert, ORDERED, new_dtype=anything),
+    "integer_pow": _elementwise(scalars.integer_power, NUMBERS, y=anything),
+    "round": _elementwise(
+        scalars.rounded, FLOATS, rounding_method=named("AWAY_FROM_ZERO", "TO_NEAREST_EVEN")
+    ),
+    # Moving elements about.
+    "broadcast_in_dim": Rule(arrays.broadcast, ALL_TYPES, ["shape"], broadcast_dimensions=anything),
+    "concatenate": Rule(arrays.concatenate, ALL_TYPES, dimension=anything),
+    "dynamic_slice": Rule(arrays.dynamic_slice, ALL_TYPES, ["slice_sizes"]),
+    "dynamic_update_slice": Rule(arrays.dynamic_update_slice, ALL_TYPES),
+    "gather": Rule(
+        arrays.gather,
+        ALL_TYPES,
+        mode=_IS_MODE,
+        fill_value=lambda value: value is None or np.isscalar(value),
+        **_any("dimension_numbers", "slice_sizes"),
+    ),
+    "iota": Rule(arrays.iota, frozenset(), ["shape"], **_any("dtype", "dimension")),
+    "name": Rule(_named, ALL_TYPES, name=anything),
+    "optimization_barrier": Rule(lambda shapes, *operands: list(operands), ALL_TYPES),
+    "pad": Rule(arrays.pad, ORDERED, padding_config=anything),
+    "reshape": Rule(arrays.reshape, ALL_TYPES, ["new_sizes"], dimensions=anything),
+    "rev": Rule(arrays.reverse, ALL_TYPES, dimensions=anything),
+    "slice": Rule(arrays.static_slice, ALL_TYPES, ["limit_indices"], **_any("start_indices", "strides")),
+    "split": Rule(arrays.split, ALL_TYPES, ["sizes"], axis=anything),
+    "squeeze": Rule(arrays.reshape, ALL_TYPES, ["dimensions"]),
+    "stack": Rule(arrays.stack, ALL_TYPES, axis=anything),
+    "tile": Rule(arrays.tile, ALL_TYPES, ["reps"]),
+    "transpose": Rule(arrays.transpose, ALL_TYPES, permutation=anything),
+    "unstack": Rule(arrays.split, ALL_TYPES, axis=anything),
+    **{
+        name: Rule(
+            _scatter,
+            types,
+            mode=_IS_MODE,
+            dimension_numbers=lambda numbers: not numbers.operand_batching_dims,
+            update_consts=lambda constants: not constants,
+            update_jaxpr=anything,
+        )
+        for name, types in _SCATTERS.items()
+    },
+    # Combining the elements along an axis.
+    **{
+        f"reduce_{name}": Rule(functools.partial(reductions.reduce, combine), types, axes=anything)
+        for types, functions in _REDUCING.items()
+        for name, combine in functions.items()
+    },
+    **{
+        f"cum{name}": Rule(
+            functools.partial(reductions.cumulative, combine), NUMBERS, **_any("axis", "reverse")
+        )
+        for name, combine in _RUNNING.items()
+    },
+    **{
+        name: Rule(functools.partial(reductions.position_of, best), ORDERED, **_any("axes", "index_dtype"))
+        for name, best in {"argmax": maximum, "argmin": minimum}.items()
+    },
+    **{
+        name: Rule(functools.partial(_over_runs, op), SIGNED, axes=lambda axes: axes == (RUNS,))
+        for name, op in {"pmax": "most", "pmin": "least"}.items()
+    },
+    "dot_general": Rule(
+        reductions.dot,
+        ORDERED,
+        precision=_is_precision,
+        **_any("dimension_numbers", "preferred_element_type"),
+    ),
+    "reduce": Rule(_reduce, ORDERED, ["computation"], **_any("jaxpr", "dimensions")),
+    # Control flow.
+    **dict.fromkeys(_CALLS, _Call()),
+    "cond": Rule(_cond, ALL_TYPES, branches=anything),
+    "scan": Rule(
+        _scan,
+        ALL_TYPES,
+        ["ft_out"],
+        length=lambda length: length < 2**31,
+        **_any("jaxpr", "reverse", "num_consts", "num_carry", "ft_in"),
+    ),
+    "while": Rule(_while, ALL_TYPES, **_any("cond_jaxpr", "cond_nconsts", "body_jaxpr", "body_nconsts")),
+    # Keys. Those of any other generator have another type, so `impl` needs no test.
+    "random_bits": Rule(keys.bits, KEYS, num_streams=lambda count: count <= 1, **_any("bit_width", "shape")),
+    "random_seed": Rule(keys.seed, INTEGERS, ["impl"]),
+    "random_split": Rule(keys.split, KEYS, shape=anything),
+    "random_unwrap": Rule(keys.unwrap, KEYS),
+    "random_wrap": Rule(keys.wrap, frozenset({"uint32"}), ["impl"]),
 }

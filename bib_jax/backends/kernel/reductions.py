@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from bib_jax.backends.interface import UnsupportedError
 from bib_jax.backends.kernel import arrays, loops
 from bib_jax.backends.kernel.arrays import Array, Shape, build
 from bib_jax.backends.kernel.elementary import is_nan, maximum, minimum
-from bib_jax.backends.kernel.graph import INDEX, Node, constant, equal, select
+from bib_jax.backends.kernel.graph import BOOL, INDEX, Node, constant, equal, select
 
 Combine = Callable[[Node, Node], Node]
 _WRITTEN_OUT = 16
@@ -28,8 +29,9 @@ def _identity(combine: Combine, dtype: np.dtype) -> Node:
     )
 
 
-def reduce(combine: Combine, shape: Shape, x: Array, *, axes: Shape, **_: Any) -> Array:
-    return loops.fold([x], axes, [_identity(combine, x.element.dtype)], lambda a, b: [combine(a, b)])[0]
+def reduce(combine: Combine, shape: Shape, x: Array, *, axes: Shape) -> Array:
+    identity = _identity(combine, x.element.dtype)
+    return loops.fold([x], axes, [identity], lambda a, b: [combine(a, b)], neutral=True)[0]
 
 
 def position_of(combine: Combine, shape: Shape, x: Array, *, axes: Shape, index_dtype: Any) -> Array:
@@ -66,7 +68,11 @@ def cumulative(combine: Combine, shape: Shape, x: Array, *, axis: int, reverse: 
 
 def dot(shape: Shape, a: Array, b: Array, *, dimension_numbers: Any, **more: Any) -> Array:
     summed, batched = dimension_numbers
-    dtype = more["preferred_element_type"] or a.element.dtype
+    dtype = np.dtype(more["preferred_element_type"] or a.element.dtype)
+    for x in (a, b):
+        if x.element.dtype.kind != dtype.kind or x.element.dtype.itemsize > dtype.itemsize:
+            raise UnsupportedError(f"a matrix product of {x.element.dtype} into {dtype}")
+    times, plus = (operator.and_, operator.or_) if dtype == BOOL else (operator.mul, operator.add)
 
     def product(at: list[Node]) -> Node:
         batch, others, factors = at[: len(batched[0])], iter(at[len(batched[0]) :]), []
@@ -74,7 +80,7 @@ def dot(shape: Shape, a: Array, b: Array, *, dimension_numbers: Any, **more: Any
             known = dict(zip((*its_batched, *its_summed), (*batch, *at[len(shape) :]), strict=True))
             source = [known[axis] if axis in known else next(others) for axis in range(len(x.shape))]
             factors.append(x.read(source).to(dtype))
-        return factors[0] * factors[1]
+        return times(*factors)
 
     products = build((*shape, *(a.shape[axis] for axis in summed[0])), product)
-    return reduce(operator.add, shape, products, axes=tuple(range(len(shape), len(products.shape))))
+    return reduce(plus, shape, products, axes=tuple(range(len(shape), len(products.shape))))

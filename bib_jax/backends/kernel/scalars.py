@@ -32,12 +32,17 @@ def _safe_divisor(a: Node, b: Node) -> Node:
 
 
 def divide(a: Node, b: Node) -> Node:
-    return a / b if a.dtype.kind == "f" else select(equal(b, 0), ~a.like(0), a / _safe_divisor(a, b))
+    if a.dtype.kind != "f":
+        return select(equal(b, 0), ~a.like(0), a / _safe_divisor(a, b))
+    if b.free or (b.op == "constant" and np.frexp(b.value)[0] == 0.5):
+        return a / b
+    # XLA multiplies by a constant's reciprocal. Keep that where it gives a whole exponent, as log2 needs.
+    product = a * (1 / b)
+    is_whole = equal(apply("floor", product), product) & (abs(product) >= 1) & (abs(product) <= 1024)
+    return select(is_whole, product, a / b)
 
 
 def remainder(a: Node, b: Node) -> Node:
-    if a.dtype.kind == "f":
-        raise UnsupportedError("the remainder of floats")
     return select(equal(b, 0), a, a % _safe_divisor(a, b))
 
 
@@ -48,7 +53,9 @@ def shift(op: str, kind: str) -> Callable[[Node, Node], Node]:
         size = x.dtype.itemsize
         word, short = x.view(f"{kind}{size}"), by.view(f"u{size}") < 8 * size
         emptied = word >> (8 * size - 1) if kind == "i" else 0
-        return select(short, apply(op, word, by.view(word.dtype)), emptied).view(x.dtype)
+        # Masked too, or LLVM leaves the guard to a GPU's shift, which reads only 32 bits of the amount.
+        amount = by.view(word.dtype) & (8 * size - 1)
+        return select(short, apply(op, word, amount), emptied).view(x.dtype)
 
     return shifted
 
