@@ -30,12 +30,14 @@ def ranking():
 
     plain = [bib.UCB(), bib.ThompsonSampling(), bib.MOSS(), bib.IMED(), bib.ExploreThenCommit()]
     others = [MOSS, bib.WeightedUCB(), bib.WeightedThompson(), bib.Exp3IX(), bib.TsallisINF()]
-    others += [bib.ConservativeUCB(0.1, 0.45), bib.BudgetFirst(0.1, 0.45), bib.UnbalancedMOSS(0.1, 0.45)]
+    # Only the guard keeps its promise in all three models.
+    unchecked = {"allowed_loss": 0.1, "default_mean": 0.45, "check_promise": False}
+    others += [bib.ConservativeUCB(**unchecked), bib.BudgetFirst(**unchecked), bib.UnbalancedMOSS(0.1, 0.45)]
     agents = {f"`{type(agent).__name__}`": agent for agent in plain + others} | {
         "`Restart(UCB)`": bib.Restart(bib.UCB()),
         "`Restart(ThompsonSampling)`": bib.Restart(bib.ThompsonSampling()),
         "`ConservativeGuard(WeightedMOSS)`": bib.ConservativeGuard(MOSS, 0.1, 0.45),
-        "`SafePlay(Exp3IX)`": bib.SafePlay(bib.Exp3IX(), 0.1, 0.45),
+        "`SafePlay(Exp3IX)`": bib.SafePlay(bib.Exp3IX(), **unchecked),
         "`SuccessiveElimination`, tight": TIGHT,
         "`SuccessiveElimination`, paper": bib.SuccessiveElimination(),
         "`FollowTheLeader`, full feedback": bib.FollowTheLeader(),
@@ -135,7 +137,7 @@ def dependence():
                 xscale="log" if "K" in axis else "linear",
                 yscale="log",
                 xlabel=axis,
-                ylabel="worst-case regret",
+                ylabel="worst-case regret, gaps up to 1",
             )
             ax.set_xticks(list(points), map(str, points))
             ax.xaxis.minorticks_off()

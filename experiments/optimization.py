@@ -21,22 +21,24 @@ def gains():
         "decreasing biases": (bib.DecreasingBiases, {"environment.sigma": [0.1, 0.3, 1.0]}),
     }
     rows, tables = [], {}
-    for (model, (kind, axis)), (name, (agent, feedback)) in itertools.product(grids.items(), AGENTS.items()):
-        over = {"environment.alpha": alphas, **axis}
-        table = bib.compare(
-            kind(ONE_BEST, feedback=feedback), agent, retrainings=3, horizon=10**6, over=over, runs=128
-        )
+    for gap, (model, (kind, axis)), name in itertools.product((1, 10), grids.items(), AGENTS):
+        (agent, feedback), over = AGENTS[name], {"environment.alpha": alphas, **axis}
+        environment = kind(gap * np.array(ONE_BEST), feedback=feedback)
+        table = bib.compare(environment, agent, retrainings=3, horizon=10**6, over=over, runs=128)
         ours, theirs = (table[table["schedule"] == row].reset_index() for row in ("optimized", "closed_form"))
         worse = ours["regret"] > theirs["regret"] + 2 * np.hypot(ours["stderr"], theirs["stderr"])
-        quantiles = {"least": 0, "lower quartile": 0.25, "median": 0.5, "upper quartile": 0.75, "most": 1}
+        quantiles = {"least": 0, "median": 0.5, "most": 1}
         spread = {label: f"{ours['gain'].quantile(q):.1%}" for label, q in quantiles.items()}
-        rows.append({"model": model, "agent": name, "settings": len(ours), **spread, "worse": worse.sum()})
-        tables[model, name] = table
+        counts = {"worse": worse.sum(), "peak at the largest gap": ours["peak_at_end"].sum()}
+        rows.append(
+            {"gaps up to": gap, "model": model, "agent": name, "settings": len(ours)} | spread | counts
+        )
+        tables[gap, model, name] = table
     pages.insert("gains", pages.table(rows))
     with pages.figure("gains", 2) as axes:
         for ax, name in zip(axes, AGENTS, strict=True):
             bib.plots.gain(
-                tables["improvable arms", name], "environment.alpha", "environment.increments", ax=ax
+                tables[1, "improvable arms", name], "environment.alpha", "environment.increments", ax=ax
             )
             ax.set(title=name, xlabel="α", ylabel="increment c̄")
 
@@ -48,13 +50,15 @@ def relaxation():
         (0.5, 1),
         (10**4, 10**6, 10**9),
         (0.01, 0.1, 1, 10, 100),
-        ("tight", 4, 1),
+        ("tight", 4),
     ):
         environment, agent = kind(means * scale, alpha=alpha), bib.SuccessiveElimination(radius)
         times = np.ceil(bib.ClosedFormSchedule(3).times(environment, horizon))
         hard = bib.simulate(environment, agent, times, horizon=horizon, runs=1024, engine="leap")
-        with warnings.catch_warnings(action="ignore"):
+        try:
             error = float(bib.expected_regret(environment, agent, times, horizon)) / hard.mean - 1
+        except ValueError:
+            error = np.nan
         where = f"α = {alpha}, T = {horizon:.0e}, gaps × {scale}"
         where += f": {hard.pulls[:, -1].mean():,.1f} pulls of the worst arm"
         rows.append(
@@ -67,7 +71,8 @@ def relaxation():
             }
         )
     summary = [
-        {"radius": radius, "model": model, "median": f"{group['size'].median():.1%}"}
+        {"radius": radius, "model": model, "refused": group["error"].isna().sum()}
+        | {"median": f"{group['size'].median():.1%}"}
         | {"worst": f"{(worst := group.loc[group['size'].idxmax()])['error']:+.1%}", "where": worst["where"]}
         for (radius, model), group in pd.DataFrame(rows).groupby(["radius", "model"], sort=False)
     ]

@@ -183,6 +183,6 @@ def robust():
             left.plot(alphas, regret[name], label=name, **look)
             right.plot(alphas, regret[name] / regret["optimized"], **look)
         left.plot(alphas, regret["optimized"], "k:", label="the best for each α")
-        style.axes(left, "true α", "worst-case regret", yscale="log")
+        style.axes(left, "true α", "worst-case regret, gaps up to 1", yscale="log")
         style.axes(right, "true α", "regret over the best for that α")
         left.legend(frameon=False)

@@ -141,12 +141,26 @@ def test_a_part_that_lacks_an_axis_is_in_every_panel_and_cell():
     assert maps[0, 0].images[0].get_array().tolist() == [[102, 102], [103, 103]]
 
 
+def test_averages_over_different_points_are_refused():
+    table = summary({ALPHA: [0.5, 1], M: [1, 2]})[1:]
+    with pytest.raises(ValueError, match=f"over different values of '{M}'"):
+        plots.response(table, ALPHA)
+    assert len(plots.response(table, ALPHA, by=M).lines) == 2
+
+
+def test_a_band_is_the_interval_of_the_tables():
+    table = bib.sweep(bib.Stationary([0.5, 0.3]), bib.UCB(), horizon=50, runs=5, over={"horizon": [50, 99]})
+    band = plots.response(table, "horizon").collections[0].get_paths()[0].vertices
+    expected = bib.summarize(table).loc[0, ["low", "high"]].tolist()
+    assert np.unique(band[band[:, 0] == 50, 1]) == pytest.approx(expected)
+
+
 def test_an_average_is_labelled_and_agents_are_kept_apart():
     table = summary({"agent": AGENTS, ALPHA: [0.5, 1], M: [1, 2]})
     ax = plots.response(table, ALPHA, labels={"UCB": "$ours$", M: "budget"})
     assert ax.get_ylabel() == "regret, mean over budget"
     assert ax.lines[0].get_ydata().tolist() == [100.5, 102.5]
-    names = [r"\$ours\$", "Restart(UCB)", "Restart(UCB), noise scale = 2"]
+    names = [r"\$ours\$", *(f"Restart(UCB), noise scale = {value}" for value in ("default", 2))]
     assert [text.get_text() for text in ax.get_legend().texts] == names
     assert "regret, mean over agent" in texts(plots.heat_map(table, ALPHA, M).figure)
     with pytest.raises(ValueError, match=r"col must be one of the table's axes .* did you mean"):
@@ -161,7 +175,7 @@ def test_an_average_is_labelled_and_agents_are_kept_apart():
         {"ClosedFormSchedule(retrainings=3)": "Closed form", "UniformSchedule(retrainings=3)": "Uniform"},
         {"UniformSchedule(retrainings=3)": "Uniform, M = 3", "Mine(retrainings=5)": "Mine, M = 5"},
         {"A(x=1, y='p')": "A, y = p", "A(x=1, y='q')": "A, y = q", "F(x)": "F(x)", "G(": "G("},
-        {"T(r=<9×9 values, ab>)": "T, r = <9×9 values, ab>", "T()": "T"},
+        {"T(r=<9×9 values, ab>)": "T, r = <9×9 values, ab>", "T()": "T, r = default"},
         {1.00001: "1.00001", 1.00002: "1.00002", 2.0: "2"},
     ],
 )

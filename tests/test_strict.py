@@ -28,7 +28,6 @@ def strict():
             jax.config.update(name, value)
 
 
-@pytest.mark.filterwarnings("ignore:SafePlay's promise")
 @pytest.mark.parametrize(
     ("environment", "agent"),
     [
@@ -38,7 +37,10 @@ def strict():
         (bib.Stationary([0.5, 0.4], noise="bernoulli"), bib.Hold(bib.ThompsonSampling())),
         (bib.DecreasingBiases(bib.NormalPrior(3)), bib.SuccessiveElimination()),
         (bib.ImprovableArms([1, 0], profile=bib.TabulatedProfile([1, 9], [1, 0.5])), TIGHT),
-        (bib.RewardTable([[0.5, 0.2]] * 20), bib.ConservativeUCB(0.1, confidence="simple")),
+        (
+            bib.RewardTable([[0.5, 0.2]] * 20),
+            bib.ConservativeUCB(0.1, confidence="simple", check_promise=False),
+        ),
     ],
     ids=repr,
 )

@@ -31,6 +31,15 @@ class _IntervalAgent(ScaledAgent):
     default_mean: eqx.AbstractVar[Scalar | None]  # type: ignore[misc]
     delta: eqx.AbstractVar[Scalar | None]  # type: ignore[misc]
     confidence: str = field(checks.choice, CONFIDENCES, default="default", static=True, kw_only=True)
+    check_promise: bool = safety.opt_out_field()
+
+    def check(self, environment: Environment, problem: Problem) -> None:
+        safety.check_promise(
+            self,
+            safety.why_plain_means_fail(problem),
+            safety.why_intervals_fail(self.scale(problem), problem),
+            safety.why_default_is_false(self.default_mean, environment),
+        )
 
     def psi(self, pulls: Scalar, problem: Problem) -> Array:
         return confidence_function(
@@ -62,7 +71,7 @@ class ConservativeUCB(_IntervalAgent, AveragedFeedback):
     arm 0.
 
     With probability 1 − δ it then keeps Σ_{s≤t} μ_{I_s} ≥ (1 − a) μ₀ t at every t. Means must be at least
-    0. Its plain sample means are not valid under increments or bias: there, use `ConservativeGuard`.
+    0. It refuses increments and bias, which mislead its plain sample means: there, use `ConservativeGuard`.
 
     Args:
         allowed_loss: a, in (0, 1].
@@ -71,6 +80,7 @@ class ConservativeUCB(_IntervalAgent, AveragedFeedback):
         confidence: `"default"` or `"simple"`; see `theory.confidence_function`.
         in_expectation: keep the constraint in expectation instead, by δ = 1/T and a′ = (a − δ)/(1 − δ).
         noise_scale: multiplies the widths; by default σ, or φ under decreasing biases.
+        check_promise: set it to false to run where the promise is void, and study how it fails.
 
     Examples:
         >>> agent = bib.ConservativeUCB(allowed_loss=0.1, default_mean=0.5)
@@ -92,6 +102,7 @@ class ConservativeUCB(_IntervalAgent, AveragedFeedback):
 
     def check(self, environment: Environment, problem: Problem) -> None:
         safety.check_means_are_nonnegative(self, environment)
+        super().check(environment, problem)
 
     def act(self, state: Intervals, context: Context, key: Key) -> tuple[Intervals, Array]:
         return self.start_hold(state, context, None, key)
@@ -118,10 +129,10 @@ class BudgetFirst(_IntervalAgent, AveragedFeedback):
     """A conservative baseline that saves up first, and then explores freely.
 
     It plays arm 0 for ⌈√(TKψ(T))/(aμ₀)⌉ rounds, or one round if a = 1. Then it plays `ConservativeUCB`'s
-    index, with no test. Increments mislead its plain sample means: see `Restart`.
+    index, with no test.
 
     Args:
-        allowed_loss, default_mean, delta, confidence, noise_scale: as for `ConservativeUCB`.
+        allowed_loss, default_mean, delta, confidence, noise_scale, check_promise: as for `ConservativeUCB`.
 
     Examples:
         >>> agent = bib.BudgetFirst(allowed_loss=0.1, default_mean=0.5)

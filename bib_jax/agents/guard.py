@@ -64,6 +64,7 @@ class ConservativeGuard(Gate, AveragedFeedback):
         allowed_loss: a, in (0, 1].
         default_mean: arm 0's initial mean, if known. All initial means must be at least 0.
         delta: δ; by default 1/T.
+        check_promise: as for `ConservativeUCB`.
 
     Examples:
         >>> environment = bib.DecreasingBiases([0.5, 0.1], phi=0.1)
@@ -75,9 +76,12 @@ class ConservativeGuard(Gate, AveragedFeedback):
     allowed_loss: Scalar = safety.share_field()
     default_mean: Scalar | None = safety.positive_field(default=None)
     delta: Scalar | None = safety.share_field(default=None)
+    check_promise: bool = safety.opt_out_field()
 
     def check(self, environment: Environment, problem: Problem) -> None:
         safety.check_means_are_nonnegative(self, environment)
+        noise = safety.why_intervals_fail(problem.noise_scale, problem)
+        safety.check_promise(self, noise, safety.why_default_is_false(self.default_mean, environment))
         super().check(environment, problem)
 
     def open_ledger(self, problem: Problem) -> Evidence:

@@ -1,7 +1,5 @@
 """Safety on realised rewards, for any learner."""
 
-import warnings
-
 from jax import Array
 
 from bib_jax.agents import safety
@@ -23,6 +21,7 @@ class SafePlay(Gate):
         inner: any learner, such as `Exp3IX()`. It is paused while arm 0 is played for it.
         allowed_loss: a, in (0, 1].
         default_mean: μ₀, in (0, 1].
+        check_promise: as for `ConservativeUCB`.
 
     Examples:
         >>> table, agent = bib.RewardTable([[0.5, 0.0]] * 100), bib.SafePlay(bib.Exp3IX(), 0.1, 0.5)
@@ -35,15 +34,21 @@ class SafePlay(Gate):
 
     allowed_loss: Scalar = safety.share_field()
     default_mean: Scalar = safety.share_field()
+    check_promise: bool = safety.opt_out_field()
 
     def check(self, environment: Environment, problem: Problem) -> None:
         safety.check_rewards_are_in_unit_range(self, environment)
         super().check(environment, problem)
-        default = environment.default_range()
-        if default and not is_traced(self.default_mean, problem.noise_scale):
-            noisy = not problem.fixed_rewards and (problem.noise_scale > 0 or problem.noise == "bernoulli")
-            if noisy or any(abs(end / float(self.default_mean) - 1) > 1e-6 for end in default):
-                warnings.warn("SafePlay's promise holds only if arm 0 always pays default_mean", stacklevel=2)
+        sizes = problem.sigma, problem.phi, problem.increment_bound
+        varies = not problem.fixed_rewards and (
+            problem.noise == "bernoulli" or is_traced(sizes) or max(sizes) > 0
+        )
+        noise = (
+            "arm 0 must pay exactly default_mean, but its rewards vary; use ConservativeGuard"
+            if varies
+            else None
+        )
+        safety.check_promise(self, safety.why_default_is_false(self.default_mean, environment), noise)
 
     def open_ledger(self, problem: Problem) -> Total:
         return Total.zero()

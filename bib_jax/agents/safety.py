@@ -11,7 +11,7 @@ from bib_jax.model.parts import field
 from bib_jax.model.protocols import Agent, Environment
 from bib_jax.model.records import Problem
 from bib_jax.numerics.arms import add_at, one_hot
-from bib_jax.numerics.precision import real
+from bib_jax.numerics.precision import is_traced, real
 from bib_jax.numerics.types import PerArm, Scalar
 
 
@@ -70,6 +70,52 @@ def check_means_are_nonnegative(agent: Agent, environment: Environment) -> None:
         checks.refuse(
             "the lowest mean", means[0], f"at least 0 for {type(agent).__name__} to keep its promise"
         )
+
+
+def opt_out_field() -> Any:
+    """`check_promise`, which a researcher turns off to study how a promise fails."""
+    return field(checks.flag, default=True, static=True, kw_only=True)
+
+
+def check_promise(agent: Any, *reasons: str | None) -> None:
+    """Refuse to run an agent where its promise is void, unless it has opted out."""
+    for reason in filter(None, reasons if agent.check_promise else ()):
+        raise ValueError(
+            f"{type(agent).__name__} cannot keep its promise: {reason}. To study how it fails, pass "
+            "check_promise=False"
+        )
+
+
+def why_default_is_false(default_mean: Scalar | None, environment: Environment) -> str | None:
+    """None if arm 0's mean is what the agent is told, as far as can be known."""
+    if default_mean is None or is_traced(default_mean) or not (true := environment.default_range()):
+        return None
+    if all(abs(end / float(default_mean) - 1) <= 1e-6 for end in true):
+        return None
+    mean = f"is {true[0]:.10g}" if true[0] == true[1] else f"varies from {true[0]:g} to {true[1]:g}"
+    return f"default_mean is {default_mean:g}, but arm 0's mean {mean}"
+
+
+def why_intervals_fail(noise_scale: Scalar, problem: Problem) -> str | None:
+    """None if confidence intervals for this noise scale hold."""
+    if problem.fixed_rewards:
+        return "a table's rewards need not be random; use SafePlay"
+    needed = 0.5 if problem.noise == "bernoulli" else problem.noise_scale
+    if not is_traced(noise_scale, needed) and noise_scale < needed * (1 - 1e-6):
+        return f"its intervals are for a noise scale of {noise_scale:g}, but the noise needs {needed:g}"
+    return None
+
+
+def why_plain_means_fail(problem: Problem) -> str | None:
+    """None if an arm's sample mean estimates its mean."""
+    advice = "its plain sample means are wrong under {}; use ConservativeGuard(UCB(), ...)"
+    if problem.biased and (is_traced(problem.sigma) or problem.sigma > 0):
+        return advice.format("a bias")
+    return (
+        advice.format("increments")
+        if not is_traced(problem.increment_bound) and problem.increment_bound > 0
+        else None
+    )
 
 
 def check_rewards_are_in_unit_range(agent: Agent, environment: Environment) -> None:

@@ -1,6 +1,5 @@
 """Expected regret as a differentiable function: of real-valued retraining times, or of a policy's weights."""
 
-import warnings
 from typing import Any, Self, cast
 
 import equinox as eqx
@@ -85,9 +84,12 @@ def expected_regret(
 
     For an agent that declares `Relaxing`, it is a formula whose cost does not grow with the horizon. For
     `FollowTheLeader` the value is exact at whole times. For `SuccessiveElimination` it is sampled, and
-    approximates whole loops by real numbers. For both, the noise must be Gaussian, and the agent's σ, φ and α
-    must equal the environment's. It is differentiable in the times, `gap_scale`, and the environment's
-    `alpha`, `sigma`, `phi`, `increments` and `profile`; for `FollowTheLeader` also in each mean.
+    approximates whole loops by real numbers. Where that would be rough, for a radius under 4 or arms that
+    fall within a few pulls, it refuses; under `jit` it gives NaN. For both, the noise must be Gaussian, and
+    the agent's σ, φ and α must equal the environment's.
+
+    It is differentiable in the times, `gap_scale`, and the environment's `alpha`, `sigma`, `phi`,
+    `increments` and `profile`; for `FollowTheLeader` also in each mean.
 
     For a `SoftmaxAgent`, in any environment, it is the mean regret of `samples` runs. Its gradient in the
     agent's numbers is an unbiased estimate, by the policy gradient theorem.
@@ -118,11 +120,11 @@ def expected_regret(
     if reason := why_no_relaxation(environment, agent, problem):
         raise ValueError(f"expected_regret has no formula here: {reason}; use smoothed_regret")
     if reason := cast(Relaxing, agent).why_relaxation_is_rough(problem):
-        warnings.warn(f"expected_regret is rough {reason}; try smoothed_regret", stacklevel=2)
+        raise ValueError(f"expected_regret has no formula {reason}; use smoothed_regret")
     experiment.check_pure_gaps()
     samples = samples or default_samples(problem.arms, 4096)
     check_memory(f"{samples:,} samples", relaxation_bytes(experiment, samples), "ask for fewer")
-    regret = _evaluate(
+    regret, holds = _evaluate(
         environment.centered(),
         agent,
         experiment.fixed_times(),
@@ -132,7 +134,12 @@ def expected_regret(
         experiment.budget,
         samples,
     )
-    return nan_with(regret, (environment, agent, times))
+    if not is_traced(holds) and not holds:
+        raise ValueError(
+            "expected_regret has no formula here, since single rounds matter too much, as when arms fall "
+            "within a few pulls; use smoothed_regret"
+        )
+    return nan_with(regret * jnp.where(holds, 1.0, jnp.nan), (environment, agent, times))
 
 
 def _sampled(experiment: Experiment, gap_scale: Scalar, key: Key, samples: int) -> Array:
@@ -156,5 +163,6 @@ def _evaluate(
     key: Key,
     budget: int,
     samples: int,
-) -> Array:
-    return RelaxedRegret.of(environment, agent, budget, horizon, key, samples, gap_scale)(times, gap_scale)
+) -> tuple[Array, bool | Array]:
+    relaxed = RelaxedRegret.of(environment, agent, budget, horizon, key, samples, gap_scale)
+    return relaxed(times, gap_scale), relaxed.relaxation.holds(environment.problem(horizon), times, gap_scale)

@@ -1,6 +1,5 @@
 """Regret against the scale of the gaps: the curve whose peak is the worst case."""
 
-import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +10,7 @@ from bib_jax.model import checks
 from bib_jax.model.protocols import Agent, Environment
 from bib_jax.numerics.statistics import standard_error
 from bib_jax.simulation.costs import batch_bytes, check_memory
-from bib_jax.simulation.experiment import Experiment
+from bib_jax.simulation.experiment import Experiment, shared_budget
 from bib_jax.simulation.progress import progress
 
 if TYPE_CHECKING:
@@ -42,8 +41,8 @@ def regret_by_gap(
         runs: at each scale. All scales and schedules share their noise.
 
     Returns:
-        A row for each schedule and scale: `schedule`, `gap_scale`, `regret` and `stderr`. `plots.gap_scales`
-        draws it.
+        A row for each schedule and scale: `schedule`, `gap_scale`, `regret`, `stderr` and `runs`.
+        `plots.gap_scales` draws it.
 
     Examples:
         >>> environment, agent = bib.ImprovableArms([1, 0, 0, 0, 0], feedback="full"), bib.FollowTheLeader()
@@ -57,6 +56,8 @@ def regret_by_gap(
         checks.refuse("schedules", schedules, "a mapping from names to schedules")
     runs, seed = checks.runs(runs), checks.seed(seed)
     cases = {name: Experiment.of(environment, agent, one, horizon) for name, one in schedules.items()}
+    budget = shared_budget(list(cases.values()))
+    cases = {name: case.under(budget) for name, case in cases.items()}
     environment.scaled(1.0)  # It says why, if the gaps cannot be scaled.
     scorers = {name: Scorer(case.reviewed()) for name, case in cases.items()}
     if scales is None:
@@ -65,11 +66,6 @@ def regret_by_gap(
         checks.refuse("scales", scales, "at least one number")
     for case in cases.values():
         check_memory("the scan", batch_bytes(case, runs, points=len(scales)), "ask for fewer runs or scales")
-    if len({case.budget for case in cases.values()}) > 1 and case.problem.increment_bound > 0:
-        warnings.warn(
-            "schedules of different lengths have different benchmarks; give the environment a `budget`",
-            stacklevel=2,
-        )
     tables = []
     with progress("Scanning", len(cases)) as work:
         for name, scorer in scorers.items():
@@ -78,5 +74,5 @@ def regret_by_gap(
                 regrets = scorer.curves(times, scales, runs, seed, np.array([scorer.horizon]))[..., 0]
             errors = 0.0 if scorer.exact else standard_error(regrets, axis=1)
             found = {"schedule": name, "gap_scale": scales, "regret": regrets.mean(axis=1), "stderr": errors}
-            tables.append(pd.DataFrame(found))
+            tables.append(pd.DataFrame(found | {"runs": runs}))
     return pd.concat(tables, ignore_index=True)

@@ -38,8 +38,8 @@ def regret_landscape(
         runs, seed: as in `worst_case_regret`.
 
     Returns:
-        A row for each schedule: `time_1`, `time_2` if there is one, `regret`, `stderr`, and for a worst
-        case `largest_gap`. `plots.landscape` draws it.
+        A row for each schedule: `time_1`, `time_2` if there is one, `regret`, `stderr`, `runs`, and for a
+        worst case `largest_gap`. `plots.landscape` draws it.
 
     Examples:
         >>> environment, agent = bib.ImprovableArms([1, 0, 0, 0, 0], feedback="full"), bib.FollowTheLeader()
@@ -62,5 +62,5 @@ def regret_landscape(
             with work.part(len(block)):
                 scores += scorer.score(block, worst_case, runs, seed)
     columns = {f"time_{j}": column.astype(int) for j, column in enumerate(times.T, 1)}
-    names = ["regret", "stderr", *["largest_gap"] * worst_case]
+    names = ["regret", "stderr", "runs", *["largest_gap"] * worst_case]
     return pd.DataFrame(columns | {name: [getattr(score, name) for score in scores] for name in names})

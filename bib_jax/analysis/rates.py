@@ -33,9 +33,9 @@ class Rate:
         theory: the paper's exponent, at the longest horizon.
         exponent, interval: the raw slope.
         adjusted_exponent, adjusted_interval: the slope once `log_factor` is divided out.
-        table: a row per horizon: `horizon`, `regret`, `stderr`, `gap_scale`, `largest_gap` and `peak_at_end`
-            as in `worst_case_regret`; `log_factor`; and the theorems'
-            `lower_bound` and `upper_bound`, or NaN where none applies.
+        table: a row per horizon: `horizon`, `runs`; `regret`, `stderr`, `gap_scale`, `largest_gap` and
+            `peak_at_end` as in `worst_case_regret`; `log_factor`; and the theorems' `lower_bound`
+            and `upper_bound`, or NaN where none applies.
     """
 
     theory: float
@@ -117,6 +117,7 @@ def measure_rate(
                     "gap_scale": worst.gap_scale * width,
                     "largest_gap": worst.largest_gap,
                     "peak_at_end": worst.peak_at_end,
+                    "runs": worst.runs,
                     "log_factor": _log_factor(experiment),
                     "lower_bound": theory.lower_bound(experiment.problem, retrainings),
                     "upper_bound": _upper_bound(experiment),

@@ -60,6 +60,7 @@ class Score:
     cost: float = 0.0
     largest_gap: float = np.nan
     peak_at_end: bool = False
+    runs: int = 0
 
     def __iter__(self) -> Any:
         return iter((self.regret, self.stderr, self.gap_scale))
@@ -234,7 +235,7 @@ class Scorer:
             error = 0.0 if self.exact else np.maximum(standard_error(sample), np.sqrt(one.variance / runs))
             numbers = float(sample.mean()), float(np.hypot(error, one.shortfall)), scale
             largest_gap = self.largest_gap if worst else np.nan
-            scores.append(Score(*numbers, self.method, float(cost.mean()), largest_gap, one.at_end))
+            scores.append(Score(*numbers, self.method, float(cost.mean()), largest_gap, one.at_end, runs))
         return scores
 
     def worst_scales(self, times: np.ndarray, runs: int, seed: int) -> list[WorstScale]:

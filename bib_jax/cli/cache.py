@@ -1,9 +1,10 @@
 """Keeping compiled programs between commands."""
 
 import contextlib
-import os
 import re
 from pathlib import Path
+
+import platformdirs
 
 _UNREADABLE = re.compile(r"Error reading persistent compilation cache entry for '([\w.-]+)'")
 
@@ -13,8 +14,9 @@ def use_compilation_cache() -> None:
     import jax
 
     with contextlib.suppress(OSError, RuntimeError):  # With no home to write to, just compile.
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "bib_jax"
-        folder = Path(jax.config.values["jax_compilation_cache_dir"] or cache)
+        folder = Path(
+            jax.config.values["jax_compilation_cache_dir"] or platformdirs.user_cache_dir("bib_jax")
+        )
         folder.mkdir(parents=True, exist_ok=True)
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

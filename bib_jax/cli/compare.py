@@ -30,7 +30,7 @@ def compare(
 
     An option replaces the study's setting of the same name. --tune and --robust-to may be repeated.
     """
-    output.check_output("--figure", figure)
+    output.check_outputs({"--figure": figure}, [study])
     options = {"tune": _by_path("--tune", tune), "robust_to": _by_path("--robust-to", robust_to)}
     changes = options | {"cost": cost, "steps": steps, "samples": samples}
     import bib_jax as bib

@@ -7,7 +7,7 @@ import math
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,7 +22,14 @@ Decimal = Annotated[str | None, typer.Option(help="The decimal mark, if the file
 Where = Annotated[
     list[str] | None, typer.Option(metavar="COLUMN=VALUE", help="Use only these rows. It may be repeated.")
 ]
+Sheet = Annotated[str | None, typer.Option(help="The sheet of a workbook that has several.")]
 Seed = Annotated[int, typer.Option(help="The random seed.")]
+_SUFFIXES = {
+    "--figure": (".png", ".pdf", ".svg"),
+    "--csv": (".csv",),
+    "--runs-csv": (".csv",),
+    "--latex": (".tex",),
+}
 
 
 def show_warning(message: Any, *_: Any, **__: Any) -> None:
@@ -46,22 +53,35 @@ def doubts() -> Iterator[list[str]]:
         yield seen
 
 
-def conditions(where: list[str] | None) -> dict[str, str]:
+def conditions(where: list[str] | None, option: str = "--where") -> dict[str, str]:
     """The values that `--where` gives for columns."""
     chosen: dict[str, str] = {}
     for condition in where or ():
         column, equals, value = condition.partition("=")
         if not equals or column in chosen:
-            raise ValueError(f"--where must be COLUMN=VALUE, once for each column, got {condition!r}")
+            raise ValueError(f"{option} must be COLUMN=VALUE, once for each column, got {condition!r}")
         chosen[column] = value
     return chosen
 
 
-def check_output(option: str, path: Path, suffixes: Sequence[str] = (".png", ".pdf", ".svg")) -> None:
-    """Refuse a path before the work, not after it."""
+def check_outputs(outputs: Mapping[str, Path | None], inputs: Iterable[str | Path | None] = ()) -> None:
+    """Refuse, before the work, a path that cannot be written, that is an input, or that is given twice."""
+    taken = {Path(path): "an input" for path in inputs if path and os.path.exists(path)}
+    for option, path in outputs.items():
+        if path is None:
+            continue
+        _check_output(option, path, _SUFFIXES[option])
+        for other, use in taken.items():
+            both_exist = path.exists() and other.exists()
+            if path.resolve() == other.resolve() or (both_exist and path.samefile(other)):
+                raise ValueError(f"{option} would replace {str(path)!r}, which is {use}; give another path")
+        taken[path] = f"given for {option} too"
+
+
+def _check_output(option: str, path: Path, suffixes: Sequence[str]) -> None:
     if path.suffix.lower() not in suffixes:
         raise ValueError(f"{option} must end in {' or '.join(suffixes)}, got {str(path)!r}")
-    if path.is_dir() or not os.access(path.parent, os.W_OK):
+    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
         raise ValueError(
             f"{option} must be a file in a folder that exists and can be written to, got {str(path)!r}"
         )
@@ -109,14 +129,16 @@ def print_json(data: Any) -> None:
 
 def print_table(rows: Sequence[Mapping[str, Any]], most: int = 100) -> None:
     """Aligned columns, under the first row's keys."""
-    lines = (
-        [list(map(printable, rows[0])), *([_cell(value) for value in row.values()] for row in rows[:most])]
-        if rows
-        else []
-    )
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        print("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+    from rich import console, table, text
+
+    if not rows:
+        return
+    heads = (table.Column(text.Text(printable(name)), no_wrap=True) for name in rows[0])
+    aligned = table.Table(*heads, box=None, padding=(0, 2, 0, 0), header_style="")
+    for row in rows[:most]:
+        aligned.add_row(*(text.Text(_cell(value)) for value in row.values()))
+    for line in console.Console(width=10**6).render_lines(aligned, pad=False):
+        print("".join(piece.text for piece in line).rstrip())
     if len(rows) > most:
         print(f"... and {len(rows) - most:,} more rows; --json has them all")
 

@@ -10,7 +10,13 @@ from bib_jax.cli import output, plan_days
 from bib_jax.files.escaping import printable
 
 _DAYS_ONLY = ("per_day", "cost", "start")
-_HORIZON_ONLY = ("per_round", "model", "means", "sigma", "phi", "increments", "feedback", "objective", "seed")
+_ARM_TABLE = ("mean", "successes", "trials", "arm", "arms_sheet", "arms_where")
+_BANDIT = ("model", "means", "sigma", "phi", "increments", "feedback")
+_HORIZON_ONLY = ("per_round", "objective", "seed", *_BANDIT, *_ARM_TABLE)
+_FOLLOWED = {
+    "measured": "No power law fits, so the plan follows the measured curve.",
+    "flat": "The curve shows no gain beyond its noise, so the plan takes it to be flat.",
+}
 
 
 def plan(
@@ -29,11 +35,13 @@ def plan(
     x: Annotated[str | None, Option(help="The column with the amount of data.")] = None,
     y: Annotated[str | None, Option(help="The column with the error.")] = None,
     measure: Annotated[
-        str, Option(help="What y is: loss, variance, deviation or accuracy. Its name may say accuracy.")
+        str,
+        Option(help="What y is: loss, variance, deviation, accuracy or score. By default, as its name says."),
     ] = "loss",
     where: output.Where = None,
-    x_offset: Annotated[float, Option(help="Add this to x: 1 for epochs that are counted from 0.")] = 0.0,
+    x_offset: Annotated[float, Option(help="Add this to x. Epochs from 0 get 1 without it.")] = 0.0,
     decimal: output.Decimal = None,
+    sheet: output.Sheet = None,
     horizon: Annotated[
         float | None,
         Option(metavar="T", help="In place of --days: rounds of a bandit, which the next options describe."),
@@ -45,6 +53,14 @@ def plan(
     means: Annotated[
         str, Option(help="The arms' means, or a table with `mean`, or with `successes` and `trials`.")
     ] = "1,0,0,0,0",
+    mean: Annotated[str | None, Option(help="That table's column of means.")] = None,
+    successes: Annotated[str | None, Option(help="Its column of successes.")] = None,
+    trials: Annotated[str | None, Option(help="Its column of trials.")] = None,
+    arm: Annotated[str | None, Option(help="Its column of names. Rows with one name are added up.")] = None,
+    arms_sheet: Annotated[str | None, Option(help="As --sheet, for that table.")] = None,
+    arms_where: Annotated[
+        list[str] | None, Option(metavar="COLUMN=VALUE", help="As --where, for it.")
+    ] = None,
     sigma: Annotated[float, Option(help="The deviation of the noise, or of the bias, at launch.")] = 1.0,
     phi: Annotated[
         float | None, Option(help="The noise's deviation under decreasing biases.  [default: 1]")
@@ -61,14 +77,16 @@ def plan(
     json: output.Json = False,
 ) -> None:
     """Fit a measured learning curve, and plan when to retrain."""
-    output.check_output("--figure", figure)
+    output.check_outputs({"--figure": figure}, [curve, means])
     given = {name for name in context.params if context.get_parameter_source(name).name != "DEFAULT"}  # type: ignore[union-attr]
     _check_options(given)
     import bib_jax as bib
 
     with output.doubts() as doubts:
         told = measure if "measure" in given else None
-        points = bib.read_curve(curve, x, y, told, decimal, where=output.conditions(where), x_offset=x_offset)
+        points = bib.read_curve(
+            curve, x, y, told, decimal, where=output.conditions(where), x_offset=x_offset, sheet=sheet
+        )
         fit = bib.fit_profile(points.x, points.y)
         options: dict[str, Any] = context.params | {"launch": float(fit.x[0]) if launch is None else launch}
         made: Any
@@ -84,15 +102,15 @@ def plan(
 
     assumed |= {"x": points.x_name, "y": points.y_meaning}
     if json:
-        names = ("alpha", "alpha_interval", "floor", "scale", "holdout_error")
+        names = ("alpha", "alpha_interval", "floor", "scale", "holdout_error", "follows")
         about = {"fit": {name: getattr(fit, name) for name in names}, "assumptions": assumed}
         return output.print_json(vars(made) | about | {"warnings": doubts, "figure": figure})
     if horizon is None:
         plan_days.show(points, assumed, made)
         print()
     named = printable(f"x = {points.x_name} and y = {points.y_meaning}")
-    print(f"Fit to {len(fit.x)} points, with {named}:\n  {fit!r} (95%)")
-    if fit.holdout_error == fit.holdout_error:
+    print(f"Fit to {len(fit.x):,} points, with {named}:\n  {_FOLLOWED.get(fit.follows, f'{fit!r} (95%)')}")
+    if fit.follows == "law" and fit.holdout_error == fit.holdout_error:
         side = "high" if fit.holdout_error > 0 else "low"
         print(f"  The first half alone predicts the last point {abs(fit.holdout_error):.0%} too {side}.")
     if horizon is None:

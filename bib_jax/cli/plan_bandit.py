@@ -14,8 +14,10 @@ from bib_jax.planning.bandit_plan import RetrainingPlan, make_plan
 def planned(fit: Any, options: dict[str, Any]) -> tuple[RetrainingPlan, dict[str, Any], Any]:
     """The plan for the command's options, what it assumes, and its environment."""
     rounds, launch, per_round = checks.horizon(options["horizon"]), options["launch"], options["per_round"]
+    if fit.follows == "flat":
+        raise ValueError("the curve shows no gain beyond its noise, so it supports no retraining")
     fields = {name: options[name] for name in ("sigma", "phi", "increments", "feedback")}
-    environment = _environment(options["model"], options["means"], options["decimal"], **fields)
+    environment = _environment(options["model"], _means(options), **fields)
     agent = (
         bib.FollowTheLeader() if fields["feedback"] == "full" else bib.SuccessiveElimination(radius="tight")
     )
@@ -33,7 +35,18 @@ def planned(fit: Any, options: dict[str, Any]) -> tuple[RetrainingPlan, dict[str
     return made, assumed | {"environment": repr(environment), "agent": repr(agent)}, environment
 
 
-def _environment(model: str, means: str, decimal: str | None, **options: Any) -> Any:
+def _means(options: dict[str, Any]) -> Any:
+    try:
+        return [float(mean) for mean in options["means"].split(",")]
+    except ValueError:
+        columns = {name: options[name] for name in ("mean", "successes", "trials", "arm")}
+        rows = output.conditions(options["arms_where"], "--arms-where")
+        return read_means(
+            options["means"], options["decimal"], sheet=options["arms_sheet"], where=rows, **columns
+        )
+
+
+def _environment(model: str, means: Any, **options: Any) -> Any:
     kinds = {
         "improvable_arms": (bib.ImprovableArms, "phi"),
         "decreasing_biases": (bib.DecreasingBiases, "increments"),
@@ -41,11 +54,7 @@ def _environment(model: str, means: str, decimal: str | None, **options: Any) ->
     kind, foreign = kinds[checks.choice("--model", model.replace("-", "_"), kinds)]
     if options[foreign] is not None:
         checks.refuse(f"--{foreign}", options[foreign], f"left out for --model {model}")
-    try:
-        values: Any = [float(mean) for mean in means.split(",")]
-    except ValueError:
-        values = read_means(means, decimal)
-    return kind(values, **{name: value for name, value in options.items() if value is not None})
+    return kind(means, **{name: value for name, value in options.items() if value is not None})
 
 
 def draw(fit: Any, points: Any, made: Any, horizon: int, path: Path) -> None:
@@ -70,7 +79,9 @@ def show(fit: Any, assumed: dict[str, Any], environment: Any, made: Any) -> None
     problem = environment.problem(assumed["horizon"])
     shrunk = "bias" if problem.biased else "noise"
     scored_on = (
-        "the worst case over gap scales" if assumed["objective"] == "worst_case" else "for these means"
+        "the worst case over gaps up to those of the means"
+        if assumed["objective"] == "worst_case"
+        else "for these means"
     )
     print(
         "\nAssumptions:",

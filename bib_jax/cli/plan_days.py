@@ -11,8 +11,6 @@ _RIVALS = {
     "even": "even spacing",
     "closed_form": "the paper's closed form",
 }
-_RATE_WORDS = {"error", "err", "mistakes", "misclassification"}
-_OTHER_ERRORS = {"squared", "square", "sq", "absolute", "abs", "relative", "std", "standard", "rms"}
 
 
 def draw(fit: Any, points: Any, made: Any, path: Path) -> None:
@@ -28,9 +26,10 @@ def draw(fit: Any, points: Any, made: Any, path: Path) -> None:
 
 def show(points: Any, assumed: dict[str, Any], made: Any) -> None:
     """Print the plan, and its total beside the alternatives."""
-    total, each = (
-        ("mistakes", "error rate") if _counts_mistakes(points) else ("total loss", "loss per example")
-    )
+    from bib_jax.planning.measures import counts_mistakes
+
+    is_rate = counts_mistakes(points.y_name, points.measure, points.y)
+    total, each = ("mistakes", "error rate") if is_rate else ("total loss", "loss per example")
     count, cost = len(made.days), assumed["cost"]
     served = f"{made.last_day:,} days of {assumed['per_day']:,.10g} examples"
     chosen = f" That is the best number at a cost of {cost:g} each." if cost else ""
@@ -61,16 +60,9 @@ def show(points: Any, assumed: dict[str, Any], made: Any) -> None:
 
 def show_doubt(made: Any) -> None:
     """Print how much the plan depends on the fitted exponent."""
-    print("  Alpha is how fast the curve falls. At the ends of its interval:")
+    if made.alphas:
+        print("  Alpha is how fast the curve falls. At the ends of its interval:")
     for row in made.alphas:
         best = f"the best days are {output.few(row['days'])}"
         print(f"    if it is {row['alpha']:.3f}, {best}, and this plan loses {row['lost']:.2%} against them.")
     print("  The plan assumes that the data does not drift. If it does, use bib-jax replay.")
-
-
-def _counts_mistakes(points: Any) -> bool:
-    from bib_jax.files.cells import words
-
-    named = words(points.y_name)
-    is_rate = points.measure == "loss" and named & _RATE_WORDS and not named & _OTHER_ERRORS
-    return points.measure == "accuracy" or bool(is_rate and points.y.max() <= 1)

@@ -26,7 +26,7 @@ def rates(
     json: output.Json = False,
 ) -> None:
     """Measure how worst-case regret grows with the horizon, beside the paper's exponents and bounds."""
-    output.check_output("--figure", figure)
+    output.check_outputs({"--figure": figure})
     import numpy as np
 
     import bib_jax as bib

@@ -1,5 +1,6 @@
 """`bib-jax report`."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,31 +23,36 @@ def report(
     json: output.Json = False,
 ) -> None:
     """Summarise a stored sweep, finished or not."""
-    for option, path in {"--figure": figure, "--csv": csv, "--runs-csv": runs_csv, "--latex": latex}.items():
-        if path:
-            suffixes = [] if path is figure else [[".tex" if path is latex else ".csv"]]
-            output.check_output(option, path, *suffixes)
-            if path.resolve().parent == folder.resolve() and not path.name.startswith("_"):
-                raise ValueError(f"{option} must be outside the store, or start with '_', got {str(path)!r}")
+    outputs = {"--figure": figure, "--csv": csv, "--runs-csv": runs_csv, "--latex": latex}
+    output.check_outputs(outputs)
+    for option, path in outputs.items():
+        if path and path.resolve().parent == folder.resolve() and not path.name.startswith("_"):
+            raise ValueError(f"{option} must be outside the store, or start with '_', got {str(path)!r}")
     import bib_jax as bib
     from bib_jax.files.export import write_csv
     from bib_jax.files.labels import with_defaults
     from bib_jax.numerics.statistics import with_error
     from bib_jax.sweeps.report import make_report
 
-    made = make_report(folder)
-    for table, path in ((made.summary, csv), (made.runs, runs_csv)):
-        if path:
-            write_csv(table, path)
+    made = make_report(folder, every_scalar=runs_csv is not None)
+    output.check_outputs(
+        outputs, [path for path in outputs.values() if path and _is_named_in(made.source, path)]
+    )
     labels = _labels(made.summary, label or [])
     gap = {0: "", None: "This sweep may be unfinished."}.get(made.missing)
     note = f"This sweep is unfinished: {made.missing:,} runs are missing." if gap is None else gap
-    if latex:
-        comment = f"% {note}\n" if note else ""
-        latex.write_text(f"{comment}{bib.latex_table(made.runs, labels=labels)}\n", "utf-8")
-    if drawn := not made.curves.empty:
-        points = with_defaults(made.summary.merge(made.curves.drop(columns=made.axes), "left"), made.summary)
+    tabular = f"% {note}\n" * bool(note) + bib.latex_table(made.runs, labels=labels) if latex else ""
+    # The figure checks its options as it is drawn, so it is saved first: after that, nothing is refused.
+    if drawn := len(made.summary) > 0 and not made.summary["failed"].all():
+        points = with_defaults(
+            made.summary.merge(made.curves.drop(columns=[*made.axes, "runs"]), "left"), made.summary
+        )
         output.save_figure(figure, lambda: bib.plots.overview(points, x=x, labels=labels, note=note))
+    for table, path in ((made.summary, csv), (made.runs, runs_csv)):
+        if path:
+            write_csv(table, path)
+    if latex:
+        latex.write_text(f"{tabular}\n", "utf-8")
     rows, failed = made.summary.to_dict("records"), int(made.runs["failed"].sum())
     differences = {axis: table.to_dict("records") for axis, table in made.differences.items()}
     if json:
@@ -64,7 +70,7 @@ def report(
     if note:
         print("The manifest is lost, so this sweep may be unfinished." if made.missing is None else note)
     if failed:
-        print(f"{failed:,} runs gave NaN. They are counted under `failed`, and left out of every average.")
+        print(f"{failed:,} runs gave NaN. They are counted under `failed`, and their points have no mean.")
 
     def shown(row: Any, name: str, before: list[str], after: list[str]) -> dict[str, Any]:
         middle = {
@@ -91,6 +97,11 @@ def report(
         print(f"\nFigure: {figure}")
     if latex:
         print(f"Table: {latex}, for \\input with the package booktabs")
+
+
+def _is_named_in(study: str, path: Path) -> bool:
+    """Whether a study read a file of this name. Only its text is stored, and not where it lay."""
+    return re.search(rf"""["'/\\]{re.escape(path.resolve().name)}["']""", study) is not None
 
 
 def _labels(summary: Any, given: list[str]) -> dict[Any, str]:

@@ -62,5 +62,5 @@ def _described(plan: dict[str, Any]) -> str:
         f"{plan['compilations']} compilation{'s' * (plan['compilations'] != 1)}; "
         f"{plan['engine']} engine on {plan['device']}.\n"
         f"Memory: about {plan['chunk_bytes'] / 2**20:,.1f} MiB of results per chunk, "
-        f"and {plan['result_bytes'] / 2**20:,.1f} MiB in all before compression."
+        f"and {plan['result_bytes'] / 2**20:,.1f} MiB in all if they are loaded as one table."
     )

@@ -183,11 +183,16 @@ def magnitudes_of(means: Any) -> Magnitudes:
     if _is_movable(means):
         location, spread = map(float, means.location_and_spread())
         return Magnitudes(abs(location) + spread, 0.0, spread)
-    with jax.ensure_compile_time_eval():
-        draws = np.asarray(jax.vmap(means.sample)(jax.random.split(jax.random.key(0), 8)))
+    draws = trial_draws(means)
     level = float(np.abs(draws.max(axis=1)).max())
     rounding = level * float(np.finfo(np.float32).eps)  # A spread that it hides must not pass for none.
     return Magnitudes(level, 0.0, max(float(np.ptp(draws)), rounding), level)
+
+
+def trial_draws(prior: Prior) -> np.ndarray:
+    """A few runs' means, of shape (runs, arms), to learn what a prior is like."""
+    with jax.ensure_compile_time_eval():
+        return np.asarray(jax.vmap(prior.sample)(jax.random.split(jax.random.key(0), 8)))
 
 
 def _is_movable(prior: Prior) -> TypeGuard[_MovablePrior]:

@@ -9,14 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from bib_jax.environments.means import Gaps, Prior, centered, drawn, magnitudes_of
+from bib_jax.environments.means import Gaps, Prior, centered, drawn, magnitudes_of, trial_draws
 from bib_jax.model.capabilities import InformationClock, ManyRounds
 from bib_jax.model.protocols import Environment
 from bib_jax.model.records import Context, Feedback, Tally
-from bib_jax.model.units import Magnitudes
+from bib_jax.model.units import FLOAT32_ENOUGH, FLOAT64_ENOUGH, Magnitudes
 from bib_jax.numerics import random
 from bib_jax.numerics.arms import value_at
-from bib_jax.numerics.precision import is_traced, real
+from bib_jax.numerics.precision import is_double, is_traced, real
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import Key, PerArm, Scalar
 
@@ -98,6 +98,9 @@ class StochasticEnvironment(Environment, InformationClock, ManyRounds):
         return self._range(slice(None))
 
     def default_range(self) -> tuple[float, float] | None:
+        if isinstance(self.means, Prior) and not is_traced(self.means):  # It may hold arm 0 fixed.
+            defaults = trial_draws(self.means)[:, 0]
+            return self.means.support() if np.ptp(defaults) else (float(defaults[0]),) * 2
         return self._range(slice(1))
 
     def _range(self, arms: slice) -> tuple[float, float] | None:
@@ -127,6 +130,11 @@ class StochasticEnvironment(Environment, InformationClock, ManyRounds):
         with jax.ensure_compile_time_eval():
             noise = max(problem.sigma * float(problem.profile(horizon)), problem.phi)
         return magnitudes_of(self.means)._replace(noise=float(noise))
+
+    def is_resolved(self, state: ArmState, horizon: int) -> bool | Array:
+        problem, (bits, _) = self.problem(horizon), FLOAT64_ENOUGH if is_double() else FLOAT32_ENOUGH
+        noise = jnp.maximum(problem.sigma * problem.profile(float(horizon)), problem.phi)
+        return (noise == 0) | (noise * 2.0**bits >= jnp.abs(state.best))
 
     @property
     def scalable(self) -> bool:

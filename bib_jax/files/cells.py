@@ -22,21 +22,19 @@ class Cells:
     Attributes:
         codes: each cell's index in `texts`; shape (rows, columns). The empty text has index 0.
         texts: the distinct texts, without spaces or quotes round them.
-        delimiter: what separated the cells.
+        delimiter: what separated the cells, if the file was text.
     """
 
     codes: np.ndarray
     texts: pa.Array
-    delimiter: str = ","
+    delimiter: str
 
     @classmethod
-    def of(cls, texts: pa.Array, places: Any, shape: tuple[int, int], delimiter: str = ",") -> Self:
-        """From texts, and their `places` in an otherwise empty table: any index into its flat form."""
+    def of(cls, texts: pa.Array, width: int, delimiter: str) -> Self:
+        """From the text of each cell, row by row."""
         texts = pc.utf8_trim_whitespace(pc.utf8_trim(pc.utf8_trim_whitespace(texts), _WRAPPING))
         encoded = pa.concat_arrays([pa.array([""], texts.type), texts.fill_null("")]).dictionary_encode()
-        codes = np.zeros(shape[0] * shape[1], np.int32)
-        codes[places] = encoded.indices[1:]
-        return cls(codes.reshape(shape), encoded.dictionary, delimiter)
+        return cls(encoded.indices[1:].to_numpy().reshape(-1, width), encoded.dictionary, delimiter)
 
     @functools.cached_property
     def values(self) -> np.ndarray:
@@ -52,6 +50,11 @@ class Cells:
     def is_missing(self) -> np.ndarray:
         """For each text."""
         return are_missing(self.texts)
+
+    @functools.cached_property
+    def is_formula(self) -> np.ndarray:
+        """For each text."""
+        return np.asarray(pc.starts_with(self.texts, "=")) & (not self.delimiter)
 
     def matching(self, pattern: str) -> np.ndarray:
         """For each text, whether the whole of it matches, in any case."""

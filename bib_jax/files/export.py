@@ -20,7 +20,9 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
         return f"'{cell}" if risky else cell
 
     texts: dict[Any, Any] = {
-        name: table[name].map(as_text) for name in table if not pd.api.types.is_numeric_dtype(table[name])
+        name: table[name].astype(object).map(as_text)
+        for name in table
+        if not pd.api.types.is_numeric_dtype(table[name])
     }
     # The writer quotes only the line breaks that are in its line end, so that must have both.
     table.assign(**texts).rename(columns=as_text).to_csv(

@@ -1,12 +1,10 @@
-"""Cells from CSV, from an Excel workbook, and from JSON records."""
+"""Cells from CSV, from an Excel workbook, from JSON and from a data frame."""
 
-import datetime
 import io
 import json
 import re
 import warnings
 import zipfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +16,7 @@ from bib_jax.files.cells import Cells
 from bib_jax.model import limits
 
 _MOST_COLUMNS = limits.MAX_ARMS + 100
-_MOST_CELLS = limits.MAX_FILE_BYTES * 3 // 4
-_CELLS_AT_ONCE = 2**19
+_MOST_CELLS, _CELLS_AT_ONCE = limits.MAX_FILE_BYTES // 2, 2**19
 
 
 def csv_cells(text: str, delimiter: str, path: Path, rows: int | None = None) -> Cells:
@@ -44,102 +41,94 @@ def csv_cells(text: str, delimiter: str, path: Path, rows: int | None = None) ->
         low_memory=False,
     )
     texts = pa.concat_arrays([pa.array(piece.to_numpy().ravel(), pa.string()) for piece in pieces])[width:]
-    return Cells.of(texts, slice(None), (len(texts) // width, width), delimiter)
+    return Cells.of(texts, width, delimiter)
 
 
 def workbook_cells(data: bytes, path: Path) -> dict[str, Cells]:
-    """Each visible sheet, by its name. A formula gives the value that was last computed."""
-    import openpyxl
-
+    """Each visible sheet, by its name. A formula gives its last value; or its text, if no formula in its
+    column was ever computed."""
     try:
-        size = sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(data)).infolist())
-        if size > limits.MAX_FILE_BYTES:
+        archive = zipfile.ZipFile(io.BytesIO(data))
+        if sum(member.file_size for member in archive.infolist()) > limits.MAX_FILE_BYTES:
             raise ValueError(f"unpacked, it is larger than the limit of {limits.MAX_FILE_BYTES // 2**20} MiB")
-        with warnings.catch_warnings(action="ignore"):  # These are about styles.
-            book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
-            shown = (sheet for sheet in book.worksheets if sheet.sheet_state == "visible")
-            return {sheet.title: _sheet_cells(sheet, path) for sheet in shown}
+        sheets = _sheets(data, path, computed=True)
+        if any(re.search(rb"<(\w+:)?f[ >]", archive.read(member)) for member in archive.infolist()):
+            for name, written in _sheets(data, path, computed=False).items():
+                values = sheets[name].reindex_like(written).astype(object)
+                lost = (values == written) | values.isna()
+                sheets[name] = values.mask(values.isna() & lost.all(), written)
     except Exception as error:  # A damaged workbook raises errors of many kinds.
         raise ValueError(f"cannot read {path} as a workbook ({error}); save it as CSV") from None
+    return {name: _cells(sheet.to_numpy(object)) for name, sheet in sheets.items()}
 
 
-def _sheet_cells(sheet: Any, path: Path) -> Cells:
-    sheet.reset_dimensions()  # Some programs write wrong ones.
-    found = _Found(path)
-    for row, values in enumerate(sheet.iter_rows(values_only=True)):
-        _check_size(row + 1, len(values), path)
-        for column, value in enumerate(values):
-            found.add(row, column, value)
-    return found.cells()
+def _sheets(data: bytes, path: Path, computed: bool) -> dict[str, pd.DataFrame]:
+    """Not by pandas' reader, which would fill the whole rectangle up to one stray cell."""
+    import openpyxl
+
+    sheets = {}
+    with warnings.catch_warnings(action="ignore"):  # These are about styles.
+        for sheet in openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=computed).worksheets:
+            sheet.reset_dimensions()  # Some programs write wrong ones.
+            rows = sheet.values if sheet.sheet_state == "visible" else ()
+            found = [{at: value for at, value in enumerate(row) if value is not None} for row in rows]
+            _check_size(len(found), len(set().union(*found)), path)
+            sheets[sheet.title] = pd.DataFrame(found, dtype=object).sort_index(axis=1)
+    return sheets
 
 
-def frame_cells(frame: pd.DataFrame, path: Path) -> Cells:
-    """A row of the frame's column names, and then its rows."""
-    found = _Found(path)
-    for column, (name, values) in enumerate(frame.items()):
-        for row, value in enumerate([name, *values.astype(object).where(values.notna(), None)]):
-            found.add(row, column, value)
-    return found.cells()
+def frame_cells(frame: pd.DataFrame) -> Cells:
+    """A row of the frame's column names, and then its rows. An index counts if it has a name, or is all
+    that one column could be set against."""
+    if any(name and name not in frame for name in frame.index.names) or frame.shape[1] == 1:
+        frame = frame.reset_index(names=[name or "" for name in frame.index.names], allow_duplicates=True)
+    return _cells(np.vstack([frame.columns.to_numpy(object), frame.astype(object)]))
 
 
-def json_cells(text: str, path: Path) -> Cells:
-    """A row of names, and then a row for each record. A nested key is named like `eval.loss`."""
-    found, columns = _Found(path), dict[str, int]()
-
-    def add(row: int, record: dict[str, Any], prefix: str) -> None:
-        for key, value in record.items():
-            if isinstance(value, dict):
-                add(row, value, f"{prefix}{key}.")
-                continue
-            if (column := columns.get(prefix + key)) is None:
-                column = columns[prefix + key] = len(columns)
-                found.add(0, column, prefix + key)
-            found.add(row, column, value)
-
+def json_frame(text: str, path: Path) -> pd.DataFrame:
+    """From records, JSON Lines, a list for each column, or the `log_history` of Hugging Face's
+    `trainer_state.json`. A nested key is named like `eval.loss`."""
     try:
-        for row, record in enumerate(_records(text), 1):
-            if not isinstance(record, dict):
-                raise ValueError(f"{path}, row {row}: a record must be a JSON object with named values")
-            add(row, record, "")
+        records = _records(text, path)
+        for row in (row for row, record in enumerate(records, 1) if not isinstance(record, dict)):
+            raise ValueError(f"{path}, row {row}: a record must be a JSON object with named values")
+        _check_size(len(records), len(set().union(*records)), path)
+        frame = pd.json_normalize(records)
     except (json.JSONDecodeError, RecursionError) as error:
         raise ValueError(f"{path} is not valid JSON or JSON Lines: {error}") from None
-    return found.cells()
+    if frame.empty:
+        raise ValueError(f"{path} has no records")
+    lists = {
+        name: pd.Series(one, dtype=object) for name, one in frame.iloc[0].items() if isinstance(one, list)
+    }
+    if len(frame) > 1 or not lists:
+        return frame
+    columns = pd.DataFrame(lists)
+    has_counter = any(set(map(type, one)) == {str} and one.str.isdigit().all() for one in lists.values())
+    return columns if has_counter else columns.set_axis(pd.RangeIndex(1, len(columns) + 1, name="position"))
 
 
-def _records(text: str) -> Iterator[Any]:
-    """Those of JSON Lines, of a list, or of the `log_history` in Hugging Face's `trainer_state.json`."""
-    decode, blank = json.JSONDecoder(parse_int=str).raw_decode, re.compile(r"\s*")
-    place = blank.match(text).end()  # type: ignore[union-attr]
-    while place < len(text):
-        value, place = decode(text, place)
-        place = blank.match(text, place).end()  # type: ignore[union-attr]
-        value = value.get("log_history", value) if isinstance(value, dict) else value
-        yield from value if isinstance(value, list) else [value]
+def _records(text: str, path: Path) -> list[Any]:
+    decode, lines = json.JSONDecoder(parse_int=str).decode, text.strip().split("\n")
+    if len(lines) == 1 or not lines[0].rstrip().endswith("}"):
+        whole = decode(text)
+        whole = whole.get("log_history", [whole]) if isinstance(whole, dict) else whole
+        return whole if isinstance(whole, list) else [whole]
+    if not lines[-1].endswith("}") or lines[-1].count("{") > lines[-1].count("}"):
+        warnings.warn(f"{path}: left out line {len(lines)}, which was cut off", stacklevel=2)
+        lines.pop()
+    return decode("[" + ",\n".join(filter(str.strip, lines)) + "]")
 
 
-class _Found:
-    """Cells that come one at a time, with Python's types."""
+def _cells(values: np.ndarray) -> Cells:
+    def text(value: Any) -> str:
+        written = str(value).removesuffix(" 00:00:00").encode(errors="backslashreplace").decode()
+        # 1.234 could be read as a thousand and more, but 1.2340 cannot.
+        return written + "0" if isinstance(value, float) and written[-4:-3] == "." else written
 
-    def __init__(self, path: Path) -> None:
-        self._path, self._rows, self._columns, self._texts = path, list[int](), list[int](), list[str]()
-
-    def add(self, row: int, column: int, value: Any) -> None:
-        if value is None:
-            return
-        text = str(value)
-        if isinstance(value, float) and text[-4:-3] == ".":
-            text += "0"  # 1.234 could be read as a thousand and more, but 1.2340 cannot.
-        elif isinstance(value, datetime.datetime):
-            text = text.removesuffix(" 00:00:00")
-        self._rows.append(row)
-        self._columns.append(column)
-        self._texts.append(text if text.isascii() else text.encode(errors="backslashreplace").decode())
-
-    def cells(self) -> Cells:
-        shape = max(self._rows, default=0) + 1, max(self._columns, default=0) + 1
-        _check_size(*shape, self._path)
-        places = np.array(self._rows, int) * shape[1] + np.array(self._columns, int)
-        return Cells.of(pa.array(self._texts, pa.string()), places, shape)
+    texts, present = np.full(max(values.size, 1), "", object), np.flatnonzero(pd.notna(values))
+    texts[present] = [text(value) for value in values.ravel()[present]]
+    return Cells.of(pa.array(texts, pa.string()), values.shape[1] if values.size else 1, delimiter="")
 
 
 def _check_size(rows: int, columns: int, path: Path) -> None:

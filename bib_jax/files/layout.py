@@ -13,6 +13,7 @@ _HEADER_WITHIN_ROWS = 100
 _MOST_HEADERS = 100
 _UNIT = r"[^\pL\pN]*|\(\D*\)|\[\D*\]"
 _TOTAL = r"((grand |sub)?totals?|sum|overall|average|mean|all)\s*:?"
+_SURE_TOTAL = r"(grand |sub)?total\s*:?"
 
 
 def header_row(cells: Cells, wanted: Collection[str]) -> int | None:
@@ -33,8 +34,8 @@ def header_row(cells: Cells, wanted: Collection[str]) -> int | None:
         block = [above for above in block if (named[above] & numeric).any()]
         candidates += [max(reversed(block), key=hits.__getitem__)] if block else []
         block = []
-    if not candidates:
-        return None
+    if not candidates:  # Unless its columns are named by numbers, as a matrix's are.
+        return next((int(row) for row, count in zip(rows[:-1], hits, strict=False) if count), None)
     # A title has fewer cells than the header; a bad row further down has no more.
     best = max(candidates, key=lambda index: (hits[index], len(names[index])))
     best = next(index for index in candidates if _same_table(names[index], names[best]))
@@ -70,7 +71,8 @@ def table_under(cells: Cells, header: int, path: Path, decimal: str | None, firs
     for index in dict.fromkeys(kind.ravel().tolist()):
         rows = np.flatnonzero((governed_by == index) & ~is_header)
         names = cells.text(np.trim_zeros(headers[index], "b"))
-        _check_width(codes[rows], lines[rows], len(names), cells.delimiter, path)
+        _check_width(cells, codes[rows], lines[rows], len(names), path)
+        names += [""] * len(np.trim_zeros(codes[rows, len(names) :].any(axis=0), "b"))
         seen: dict[str, int] = {}
         places = []
         for name in names:
@@ -89,11 +91,13 @@ def table_under(cells: Cells, header: int, path: Path, decimal: str | None, firs
     return _without_totals(Table(path, cells, titles, merged[~is_header], lines[~is_header], decimal))
 
 
-def _check_width(codes: np.ndarray, lines: np.ndarray, width: int, delimiter: str, path: Path) -> None:
-    for row in np.flatnonzero(codes[:, width:].any(axis=1))[:1]:
+def _check_width(cells: Cells, codes: np.ndarray, lines: np.ndarray, width: int, path: Path) -> None:
+    """In text, a cell just past the last name may have been pushed there. Any other is a note."""
+    extra = codes[:, width : width + bool(cells.delimiter)]
+    for row in np.flatnonzero(extra.any(axis=1) & ~cells.matching(_SURE_TOTAL)[extra].any(axis=1))[:1]:
         raise ValueError(
             f"{path}, row {lines[row]}: {len(np.trim_zeros(codes[row], 'b'))} cells under {width} column "
-            f"names; put quotes round any value that contains {delimiter!r}"
+            f"names; put quotes round any value that contains {cells.delimiter!r}"
         )
 
 
@@ -106,7 +110,8 @@ def _without_totals(table: Table) -> Table:
     # A label that most rows have says what kind they are. "mean" or "all" may also be an arm's name.
     is_total = cells.matching(_TOTAL)[labels] & (2 * np.bincount(labels)[labels] < len(labels))
     at_the_end = np.logical_and.accumulate(is_total[::-1])[::-1]
-    is_total = at_the_end | (is_total & cells.matching(r"(grand |sub)?total\s*:?")[labels])
+    is_total = at_the_end | (is_total & cells.matching(_SURE_TOTAL)[labels])
+    is_total |= cells.matching(_SURE_TOTAL)[codes[:, [not name for name in table.header]]].any(axis=1)
 
     values = cells.values[0][codes[:, cells.is_number[codes[-1]]]]
     is_sum = np.allclose(values[:-1].sum(axis=0), values[-1], rtol=1e-6, atol=0) and values[-1].all()

@@ -26,6 +26,7 @@ class Table:
     codes: np.ndarray
     lines: np.ndarray
     decimal: str | None
+    ends_mid_line: bool = False
 
     def name(self, column: int) -> str:
         """A column's name, or `column 1` if it has none."""
@@ -45,13 +46,13 @@ class Table:
         """The columns with any of these names, whatever their case and spacing."""
         return [index for index in range(len(self.header)) if folded(self.name(index)) in map(folded, names)]
 
-    def column(self, name: str) -> int:
-        """The one column with this name."""
+    def column(self, name: str, option: str = "") -> int:
+        """The one column with this name. The command's `option` can name another."""
         found = self.find(name)
         if len(found) > 1:
             raise ValueError(f"{self.path} has {len(found)} columns named {name!r}; rename all but one")
         if not found:
-            hint = plain_checks.suggestion(name, self.header)
+            hint = plain_checks.suggestion(name, self.header) or (option and f"; name one with {option}")
             raise ValueError(f"{self.path} has no column {name!r}; its columns are {self.listed()}{hint}")
         return found[0]
 
@@ -106,6 +107,7 @@ class Table:
         """A column's values, under the one decimal mark that suits them all."""
         codes = self.codes[:, column]
         values = self.cells.values[:, codes]
+        self.require_computed(column)
         self.require(self.cells.is_number[codes], column, "is not a number")
         allowed = np.array([self.decimal in (None, mark) for mark in MARKS])
         suits = np.logical_and.accumulate(np.column_stack([allowed, ~np.isnan(values)]), axis=1)
@@ -134,6 +136,11 @@ class Table:
             (text,) = self.cells.text([self.codes[valid.argmin(), column]])
             place = f"{self.path}, row {self.lines[valid.argmin()]}, column {self.name(column)!r}"
             raise ValueError(f"{place}: {text[:40]!r} {cause}")
+
+    def require_computed(self, column: int) -> None:
+        """Raise an error if the column holds a workbook's formulas, in place of their values."""
+        advice = "is a formula that was never computed; open the workbook and save it again"
+        self.require(~self.cells.is_formula[self.codes[:, column]], column, advice)
 
     def marks_in_use(self) -> np.ndarray:
         """For each decimal mark, whether some cell of the table can only be read with it."""

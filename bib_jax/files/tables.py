@@ -1,24 +1,28 @@
 """The one reader of tables: learning curves, backtests, arm tables and reward tables."""
 
 import contextlib
-import warnings
+import dataclasses
 from collections.abc import Collection
 from pathlib import Path
 
 import pandas as pd
 
 from bib_jax.files import formats
+from bib_jax.files.cells import folded
 from bib_jax.files.layout import header_row, table_under
 from bib_jax.files.numbers import MARKS
 from bib_jax.files.table import Table
 from bib_jax.files.text import decoded, read_bytes
 from bib_jax.model import plain_checks
 
-_SAMPLED_ROWS = 1000
+_SAMPLED_ROWS, _FEW_ROWS = 1000, 5
 
 
 def read_table(
-    source: str | Path | pd.DataFrame, decimal: str | None = None, wanted: Collection[str] = ()
+    source: str | Path | pd.DataFrame,
+    decimal: str | None = None,
+    wanted: Collection[str] = (),
+    sheet: str | None = None,
 ) -> Table:
     """A table with a header row, from CSV, `.xlsx`, JSON records or a data frame.
 
@@ -27,20 +31,21 @@ def read_table(
     decimal = None if decimal is None else plain_checks.choice("decimal", decimal, MARKS)
     if isinstance(source, pd.DataFrame):
         path = Path("the table")
-        return table_under(formats.frame_cells(source, path), 0, path, decimal, first_line=0)
+        return table_under(formats.frame_cells(source), 0, path, decimal, first_line=0)
     if not isinstance(source, str | Path):
         plain_checks.refuse("the table", source, "a file's path or a data frame")
     path = Path(source)
     data = read_bytes(path)
     if data.startswith(b"PK\x03\x04"):
-        return _from_workbook(data, path, decimal, wanted)
+        return _from_workbook(data, path, decimal, wanted, sheet)
+    if sheet is not None:
+        plain_checks.refuse("sheet", sheet, f"left out, since {path} is no workbook")
     text = decoded(data, path)
     if path.suffix.lower() in (".json", ".jsonl", ".ndjson") or text.lstrip().startswith('{"'):
-        cells = formats.json_cells(text, path)
-        if not cells.codes[0].any():
-            raise ValueError(f"{path} has no records")
-        return table_under(cells, 0, path, decimal, first_line=0)
-    return _from_csv(text, path, decimal, wanted)
+        return table_under(
+            formats.frame_cells(formats.json_frame(text, path)), 0, path, decimal, first_line=0
+        )
+    return dataclasses.replace(_from_csv(text, path, decimal, wanted), ends_mid_line=text[-1] != "\n")
 
 
 def _from_csv(text: str, path: Path, decimal: str | None, wanted: Collection[str]) -> Table:
@@ -60,13 +65,22 @@ def _from_csv(text: str, path: Path, decimal: str | None, wanted: Collection[str
         raise ValueError(f"{path} is not valid CSV: {error}") from None
 
 
-def _from_workbook(data: bytes, path: Path, decimal: str | None, wanted: Collection[str]) -> Table:
+def _from_workbook(
+    data: bytes, path: Path, decimal: str | None, wanted: Collection[str], sheet: str | None
+) -> Table:
     sheets = formats.workbook_cells(data, path)
-    headers = {name: row for name, cells in sheets.items() if (row := header_row(cells, wanted)) is not None}
+    names = list(sheets) if sheet is None else [plain_checks.choice("sheet", sheet, sheets)]
+    headers = {name: row for name in names if (row := header_row(sheets[name], wanted)) is not None}
     if not headers:
         raise ValueError(f"{path} has no sheet with a header row of names and numbers under it")
-    # Notes and summaries have fewer numbers than the data.
-    name = max(headers, key=lambda name: sheets[name].is_number[sheets[name].codes].sum())
-    if len(headers) > 1:
-        warnings.warn(f"{path} has several sheets of numbers; read the largest, {name!r}", stacklevel=2)
-    return table_under(sheets[name], headers[name], path, decimal)
+
+    def fitness(name: str) -> tuple[int, bool]:
+        """Notes and summaries lack the wanted columns; or if none is wanted, they have few rows."""
+        cells = sheets[name]
+        hits = len(set(map(folded, cells.text(cells.codes[headers[name]]))) & set(map(folded, wanted)))
+        return hits, not hits and cells.is_number[cells.codes].any(axis=1).sum() >= _FEW_ROWS
+
+    best, *rivals = [name for name in headers if fitness(name) == max(map(fitness, headers))]
+    if rivals:
+        raise ValueError(f"{path} has several sheets of numbers, {[best, *rivals]}; choose one with --sheet")
+    return table_under(sheets[best], headers[best], path, decimal)

@@ -9,6 +9,6 @@ MAX_CHECKPOINTS = 10_000
 MAX_GRID_POINTS = 100_000
 MAX_TABLE_CELLS = 10**8
 MAX_RESULT_BYTES = 8 * 2**30
-MAX_FILE_BYTES = 16 * 2**20
+MAX_FILE_BYTES = 256 * 2**20
 MAX_MAGNITUDE = 1e12
 """Of a mean, a deviation or an increment: squares of these still fit in float32."""

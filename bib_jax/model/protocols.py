@@ -11,7 +11,7 @@ from jax import Array
 from bib_jax.model.capabilities import InformationClock, defining_class, overridden, why_undeclared
 from bib_jax.model.parts import Part
 from bib_jax.model.records import Context, Feedback, Plan, Problem, Tally
-from bib_jax.model.units import FLOAT32_AT_ALL, Magnitudes
+from bib_jax.model.units import Magnitudes
 from bib_jax.numerics.types import Key, PerArm, PerRetraining, Scalar, State
 
 
@@ -93,10 +93,10 @@ class Environment(Part):
         """The sizes of its numbers over a run, from which a precision is chosen; or None if unknown."""
         return None
 
-    def needs_double(self, horizon: int) -> bool:
-        """Whether float32 would round away what an agent has to learn. It adds to `magnitudes`."""
-        sizes = self.magnitudes(horizon, self.problem(horizon).budget or 1)
-        return sizes is not None and not sizes.runs_fit(*FLOAT32_AT_ALL)
+    def is_resolved(self, state: State, horizon: int) -> bool | Array:
+        """Whether this precision held a run's rewards well enough. If not, `rollout` gives NaN. It stands in
+        for `magnitudes` where the environment's numbers are traced."""
+        return True
 
     @property
     def scalable(self) -> bool:
@@ -173,7 +173,7 @@ class Agent(Part):
         """Raise a ValueError if this agent cannot run there. Numbers may be tracers."""
 
     def review_plan(self, environment: Environment, problem: Problem, plan: Plan) -> None:
-        """Warn if this plan would make the agent's results meaningless. Numbers are never tracers."""
+        """Warn of what the user may want to know about this plan. Numbers are never tracers."""
 
     @property
     def waits_for_plan(self) -> bool:

@@ -73,6 +73,10 @@ class Relaxation(eqx.Module):
         """A cheaper, rougher version, for scanning many gap scales."""
         return self
 
+    def holds(self, problem: Problem, times: Array, gap_scale: Scalar) -> bool | Array:
+        """Whether it is near the truth at these arguments. Where it is not, `expected_regret` refuses."""
+        return True
+
 
 class Relaxing(eqx.Module):
     """A capability of agents: a formula for expected regret that has gradients in the retraining times.

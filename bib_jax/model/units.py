@@ -59,8 +59,7 @@ class Magnitudes(NamedTuple):
 FLOAT32_AMPLE = (12, 1e-6)
 """Limits for `Magnitudes`. An agent sums up to 1,000 observations before it recentres, which takes 10 of
 float32's 24 bits. And where there is no noise, `Problem.variances` still has a deviation of 10⁻⁹."""
-FLOAT32_SAFE = (12, 1e-14)
-"""Any less, and `Problem.variances` meets the end of float32's range."""
-FLOAT32_AT_ALL = (18, 1e-30)
-"""Beyond these a single observation loses its noise."""
-FLOAT64_SAFE = (44, 1e-130)
+FLOAT32_ENOUGH = (12, 1e-14)
+"""With more bits, regrets begin to be wrong. Smaller sizes take a variance to the end of float32's range."""
+FLOAT32_FOR_GAPS = (18, 1e-30)
+FLOAT64_ENOUGH = (44, 1e-130)

@@ -10,7 +10,6 @@ import numpy as np
 from bib_jax.analysis.cases import REGRETS, checked_case, padded
 from bib_jax.analysis.scoring import Score, Scorer
 from bib_jax.model import checks, grid
-from bib_jax.model.parts import rechecked
 from bib_jax.model.protocols import Agent, Environment
 from bib_jax.model.rules import ScheduleRule, followed
 from bib_jax.numerics.statistics import standard_error
@@ -21,11 +20,12 @@ from bib_jax.optimization.settings import Settings, checked_settings
 from bib_jax.optimization.tasks import case_for, environments_of
 from bib_jax.schedules import STANDARD
 from bib_jax.simulation.costs import batch_bytes, check_memory
-from bib_jax.simulation.experiment import Experiment, planned_times
+from bib_jax.simulation.experiment import Experiment, planned_times, shared_budget
 from bib_jax.simulation.progress import progress
 from bib_jax.simulation.request import checked_checkpoints
 from bib_jax.simulation.tiles import batch_key
 from bib_jax.theory.models import has_closed_form
+from bib_jax.theory.schedules import closed_form_times
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -76,9 +76,10 @@ def compare(
     Returns:
         A row per schedule and grid point: the axes, `schedule`, `times` (rounded up; none for a rule),
         `regret`, `stderr`, `gap_scale`, `gain` (the share of the baseline's regret saved), `objective`
-        (what `regret` is: `"worst_case"` or `"instance"`), `method` (the engine, or `"exact"`) and
-        `baseline`. That is the closed form; or where a retraining does not improve the environment, so that
-        there is none, the best plain schedule. A worst case also has `largest_gap` and `peak_at_end`.
+        (what `regret` is: `"worst_case"` or `"instance"`), `method` (the engine, or `"exact"`), `runs`,
+        `budget` and `baseline`. That is the closed form; or where a retraining does not improve the
+        environment, so that there is none, the best plain schedule. A worst case also has `largest_gap` and
+        `peak_at_end`.
 
     Examples:
         >>> environment = bib.ImprovableArms([1, 0, 0, 0, 0], feedback="full")
@@ -103,6 +104,8 @@ def compare(
             _check_memory(cases[-1], len(points), 1 + len(rivals), objective, runs, checkpoints)
         except ValueError as error:
             raise grid.at_point(point, error) from None
+    budget = shared_budget(cases)
+    cases = [case.under(budget) for case in cases]
 
     optimized = optimize_cases(cases, settings, seed, runs)
     if objective not in REGRETS:
@@ -154,11 +157,10 @@ def value_of_retraining(
     import pandas as pd
 
     settings = checked_settings(checks.choice("objective", objective, REGRETS))
-    budget = checked_case(environment, agent, retrainings, horizon, objective).budget
-    if hasattr(environment, "budget"):
-        environment = rechecked(environment, budget=budget)
+    most = checked_case(environment, agent, retrainings, horizon, objective)
     cases = [
-        checked_case(environment, agent, count, horizon, objective) for count in range(int(retrainings) + 1)
+        dataclasses.replace(most, times=closed_form_times(most.problem, count))
+        for count in range(len(most.times) + 1)
     ]
     results = optimize_cases(cases, settings, checks.seed(seed), None if runs is None else checks.runs(runs))
     table = pd.DataFrame(
@@ -291,6 +293,8 @@ def _rows(
             "objective": "worst_case" if scoring.worst_case else "instance",
             "method": score.method,
             "baseline": against,
+            "budget": case.budget,
+            "runs": score.runs,
             **({name: getattr(score, name) for name in _RANGE} if scoring.worst_case else {}),
         }
         for (name, one), score, total in zip(entrants.items(), scores, totals, strict=True)

@@ -77,7 +77,7 @@ def optimize_schedule(
         robust_to: axes over the environment, as in `sweep`. The objective becomes the largest ratio, over
             those environments, to the best that can be had in each.
         cost: the price of a retraining, in units of regret. The search then also chooses how many. The
-            benchmark keeps the whole budget, so give the environment that `budget` when you simulate.
+            benchmark keeps the whole budget, and the result carries it.
 
     Examples:
         >>> environment = bib.ImprovableArms([1, 0, 0, 0, 0], feedback="full")
@@ -208,6 +208,7 @@ def _result(verdict: Verdict, least: np.ndarray | None, seed: int, runs: int | N
         heavy_tail=verdict.heavy_tail is not None,
         largest_gap=task.scorer.largest_gap if rigour.worst_case else np.nan,
         peak_at_end=score.peak_at_end,
+        budget=task.case.budget,
     )
 
 

@@ -31,6 +31,7 @@ class OptimizedSchedule:
             not measured.
         largest_gap, peak_at_end: for a worst case, as in `worst_case_regret`. The times guard against no
             wider gap.
+        budget: the retrainings that the benchmark makes. A simulation of this result has that budget too.
         cost: what the retrainings cost, which `regret` leaves out.
         environments: under `robust_to`, the values of its paths in each environment.
         least: the best regret plus cost that was found for each of those alone, shape (environments,).
@@ -72,6 +73,7 @@ class OptimizedSchedule:
     heavy_tail: bool = False
     largest_gap: float = np.nan
     peak_at_end: bool = False
+    budget: int = 0
 
     def __repr__(self) -> str:
         regret = with_error(self.regret, self.stderr)

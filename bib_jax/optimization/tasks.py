@@ -44,7 +44,9 @@ class Task:
         case, parts = self.case, self.parts(candidate)
         if self.settings.schedule is None:
             parts["schedule"] = padded(parts["schedule"], case.budget, case.horizon)
-        return Experiment.of(case.environment, parts["agent"], parts["schedule"], case.horizon)
+        return Experiment.of(case.environment, parts["agent"], parts["schedule"], case.horizon).under(
+            case.budget
+        )
 
     @functools.cached_property
     def variants(self) -> list[Experiment]:
@@ -125,6 +127,8 @@ def environments_of(case: Experiment, settings: Settings) -> list[grid.GridPoint
 def _case_at(point: grid.GridPoint, case: Experiment, settings: Settings) -> Experiment:
     try:
         environment = point.values["environment"]
-        return checked_case(environment, case.agent, len(case.times), case.horizon, settings.objective)
+        return checked_case(environment, case.agent, len(case.times), case.horizon, settings.objective).under(
+            case.budget
+        )
     except ValueError as error:
         raise ValueError(f"in robust_to, {grid.at_point(point, error)}") from None

@@ -38,6 +38,7 @@ class TrainedAgent:
     Attributes:
         agent: of the class that was given, with the trained numbers.
         regret, stderr: its mean regret, on runs that training never saw. NaN if not measured.
+        improved: false if the agent as given was no worse, and so is the one returned.
         initial_regret: the same for the agent as it was given.
         trace: the mean regret of each step's runs, shape (steps,).
 
@@ -58,11 +59,14 @@ class TrainedAgent:
     stderr: float
     initial_regret: float
     trace: np.ndarray
+    improved: bool = True
 
     def __repr__(self) -> str:
         after = f"{type(self.agent).__name__} after {len(self.trace):,} steps"
         if np.isnan(self.regret):
             return f"{after}: regret {self.trace[-1]:,.4g} in the last, from {self.trace[0]:,.4g}"
+        if not self.improved:
+            return f"{after}: no better, so left as given, with regret {with_error(self.regret, self.stderr)}"
         return f"{after}: regret {with_error(self.regret, self.stderr)}, from {self.initial_regret:,.4g}"
 
 
@@ -82,7 +86,7 @@ def train_agent(
 
     Every floating-point number in the agent is trained. To hold one fixed, make its field static, or use
     `optax.freeze`. Give the environment a `Prior`, or the agent will just learn which arm is the best.
-    A warning says if training made the agent worse, or if a few runs carry much of its mean regret.
+    If the result is no better on new runs, the agent is returned as given, and a warning says so.
 
     Args:
         environment, agent, schedule, horizon: as in `simulate`.
@@ -90,7 +94,8 @@ def train_agent(
         optimizer: any optax optimiser; by default Adam, at a rate that falls from 0.02 as a cosine.
         steps: of the optimiser; by default 1,000.
         samples: the runs in each step; by default 512.
-        runs: the final measurement has 4 to 8 times this many, by default 4,096; 0 skips it.
+        runs: the final measurement has 4 to 8 times this many, by default 4,096; 0 skips it, and
+            so the comparison with the agent as given.
 
     Examples:
         >>> class Boltzmann(bib.SoftmaxAgent):
@@ -114,17 +119,18 @@ def train_agent(
 
     agent, trace = _trained(experiment, settings, derived_seed(seed, _TRAINING))
     before = after = Probe(1.0, 0, np.nan, np.nan, np.nan)
+    improved = True
     if runs:
         seed, tasks = derived_seed(seed, _JUDGING), (given, _task(experiment, agent, schedule))
         trials = [trial(task, task.start, rigour, 1, seed) for task in tasks]
         before, after = (one.probes[0] for one in trials)
         warn_of_heavy_tail(trials[1].heavy_tail, stacklevel=3)
-        if after.mean - before.mean > 3 * np.hypot(after.stderr, before.stderr):
-            change = f"from {before.mean:,.4g} to {after.mean:,.4g}"
+        if not (improved := after.mean < before.mean):
+            change = f"from {before.mean:,.4g} to {after.mean:,.4g}, so the agent is returned as given"
             warnings.warn(f"training raised the regret {change}; try a lower learning rate", stacklevel=2)
-    return TrainedAgent(
-        agent=agent, regret=after.mean, stderr=after.stderr, initial_regret=before.mean, trace=trace
-    )
+            agent, after = experiment.agent, before
+    measured = {"regret": after.mean, "stderr": after.stderr, "initial_regret": before.mean}
+    return TrainedAgent(agent=agent, trace=trace, improved=bool(improved), **measured)
 
 
 def _task(experiment: Experiment, agent: Agent, schedule: Any) -> Task:

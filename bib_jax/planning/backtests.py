@@ -1,7 +1,6 @@
 """A backtest, from a file: the loss in each period of the model that was trained through each earlier one."""
 
 import dataclasses
-import re
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,14 +8,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
+from bib_jax.files.cells import folded, words
 from bib_jax.files.table import Table, listing
 from bib_jax.files.tables import read_table
 from bib_jax.model import plain_checks
-from bib_jax.planning import logs
+from bib_jax.planning import logs, measures
+from bib_jax.planning.periods import ordered_periods
 
-_MONTH = re.compile(r"(19|20)\d\d\.10|\d\d?\.(19|20)\d\d")
-"""Months such as 2024.10 or 12.2023 only look like numbers."""
+_SIZES = {"n", "num", "count", "size", "examples", "samples", "rows", "records", "instances", "observations"}
+_SIZES |= {"weight", "weights", "support", "volume", "traffic", "users", "visitors", "sessions", "requests"}
+_MOST_CELLS = 25 * 10**6
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,8 +31,11 @@ class Backtest:
         models: the periods that the models were trained through, in order. The first is the one launched.
         periods: the periods that are served, in order.
         first_served: for each model, the index of its first period.
-        losses: shape (models, periods), with NaN before a model's first period.
+        losses: shape (models, periods), with NaN before a model's first period and where the file has none.
         meaning: what the loss is, such as `100 − accuracy`.
+        name: the name of the file's own measure.
+        ceiling: what a score was taken from to make the loss, or None for a loss.
+        sizes: the columns that could weigh the periods, by name, each with mean 1; shape (periods,).
     """
 
     models: list[Any]
@@ -36,109 +43,150 @@ class Backtest:
     first_served: np.ndarray
     losses: np.ndarray
     meaning: str
+    name: str
+    ceiling: float | None
+    sizes: dict[str, np.ndarray]
+
+    @property
+    def missing(self) -> list[tuple[Any, Any]]:
+        """The pairs of a model and a later period that have no loss."""
+        lacking = np.isnan(self.losses) & (np.arange(len(self.periods)) >= self.first_served[:, None])
+        return [(self.models[model], self.periods[period]) for model, period in np.argwhere(lacking)]
 
 
 def read_backtest(
     source: str | Path | pd.DataFrame,
-    y: str | None = None,
-    measure: str | None = None,
-    decimal: str | None = None,
-    where: Mapping[str, Any] | None = None,
+    y: str | None,
+    measure: str | None,
+    decimal: str | None,
+    where: Mapping[str, Any] | None,
+    trained: str,
+    evaluated: str,
+    weight: str | None,
+    launch: Any,
+    sheet: str | None,
 ) -> Backtest:
     """The arguments are those of `replay_retraining`."""
-    measure = None if measure is None else plain_checks.choice("measure", measure, ("loss", "accuracy"))
-    table = read_table(source, decimal, ["trained", "evaluated", *filter(None, [y])]).where(where or {})
-    ends = [table.column("trained"), table.column("evaluated")]
-    column = _loss_column(table, y, ends)
+    measure = (
+        None if measure is None else plain_checks.choice("measure", measure, ("loss", "accuracy", "score"))
+    )
+    table = read_table(source, decimal, [trained, evaluated, *filter(None, [y])], sheet).where(where or {})
+    table = _as_pairs(table, trained, evaluated)
+    ends = [table.column(trained, "--trained"), table.column(evaluated, "--evaluated")]
+    weights = [table.column(weight)] if weight else []
+    column = _loss_column(table, y, ends + weights)
     table = table.filled(ends)
     if not len(table.codes):
         raise ValueError(f"{table.path} has no rows")
-    names, places, by_label = _periods(table, ends)
-    launched = places[0, 0]
-    table.without(
-        places[:, 0] < launched, f"the first row's model, of {names[launched]}, is the one launched"
-    )
-    if by_label and len(unknown := np.setdiff1d(places[:, 0], [launched, *np.unique(places[:, 1])])):
-        raise ValueError(
-            f"{table.path}: no row has {names[unknown[0]]!r} under 'evaluated', so it has no place in time"
-        )
+    names, places = ordered_periods(table, ends)
+    launched = _launched(table, names, places[:, 0], launch)
     served = np.unique(places[places[:, 1] > launched, 1])
     if not len(served):
-        raise ValueError(f"{table.path} evaluates no period after {names[launched]}, the first row's model")
+        raise ValueError(f"{table.path} evaluates no period after {names[launched]}, whose model is launched")
     models = np.unique(places[(launched <= places[:, 0]) & (places[:, 0] < served[-1]), 0])
-    first_served = np.searchsorted(served, models, side="right")
+    if len(models) * len(served) > _MOST_CELLS:
+        plain_checks.refuse("models × periods", len(models) * len(served), f"at most {_MOST_CELLS:,}")
 
     used = (launched <= places[:, 0]) & (places[:, 0] < places[:, 1])
     used &= ~table.cells.is_missing[table.codes[:, column]]
-    table, (trained, evaluated) = table.select(used), places[used].T
-    cell = np.searchsorted(models, trained) * len(served) + np.searchsorted(served, evaluated)
+    table, periods = table.select(used), np.searchsorted(served, places[used, 1])
+    cell = np.searchsorted(models, places[used, 0]) * len(served) + periods
     explained = logs.check_one_series(table, cell, [*ends, column])
     filled, first, repeat, counts = np.unique(
         cell, return_index=True, return_inverse=True, return_counts=True
     )
-
-    lacking = len(served) - first_served - np.bincount(filled // len(served), minlength=len(models))
-    for model in np.flatnonzero(lacking)[:1]:
-        period = np.setdiff1d(served[first_served[model] :], evaluated[trained == models[model]])[0]
-        raise ValueError(
-            f"{table.path} has no {table.name(column)!r} for trained {names[models[model]]}, "
-            f"evaluated {names[period]}"
-            + (f", nor for {lacking.sum() - 1:,} more pairs" if lacking.sum() > 1 else "")
-            + "; each model needs one for every later period"
-            + (", and labels are taken in the file's order" if by_label else "")
-        )
     if not explained and len(repeats := np.delete(table.lines, first)):
         warnings.warn(
             f"{table.path}: averaged repeats of a pair of periods: row {listing(repeats)}", stacklevel=3
         )
 
-    values, meaning = _losses(table, column, measure)
+    name = logs.metric_name(table, column)
+    measure = measure or measures.measure_named(name)
+    values, ceiling, meaning = measures.as_losses(table, column, name, measure or "loss")
     losses = np.full((len(models), len(served)), np.nan)
     losses.flat[filled] = np.bincount(repeat, values) / counts
+    if measure is None and _newer_models_are_higher(losses):
+        raise measures.wrong_direction(table, name, "older models have lower values than newer ones")
+    sizes = _sizes(table, periods, len(served), weights, [*ends, column])
+    first_served = np.searchsorted(served, models, side="right")
     return Backtest(
-        [names[one] for one in models], [names[one] for one in served], first_served, losses, meaning
+        [names[one] for one in models],
+        [names[one] for one in served],
+        first_served,
+        losses,
+        meaning,
+        name,
+        ceiling,
+        sizes,
     )
 
 
-def _loss_column(table: Table, y: str | None, ends: list[int]) -> int:
+def _as_pairs(table: Table, trained: str, evaluated: str) -> Table:
+    """A row for each cell of a matrix, whose columns are named by periods. Any other table stays as it is."""
+    if table.find(evaluated) or not table.find(trained):
+        return table
+    rows = table.column(trained)
+    others = [column for column in range(len(table.header)) if column != rows and table.is_named(column)]
+    titles = pc.index_in(
+        pa.array([table.header[one] for one in others], pa.string()), table.cells.texts
+    ).to_numpy()
+    if not np.isin(titles, table.codes[:, rows]).any():
+        return table
+    row, place = np.nonzero(table.codes[:, others])
+    codes = np.column_stack([table.codes[row, rows], titles[place], table.codes[:, others][row, place]])
+    return dataclasses.replace(
+        table, header=[trained, evaluated, "value"], codes=codes, lines=table.lines[row]
+    )
+
+
+def _launched(table: Table, names: list[Any], trained: np.ndarray, launch: Any) -> int:
+    """The place of the model that is launched: the one named, or else the earliest."""
+    if launch is None:
+        if trained[0] != trained.min():
+            earliest = f"the earliest model, of {names[trained.min()]}, is launched"
+            warnings.warn(f"{table.path}: {earliest}, not the first row's; --launch chooses", stacklevel=4)
+        return int(trained.min())
+    known = {folded(str(names[place])): place for place in np.unique(trained).tolist()}
+    if (place := known.get(folded(str(launch).removesuffix(" 00:00:00")))) is None:
+        plain_checks.refuse("launch", launch, f"one of {listing([names[one] for one in known.values()])}")
+    return place
+
+
+def _loss_column(table: Table, y: str | None, taken: list[int]) -> int:
     if y is not None:
-        if table.column(y) in ends:
-            plain_checks.refuse("y", y, "another column than 'trained' and 'evaluated'")
+        if table.column(y) in taken:
+            plain_checks.refuse("y", y, "another column than those of the periods and the weights")
         return table.column(y)
-    numeric = [column for column in logs.measured_columns(table) if column not in ends]
+    numeric = [column for column in logs.measured_columns(table) if column not in taken]
     if not numeric:
         raise ValueError(f"{table.path} needs a column of losses; its columns are {table.listed()}")
-    found = [column for column in numeric if logs.says_metric(table.name(column))] or numeric
+    found = [column for column in numeric if measures.measure_named(table.name(column))] or numeric
     if len(found) > 1:
         raise ValueError(f"{table.path}: choose the loss with --y, from the columns {table.listed(numeric)}")
     return found[0]
 
 
-def _losses(table: Table, column: int, measure: str | None) -> tuple[np.ndarray, str]:
-    values, name = table.numbers(column), logs.metric_name(table, column)
-    table.require(np.abs(values) < 1e30, column, "is too large")
-    if measure == "loss" or (measure is None and not logs.says_accuracy(name)):
-        return values, name
-    full = 100 if np.median(values) > 1 else 1
-    table.require((values >= 0) & (values <= full), column, f"is not an accuracy from 0 to {full}")
-    return full - values, f"{full} − {name}"
+def _newer_models_are_higher(losses: np.ndarray) -> bool:
+    """By the covariance, within each period, of a model's place with its value."""
+    values = np.ma.masked_invalid(losses)
+    covariance = ((values - values.mean(axis=0)) * np.arange(len(losses))[:, None]).sum()
+    return bool(covariance > 1e-9 * np.abs(values).sum())
 
 
-def _periods(table: Table, ends: list[int]) -> tuple[list[Any], np.ndarray, bool]:
-    """The periods in order, the places of each row's two among them, and whether they are mere labels."""
-    cell, codes = pd.factorize(table.codes[:, ends].ravel())  # In the order in which the file has them.
-    names: list[Any] = table.cells.text(codes)
-    numbers, by_label = table.cells.values[:, codes], False
-    dates = pd.to_datetime(pd.Series(names), format="ISO8601", utc=True, errors="coerce")
-    # Of two readings, one that suits all periods, and if both do, that of the table's own decimal mark.
-    uses_commas = table.decimal == "," or (table.decimal is None and table.marks_in_use()[1])
-    readings = [values for values in numbers[:: -1 if uses_commas else 1] if not np.isnan(values).any()]
-    if readings and not any(map(_MONTH.fullmatch, names)):
-        keys = readings[0]
-        names = [int(number) if number.is_integer() else number for number in keys.tolist()]
-    elif not readings and dates.notna().all():
-        keys = dates.rank(method="dense").to_numpy()
-    else:
-        keys, by_label = np.arange(len(names)), True
-    _, first, place = np.unique(keys, return_index=True, return_inverse=True)
-    return [names[index] for index in first], place[cell].reshape(-1, 2), by_label
+def _sizes(
+    table: Table, periods: np.ndarray, count: int, chosen: list[int], used: list[int]
+) -> dict[str, np.ndarray]:
+    """The `chosen` column; or else each that is named like a size, and has one value for each period."""
+    sizes = {}
+    named = [one for one in table.numeric_columns() if one not in used and words(table.name(one)) & _SIZES]
+    for column in chosen or [one for one in named if table.cells.is_number[table.codes[:, one]].all()]:
+        values, each = table.numbers(column), np.zeros(count)
+        each[periods[::-1]] = values[::-1]
+        is_size = (values == each[periods]) & (values >= 0) & values.any()
+        if chosen:
+            table.require(
+                is_size, column, "must be the period's weight: at least 0, and the same in all its rows"
+            )
+        if is_size.all():
+            sizes[table.name(column)] = each / each.mean()
+    return sizes

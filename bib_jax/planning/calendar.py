@@ -28,7 +28,7 @@ class Calendar:
             `"even"` and `"closed_form"`. The last two have as many retrainings as the plan.
         one_more: the best `days` with one more retraining, their `total_loss`, and the loss `saved`.
         alphas: for each end of α's interval, the best `days` there and their `total_loss`, this plan's
-            `plan_loss` there, and the share `lost` by following it.
+            `plan_loss` there, and the share `lost` by following it. Empty unless the plan follows the law.
     """
 
     days: list[int]
@@ -55,9 +55,9 @@ def plan_retraining(
     """Choose the days on which to retrain a model that gains data as it serves.
 
     Each day the model serves `per_day` examples, which then join its data. A retraining takes effect before
-    its day, on the data of the days before. The model's loss on an example is the fitted curve at the data
-    that it was last trained on. The sum of those losses is minimised exactly. It assumes that the data does
-    not drift; `replay_retraining` does not.
+    its day, on the data of the days before. The model's loss on an example is `fit.expected` at the data
+    that it was last trained on, so a curve that shows no gain gets no days. The sum of those losses is
+    minimised exactly. For data that drifts, use `replay_retraining`.
 
     Args:
         fit: from `fit_profile`.
@@ -86,10 +86,12 @@ def plan_retraining(
     retrainings, cost = checked_allowance(retrainings, cost)
     first_date = None if start is None else _date(start)
     data = launch + per_day * np.arange(days)
+    losses = fit.expected(data)
     fit.warn_if_far(launch, data[-1])
 
-    def timeline(curve: ProfileFit) -> Timeline:
-        daily = per_day * curve(data)
+    def timeline(losses: np.ndarray) -> Timeline:
+        """It may be searched only if the losses never rise."""
+        daily = per_day * losses
         return Timeline(lambda i, j: daily[i] * (j - i), days, ordered=True)
 
     def scored(schedule: list[int], under: Timeline) -> dict[str, Any]:
@@ -97,8 +99,9 @@ def plan_retraining(
         losses = (under.loss(places, places + 1) / per_day).tolist()
         return {"days": (places[1:] + 1).tolist(), "losses": losses, "total_loss": under.total(schedule)}
 
-    fitted = timeline(fit)
-    best = fitted.best(retrainings, cost)
+    # A model that is worse than an earlier one is never worth training, so the search sees the best so far.
+    fitted, searched = timeline(losses), timeline(np.minimum.accumulate(losses))
+    best = searched.best(retrainings, cost)
     count = len(best)
     rivals = {
         "best": best,
@@ -106,10 +109,10 @@ def plan_retraining(
         "even": spread(np.arange(1, count + 1) * days / (count + 1), days),
         "closed_form": spread(_closed_form(min(fit.alpha, 1), count, days * per_day) / per_day, days),
     }
-    more = scored(fitted.best(count + 1), fitted)
+    more = scored(searched.best(count + 1), fitted)
     alphas = []
-    for alpha in fit.alpha_interval:
-        other = timeline(fit.with_alpha(alpha))
+    for alpha in fit.alpha_interval if fit.follows == "law" else ():
+        other = timeline(fit.with_alpha(alpha)(data))
         own = other.best(retrainings, cost)
         lost = (other.total(best) + cost * count) / (other.total(own) + cost * len(own)) - 1
         alphas.append(

@@ -1,11 +1,12 @@
 """Fitting y = floor + scale · x^(−α) to a learning curve."""
 
 import dataclasses
+import functools
 import warnings
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from scipy import ndimage, optimize
+from scipy import interpolate, ndimage, optimize, special
 
 from bib_jax.model import limits, plain_checks
 from bib_jax.planning.interval import coefficient_margin
@@ -19,6 +20,7 @@ _STEEPEST = 10.0
 _MISFIT = 0.08
 """A root-mean-square error in log y beyond this, and well beyond the noise, is not a power law."""
 _FAR = 10.0
+_BINS = 100
 
 
 class Law(NamedTuple):
@@ -43,6 +45,8 @@ class ProfileFit:
             negative if it is too low, and NaN if there are fewer than eight.
         x, y: the points used, shape (points,), sorted and with repeats averaged.
         warnings: the reasons to doubt the fit.
+        follows: what plans go by. It is the `"law"` if that fits, and else the `"measured"` curve, smoothed;
+            or `"flat"`, the mean, if the points differ by no more than their noise.
     """
 
     alpha: float
@@ -53,9 +57,33 @@ class ProfileFit:
     x: np.ndarray
     y: np.ndarray
     warnings: tuple[str, ...]
+    follows: str = "law"
 
     def __call__(self, x: Any) -> Any:
         return self.floor + self.scale * np.asarray(x, float) ** -self.alpha
+
+    def expected(self, x: Any) -> Any:
+        """y, by what the curve `follows`. It refuses to go beyond a measured curve."""
+        if self.follows != "measured":
+            return self(x) if self.follows == "law" else np.full(np.shape(x), self.y.mean())
+        if np.min(x) < self.x[0] * (1 - 1e-9) or np.max(x) > self.x[-1] * (1 + 1e-9):
+            raise ValueError(
+                f"{self.warnings[0]}. So nothing is known beyond the measured x, from {self.x[0]:,.6g} to "
+                f"{self.x[-1]:,.6g}, but this needs {np.min(x):,.6g} to {np.max(x):,.6g}; plan for fewer "
+                "days, or measure more"
+            )
+        return np.exp(self._smoothed(np.log(x)))
+
+    @functools.cached_property
+    def _smoothed(self) -> Any:
+        """A spline on log scales, as smooth as cross-validation finds the noise to need."""
+        positions, logs, counts = _binned(np.log(self.x), np.log(self.y), 10 * _BINS)
+        if len(positions) < _FEWEST_POINTS:
+            return functools.partial(np.interp, xp=positions, fp=logs)
+        ranks = np.arange(len(positions), dtype=float)  # Uneven steps would upset the cross-validation.
+        return interpolate.PchipInterpolator(
+            positions, interpolate.make_smoothing_spline(ranks, logs, counts)(ranks)
+        )
 
     @property
     def profile(self) -> "FlooredPowerLaw":
@@ -68,10 +96,13 @@ class ProfileFit:
     ) -> "FlooredPowerLaw":
         """s(t)² = y(launch + per_round · (t − 1)) / y(launch), with amounts in the units of x.
 
-        It warns if the launch, or the amount at `horizon`, is over ten times beyond the curve's ends.
+        It warns if the launch, or the amount at `horizon`, is over ten times beyond the curve's ends. It
+        refuses a curve that the law does not fit.
         """
         from bib_jax.model.profiles import FlooredPowerLaw  # Late, since a fit alone needs no JAX.
 
+        if self.follows == "measured":
+            raise ValueError(f"{self.warnings[0]}; plan in days, or give an environment a TabulatedProfile")
         launch = plain_checks.number("launch", launch, 0, 1e30, above=True)
         per_round = plain_checks.number("per_round", per_round, 0, 1e30, above=True)
         last = (
@@ -80,7 +111,8 @@ class ProfileFit:
             else launch + per_round * (plain_checks.integer("horizon", horizon, 1, limits.MAX_HORIZON) - 1)
         )
         self.warn_if_far(launch, last)
-        return FlooredPowerLaw(self.alpha, self.floor / float(self(launch)), growth=per_round / launch)
+        alpha = self.alpha if self.follows == "law" else 0.0
+        return FlooredPowerLaw(alpha, self.floor / float(self(launch)), growth=per_round / launch)
 
     def warn_if_far(self, first: float, last: float) -> None:
         """Warn if these amounts of data reach over ten times beyond the curve's ends."""
@@ -105,7 +137,8 @@ class ProfileFit:
 def fit_profile(x: Any, y: Any) -> ProfileFit:
     """Fit y = floor + scale · x^(−α) by least squares on log y. The units of x do not affect α.
 
-    It warns if the curve is not a power law, rises, or has α above 1.
+    It warns if the curve is not a power law, rises, shows no gain, or has α above 1. In the first three cases
+    a plan does not go by the law: see `follows`.
 
     Args:
         x: positive amounts of data, shape (points,), in any order; at least five distinct ones.
@@ -137,7 +170,7 @@ def fit_profile(x: Any, y: Any) -> ProfileFit:
     margin = coefficient_margin(positions, _jacobian(law, positions), residuals)
     half = len(x) // 2
     holdout = _fit(positions[:half], y[:half]).at(positions[-1]) / y[-1] - 1 if half >= 4 else np.nan
-    doubts = _doubts(law, y, residuals)
+    follows, doubts = _judged(law, positions, y)
     for doubt in doubts:
         warnings.warn(doubt, stacklevel=2)
     interval = (max(law.alpha - margin, 0.0), min(law.alpha + margin, _STEEPEST))
@@ -148,7 +181,25 @@ def fit_profile(x: Any, y: Any) -> ProfileFit:
         x=x,
         y=y,
         warnings=doubts,
+        follows=follows,
     )
+
+
+def misfit(x: np.ndarray, y: np.ndarray) -> float:
+    """The root mean square error in log y of the best law."""
+    positions = np.log(x / x.min())
+    return float(np.sqrt(np.mean(np.log(y / _fit(positions, y).at(positions)) ** 2)))
+
+
+def _binned(
+    positions: np.ndarray, values: np.ndarray, bins: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The mean position, the mean value and the count in each of some even bins. Few points stay whole."""
+    if len(positions) <= bins:
+        return positions, values, np.ones(len(positions))
+    places = np.floor((positions - positions.min()) / np.ptp(positions) * bins)
+    _, group, counts = np.unique(places, return_inverse=True, return_counts=True)
+    return np.bincount(group, positions) / counts, np.bincount(group, values) / counts, counts
 
 
 def _parameters(law: Law, x: np.ndarray) -> dict[str, Any]:
@@ -165,13 +216,9 @@ def _jacobian(law: Law, positions: np.ndarray) -> np.ndarray:
 
 
 def _fit(positions: np.ndarray, y: np.ndarray, alpha: float | None = None) -> Law:
-    weights = np.ones(len(y))
-    if len(y) > _MOST_POINTS:  # Points so close that the law is straight between them are fitted as one.
-        _, group, counts = np.unique(
-            np.floor(positions / positions[-1] * _MOST_POINTS), return_inverse=True, return_counts=True
-        )
-        positions, logs = (np.bincount(group, values) / counts for values in (positions, np.log(y)))
-        y, weights = np.exp(logs), np.sqrt(counts)
+    # Points so close that the law is straight between them are fitted as one.
+    positions, logs, counts = _binned(positions, np.log(y), _MOST_POINTS)
+    y, weights = np.exp(logs), np.sqrt(counts)
     unit, free = y.max(), 3 if alpha is None else 2
 
     def law(numbers: np.ndarray) -> Law:
@@ -194,19 +241,41 @@ def _fit(positions: np.ndarray, y: np.ndarray, alpha: float | None = None) -> La
     return Law(float(best.floor * unit), float(best.excess * unit), float(best.alpha))
 
 
-def _doubts(law: Law, y: np.ndarray, residuals: np.ndarray) -> tuple[str, ...]:
+def _judged(law: Law, positions: np.ndarray, y: np.ndarray) -> tuple[str, tuple[str, ...]]:
+    """What a plan should follow, and the reasons to doubt the law."""
+    logs = np.log(y)
+    residuals = logs - np.log(law.at(positions))
+    if not _changes(positions, logs, residuals):
+        return "flat", ("the curve shows no gain: it hardly falls, or no more than its noise",)
     # From second differences, which neither a misfit nor a few jumps affect.
     noise = np.median(np.abs(np.diff(residuals, 2))) / (0.6745 * np.sqrt(6))
-    misfit = np.sqrt(np.mean(residuals**2))
-    smooth = ndimage.median_filter(np.log(y), size=3, mode="nearest")
-    rise = np.max(smooth - np.minimum.accumulate(smooth))
+    error = np.sqrt(np.mean(residuals**2))
+    _, means, counts = _binned(positions, logs, _BINS)
+    smooth, margins = ndimage.median_filter(means, size=3, mode="nearest"), 3 * noise / np.sqrt(counts)
+    rises = smooth - np.minimum.accumulate(smooth)
+    rise = np.max(rises, where=smooth - margins > np.minimum.accumulate(smooth + margins), initial=0)
     doubts = []
-    if misfit > _MISFIT and (misfit > 2 * noise or len(y) < 12):
-        doubts.append(f"the curve is not a power law: the fit misses it by {misfit:.0%} on average")
-    if rise > max(0.05, 6 * noise):
+    if error > _MISFIT and (error > 2 * noise or len(y) < 12):
+        doubts.append(f"the curve is not a power law: the fit misses it by {error:.0%} on average")
+    if rise > 0.05:
         doubts.append(f"the curve rises, by {np.expm1(rise):.0%} at most, so a retraining can hurt")
+    follows = "measured" if doubts else "law"
     if law.alpha > 1 + 1e-6:
         doubts.append(f"alpha is {law.alpha:.2f}, above the 1 that the paper's theorems cover")
-    if law.at(0) < 1.01 * law.at(np.inf if law.alpha > 1e-3 else 0):
-        doubts.append("the curve hardly falls, so there is little for a retraining to gain")
-    return tuple(doubts)
+    return follows, tuple(doubts)
+
+
+def _changes(positions: np.ndarray, logs: np.ndarray, residuals: np.ndarray) -> bool:
+    """Whether a curve differs from flat noise: by its slope, by the law's fit, or by how alike neighbours are
+    (von Neumann's ratio). Together these tests take about one flat curve in twenty for a change."""
+    count, total = len(logs), np.sum((logs - logs.mean()) ** 2)
+    if np.ptp(logs) < 1e-3:
+        return False
+
+    def explains(share: float, terms: int) -> bool:
+        freedom = count - 1 - terms
+        return share * freedom > special.fdtri(terms, freedom, 0.97) * terms * (1 - share)
+
+    likeness = (1 - np.sum(np.diff(logs) ** 2) / (2 * total)) / np.sqrt((count - 2) / (count**2 - 1))
+    by_slope, by_law = np.corrcoef(positions, logs)[0, 1] ** 2, 1 - np.sum(residuals**2) / total
+    return bool(explains(by_slope, 1) or explains(by_law, 2) or likeness > special.ndtri(0.995))

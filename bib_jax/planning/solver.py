@@ -18,7 +18,7 @@ _TIE = 1e-12
 
 @dataclasses.dataclass(frozen=True)
 class Timeline:
-    """`loss` takes arrays of places i < j ≤ `end`.
+    """`loss` takes arrays of places i < j ≤ `end`. It is infinite for a stretch that may not be used.
 
     With `ordered`, a later model is never worse in any period. Then each retraining saves no more than the
     one before it did, which allows a much quicker search.
@@ -38,7 +38,7 @@ class Timeline:
 
         Of equally good schedules it takes the shortest.
         """
-        cost += _TIE * abs(self.total([]))
+        cost += _TIE * next(filter(np.isfinite, (abs(self.total([])), abs(self.loss(0, 1)))), 0)
         unlimited = self._best_of_any_length(cost)
         if len(unlimited) <= most:
             return unlimited

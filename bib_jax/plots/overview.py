@@ -52,11 +52,13 @@ def overview(
     if "run" in table:
         from bib_jax.sweeps.report import summarize, with_curves
 
-        table = with_defaults(summarize(table).merge(with_curves(table).loc[:, "point":], "left"), table)
+        table = with_defaults(
+            summarize(table).merge(with_curves(table).loc[:, "point":].drop(columns="runs"), "left"), table
+        )
     names, notes = Labels(table, labels), [note]
     if failed := int(table["failed"].sum()):
-        notes.append(f"{failed:,} runs gave NaN, and are left out.")
-    table = table[table["runs"] > 0]
+        notes.append(f"{failed:,} runs gave NaN, so their points are not drawn.")
+    table = table[table["failed"] == 0]
     checked_axes(table, "x", x)
     along, up, lines, rest = _roles(table, x)
     for axis in (along, up):

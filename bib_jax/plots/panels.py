@@ -94,6 +94,13 @@ class Panels:
         if groups.size().max() < 2:
             return label
         over = style.text(", ".join(map(self.names.axis, hidden)) or "repeated rows")
+        # A part that lacks an axis stands for all its values.
+        values = {frozenset(one[hidden].dropna().itertuples(index=False, name=None)) for _, one in groups}
+        if len(values - {frozenset()}) > 1:
+            raise ValueError(
+                f"the means would be over different values of {', '.join(map(repr, hidden))}, and could not "
+                "be compared; draw that axis with `by`, `row` or `col`, or choose rows with the same values"
+            )
         space = " " if len(label + over) < 24 else "\n"
         return f"{label},{space}mean over {over}"
 

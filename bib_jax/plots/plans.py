@@ -37,10 +37,17 @@ def learning_curve(fit: "ProfileFit", *, retrain_at: Any = (), ax: Axes | None =
     shown = slice(None, None, -(-len(fit.x) // _MOST_MARKERS))
     thinned = f", one in {shown.step}" * (shown.step > 1)
     ax.plot(fit.x[shown], fit.y[shown], "o", color=style.GREY, markersize=2.5, label=f"measured{thinned}")
-    ax.plot(x, fit(x), color=style.BLACK, linewidth=1.2, label=f"fit, α = {fit.alpha:.3f}")
-    fits = np.array([fit(x), *(fit.with_alpha(alpha)(x) for alpha in np.linspace(low, high, 7))])
-    shade: dict[str, Any] = {"color": style.BLACK, "alpha": 0.15, "linewidth": 0}
-    ax.fill_between(x, fits.min(axis=0), fits.max(axis=0), label=f"α from {low:.2f} to {high:.2f}", **shade)
+    if fit.follows == "law":
+        ax.plot(x, fit(x), color=style.BLACK, linewidth=1.2, label=f"fit, α = {fit.alpha:.3f}")
+        fits = np.array([fit(x), *(fit.with_alpha(alpha)(x) for alpha in np.linspace(low, high, 7))])
+        shade: dict[str, Any] = {"color": style.BLACK, "alpha": 0.15, "linewidth": 0}
+        ax.fill_between(
+            x, fits.min(axis=0), fits.max(axis=0), label=f"α from {low:.2f} to {high:.2f}", **shade
+        )
+    else:
+        x = x.clip(fit.x[0], fit.x[-1])
+        label = "mean" if fit.follows == "flat" else "smoothed"
+        ax.plot(x, fit.expected(x), color=style.BLACK, linewidth=1.2, label=label)
     for place, amount in enumerate(retrain_at):
         ax.axvline(amount, color=style.BLUE, linewidth=1, label=None if place else "retraining")
     style.write_out_log_ticks(ax)
@@ -73,7 +80,7 @@ def daily_loss(plan: "Calendar", *, ax: Axes | None = None) -> Axes:
             label=name.replace("_", " "),
             **line,
         )
-    ax.set_ylim(0, 1.35 * plan.losses[0])
+    ax.set_ylim(0, 1.35 * max(max(one["losses"]) for one in plan.schedules.values()))
     style.legend(ax, loc="upper center", ncols=2)
     return ax
 

@@ -83,7 +83,7 @@ def gap_scales(
     for one, panel in panels:
         style.axes(one, "gap scale", "regret", xscale="log", yscale=yscale)
         for rows, name, look in panels.lines(panel, lines):
-            line = style.band(one, rows["gap_scale"], rows["regret"], rows["stderr"], name, look)
+            line = style.band(one, rows["gap_scale"], rows["regret"], _margins(rows), name, look)
             line.set(markevery=[int(rows["regret"].argmax())], markersize=5.5)
         one.set_ylim(bottom=0 if yscale == "linear" else table.groupby(lines)["regret"].max().min() / 10)
     return panels.finish(legend=True)
@@ -119,7 +119,7 @@ def landscape(
             xscale="log",
             yscale=style.scale_for(table["regret"]),
         )
-        style.band(ax, table["time_1"], table["regret"], table["stderr"], "regret", {"color": style.GREY})
+        style.band(ax, table["time_1"], table["regret"], _margins(table), "regret", {"color": style.GREY})
         if closed_form is not None:
             ax.axvline(closed_form[0], label="closed form", color=style.RED, linestyle="--")
         if optimized is not None:
@@ -195,6 +195,10 @@ def gain(
     return heat_map(saved, x, y, norm=colors.Normalize(min(saved["mean"].min(), 0), 100), **options)
 
 
+def _margins(table: pd.DataFrame) -> np.ndarray:
+    return style.margins(table["stderr"], table.get("runs"))
+
+
 def _over(table: pd.DataFrame) -> str:
     """A second line for the label of a worst case."""
     return f"\nworst case over {gaps_up_to(table)}" if "largest_gap" in table else ""
@@ -220,7 +224,7 @@ def rates(measured: Mapping[str, "Rate"], *, bounds: bool = True, ax: Axes | Non
         rate, table = measured[name], measured[name].table
         slope = f"slope {rate.adjusted_exponent:.3f} without logs; theory {rate.theory:.3f}"
         label = f"{style.text(name)}\n{slope}"
-        style.band(ax, table["horizon"], table["regret"], table["stderr"], label, look)
+        style.band(ax, table["horizon"], table["regret"], _margins(table), label, look)
         for bound, dashes in (("upper_bound", "--"), ("lower_bound", ":")) if bounds else ():
             colour = style.GREY if len(measured) == 1 else look["color"]
             ax.plot(table["horizon"], table[bound], dashes, color=colour, linewidth=1)

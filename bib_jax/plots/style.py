@@ -10,6 +10,7 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from scipy import special
 
 from bib_jax.files.escaping import printable
 
@@ -124,9 +125,15 @@ def axes(ax: Axes | None, x: str, y: str, *, xscale: str = "linear", yscale: str
     return ax
 
 
-def band(ax: Axes, x: Any, mean: Any, stderr: Any, label: str, look: dict[str, Any]) -> Line2D:
-    """A line with its 95% interval. The label has been through `text`."""
-    mean, margin = np.asarray(mean, float), 1.96 * np.asarray(stderr, float)
+def margins(stderr: Any, runs: Any) -> np.ndarray:
+    """Half of Student's 95% interval, as in the tables. `runs` is None for a table that does not say."""
+    freedom = 1e9 if runs is None else np.maximum(np.asarray(runs, float) - 1, 1)
+    return special.stdtrit(freedom, 0.975) * np.asarray(stderr, float)
+
+
+def band(ax: Axes, x: Any, mean: Any, margin: Any, label: str, look: dict[str, Any]) -> Line2D:
+    """A line with a band of ± `margin`. The label has been through `text`."""
+    mean, margin = np.asarray(mean, float), np.asarray(margin, float)
     (line,) = ax.plot(x, mean, label=label, markevery=max(len(mean) // 8, 1), **look)
     ax.fill_between(x, mean - margin, mean + margin, color=look["color"], alpha=0.2, linewidth=0)
     return line

@@ -57,7 +57,8 @@ def regret_curves(
         table = with_curves(table)
     if "curve" not in table:
         raise ValueError("regret_curves needs a table from sweep, or from compare(..., checkpoints=...)")
-    panels = Panels(table, row, col, labels, ax)
+    panels = Panels(table[[not np.isnan(curve[-1]) for curve in table["curve"]]], row, col, labels, ax)
+    table = panels.table
     lines = checked_axes(table, "by", by) or (["label"] if "label" in table else [])
     if not lines or table.duplicated(lines + panels.paths).any():
         lines += [path for path in varied(table) if path not in lines + panels.paths]
@@ -69,7 +70,8 @@ def regret_curves(
         style.axes(one, "round", "regret", xscale=xscale, yscale=yscale)
         for rows, name, look in panels.lines(panel, lines):
             for point in rows.to_dict("records"):
-                style.band(one, point["checkpoints"], point["curve"], point["curve_stderr"], name, look)
+                margins = style.margins(point["curve_stderr"], point.get("runs"))
+                style.band(one, point["checkpoints"], point["curve"], margins, name, look)
     # The first rounds' regret is tiny, and would take most of the room on a log scale.
     least = min(finals) / 50
     curves = zip(table["checkpoints"], table["curve"], strict=True)
@@ -93,8 +95,8 @@ def response(
 ) -> Any:
     """Draw mean regret against one axis of a sweep, with 95% intervals.
 
-    Any axis that is not drawn is averaged over, and the vertical label says so. A part that lacks `x` is
-    drawn flat.
+    Any axis that is not drawn is averaged over, and the vertical label says so. That is refused unless
+    every mean is over the same values. A part that lacks `x` is drawn flat.
 
     Args:
         table: from `sweep` or `summarize`.
@@ -136,21 +138,30 @@ def response(
         style.axes(one, *names, **scales)
         for index, (rows, name, look) in enumerate(panels.lines(panel, lines)):
             # The mean of the errors bounds the error of the mean, however the points' runs are correlated.
-            line = rows.groupby(x)[["mean", "stderr"]].mean()
-            line = line if len(line) else pd.DataFrame(rows[["mean", "stderr"]].mean().to_dict(), places)
+            margins = style.margins(rows["stderr"], rows.get("runs"))
+            figures = rows[[x, "mean"]].assign(margin=margins)
+            line = _averaged(figures, [x]).set_index(x)
+            if not len(line):
+                line = pd.DataFrame(figures[["mean", "margin"]].mean(skipna=False).to_dict(), places)
             if numeric:
-                style.band(one, line.index, line["mean"], line["stderr"], name, look)
+                style.band(one, line.index, line["mean"], line["margin"], name, look)
             else:
                 at = (
                     np.array([places.index(value) for value in line.index])
                     + 0.6 * (index + 0.5) / count
                     - 0.3
                 )
-                mean, margin = line["mean"], 1.96 * line["stderr"]
+                mean, margin = line["mean"], line["margin"]
                 one.plot(at, mean, label=name, **look)[0].set_linestyle("none")
                 one.vlines(at, mean - margin, mean + margin, look["color"])
         _mark_values(one, places, [panels.names.value(x, value) for value in places], numeric)
     return panels.finish(legend=count > 1)
+
+
+def _averaged(points: pd.DataFrame, paths: list[str]) -> pd.DataFrame:
+    """The means at each value of these axes, which are NaN wherever a point's is."""
+    groups = points.groupby(paths)
+    return groups.mean().mask(groups.count().lt(groups.size(), axis=0)).reset_index()
 
 
 def _mark_values(ax: Axes, places: list[Any], names: list[str], numeric: bool) -> None:
@@ -255,7 +266,7 @@ def _spread(points: pd.DataFrame, cells: pd.DataFrame) -> pd.DataFrame:
         filled = pd.concat(
             [filled.dropna(subset=path), lacking.merge(cells[[path]].drop_duplicates(), "cross")]
         )
-    return cells.merge(filled.groupby(list(cells.columns), as_index=False).mean(), how="left")
+    return cells.merge(_averaged(filled, list(cells.columns)), how="left")
 
 
 def budget_paths(

@@ -3,8 +3,7 @@
 import dataclasses
 import functools
 import math
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import equinox as eqx
@@ -23,6 +22,7 @@ from bib_jax.numerics.types import AnyArray, PerRetraining, Scalar
 FLOAT32_ROUNDS = 2**24
 """Host functions work in float64 beyond this horizon, where float32 cannot tell rounds apart."""
 _INT32_ROUNDS = 2**31 - 2
+_USE_FLOAT64 = "use float64, by setting jax_enable_x64"
 
 
 class Setup(eqx.Module):
@@ -75,20 +75,26 @@ class Experiment:
         agent = recheck(checks.instance("agent", agent, Agent))
         problem = environment.problem(horizon)
         agent.check(environment, problem)
-        schedule, rule = recheck(followed(schedule)), None
+        if schedule is None and problem.budget is None and not agent.waits_for_plan:
+            raise ValueError(
+                f"{type(agent).__name__} picks its own retraining times, but nothing says how many; give the "
+                "environment a `budget`, or pass a schedule of that length, such as [] for none"
+            )
+        carried, schedule, rule = carried_budget(schedule), recheck(followed(schedule)), None
         if isinstance(schedule, ScheduleRule):
             schedule.check(environment, problem)
             schedule, rule = np.full(schedule.retrainings, np.inf), schedule
         times = planned_times(schedule, environment, horizon)
-        budget = budget_for(problem, len(times))
+        budget = budget_for(problem, max(len(times), carried if problem.budget is None else 0))
         environment.check(horizon, budget)
-        if problem.budget is None and budget == 0 and not agent.waits_for_plan:
-            warnings.warn(
-                f"{type(agent).__name__} picks its own retraining times, but has no budget and so never "
-                "retrains; give the environment a `budget`",
-                stacklevel=3,
-            )
         return cls(environment, agent, times, horizon, problem, budget, rule)
+
+    def under(self, budget: int) -> Self:
+        """The experiment with at least this budget, unless its environment sets one."""
+        if self.problem.budget is not None or budget <= self.budget:
+            return self
+        self.environment.check(self.horizon, budget)
+        return dataclasses.replace(self, budget=budget)
 
     @property
     def schedule(self) -> ScheduleRule | PerRetraining:
@@ -122,7 +128,6 @@ class Experiment:
         return (
             self.horizon > FLOAT32_ROUNDS
             or not self.magnitudes.runs_fit(*units.FLOAT32_AMPLE)
-            or self._environment_asks_for_double
             or self._field_beyond(np.int32) is not None
             or any(map(_is_beyond_float32, jax.tree.leaves((self.agent, self.environment, self.rule))))
         )
@@ -146,45 +151,58 @@ class Experiment:
             advice = "make it a float" + ("" if double else ", or set jax_enable_x64")
             raise ValueError(f"{path} is too large for an integer of {64 if double else 32} bits; {advice}")
 
-    @property
-    def _environment_asks_for_double(self) -> bool:
-        # The inherited answer only repeats `magnitudes`, which would slow the checks of a grid by half.
-        is_inherited = type(self.environment).needs_double is Environment.needs_double
-        return not is_inherited and self.environment.needs_double(self.horizon)
-
     def reviewed(self) -> Self:
-        """The experiment, after a warning if its results would mean nothing. For host functions."""
+        """The experiment, checked as far as a host function can: its numbers are concrete."""
         self._check_integers(double=True)
         if self.rule is None:
             self.agent.review_plan(self.environment, self.problem, self.setup.plan)
-        self._review_precision("float64", units.FLOAT64_SAFE, "choose another origin or unit for the rewards")
+        self._check_precision(double=True)
         return self
 
     def check_pure_runs(self) -> None:
-        """Refuse what the caller's precision cannot play round by round, and warn if it barely can."""
+        """Refuse what the caller's precision cannot play round by round."""
         self._check_integers(is_double())
-        if is_double():
-            self._review_precision("float64", units.FLOAT64_SAFE, "choose another origin or unit")
-            return
-        if self.horizon > _INT32_ROUNDS:
+        if not is_double() and self.horizon > _INT32_ROUNDS:
             checks.refuse("horizon", self.horizon, f"at most {_INT32_ROUNDS:,} unless jax_enable_x64 is set")
-        if not self.magnitudes.runs_fit(*units.FLOAT32_AT_ALL) or self._environment_asks_for_double:
-            raise ValueError(f"float32 cannot resolve the noise of {self.environment!r}; set jax_enable_x64")
-        self._review_precision("float32", units.FLOAT32_SAFE, "set jax_enable_x64")
+        self._check_precision(is_double())
 
     def check_pure_gaps(self) -> None:
         """Refuse a formula on the gaps and variances, if the caller's precision cannot hold those."""
         self._check_integers(is_double())
-        if not is_double() and not self.magnitudes.gaps_fit(*units.FLOAT32_AT_ALL):
-            raise ValueError(f"float32 cannot resolve the gaps of {self.environment!r}; set jax_enable_x64")
+        if not is_double() and not self.magnitudes.gaps_fit(*units.FLOAT32_FOR_GAPS):
+            raise ValueError(f"float32 cannot resolve the gaps of {self.environment!r}; {_USE_FLOAT64}")
 
-    def _review_precision(self, name: str, limits: tuple[int, float], advice: str) -> None:
-        if not (sizes := self.magnitudes).runs_fit(*limits):
-            warnings.warn(
-                f"{name} barely resolves differences of {sizes.finest:.2g} in rewards near "
-                f"{sizes.level:.2g}, so runs that are played round by round may be wrong; {advice}",
-                stacklevel=4,
+    def _check_precision(self, double: bool) -> None:
+        sizes = self.magnitudes
+        if not sizes.runs_fit(*(units.FLOAT64_ENOUGH if double else units.FLOAT32_ENOUGH)):
+            advice = "choose another origin or unit for the rewards" if double else _USE_FLOAT64
+            raise ValueError(
+                f"float{64 if double else 32} cannot resolve differences of {sizes.finest:.2g} in rewards "
+                f"near {sizes.level:.2g}; {advice}"
             )
+
+
+def carried_budget(schedule: Any) -> int:
+    """That of an optimiser's result, which may leave some of it unspent; and otherwise 0."""
+    return 0 if isinstance(schedule, Schedule) else getattr(schedule, "budget", 0)
+
+
+def shared_budget(experiments: Sequence[Experiment]) -> int:
+    """The budget that gives experiments one benchmark, or 0 if their own budgets do.
+
+    Regret is measured against a player who collects every increment in the budget. So under increments, all
+    those whose environment sets no budget get the largest.
+    """
+    unset = [one for one in experiments if one.problem.budget is None]
+    budgets = {one.budget for one in unset}
+    if len(budgets) < 2 or not any(one.problem.increment_bound > 0 for one in unset):
+        return 0
+    for one in (one for one in unset if one.budget < max(budgets) and not one.agent.waits_for_plan):
+        raise ValueError(
+            f"under increments, regrets compare only under one budget, and {type(one.agent).__name__} picks "
+            "its own times, so it could spend all of that; give the environment a `budget`"
+        )
+    return max(budgets)
 
 
 def _is_beyond_float32(leaf: Any) -> bool:

@@ -77,6 +77,11 @@ class SimulationResult:
         )
 
     @property
+    def budget(self) -> int:
+        """M. Regret is against a player who makes this many retrainings at once."""
+        return self.retrain_times.shape[1]
+
+    @property
     def regret(self) -> np.ndarray:
         """Choice plus delay, shape (runs,). NaN for a run whose agent produced NaN or named no arm."""
         return self.choice_regret + self.delay_regret

@@ -11,6 +11,7 @@ from bib_jax.backends.batching import with_kernel_under_vmap
 from bib_jax.model.protocols import Agent, Environment
 from bib_jax.model.records import Context, Feedback, Tally
 from bib_jax.numerics.gradients import nan_with, without_gradient
+from bib_jax.numerics.precision import is_traced
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import Key, PerArm, State
 from bib_jax.simulation import rounds
@@ -97,6 +98,9 @@ def rollout(
 
     inputs = experiment.setup, key
     run = alone(inputs) if record else with_kernel_under_vmap(alone, in_group, inputs)
+    if is_traced(environment):
+        resolved = experiment.environment.is_resolved(run.environment_state, horizon)
+        run = replace(run, choice_regret=jnp.where(resolved, run.choice_regret, jnp.nan))
     choice, delay = (
         without_gradient(nan_with(regret, times), (environment, agent, times), _NO_GRADIENT)
         for regret in (run.choice_regret, run.delay_regret)

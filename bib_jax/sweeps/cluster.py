@@ -112,8 +112,11 @@ class DaskWorkers(Workers):
 
     def _stop_unless_workers_are_queued(self) -> None:
         if not getattr(self._client.cluster, "plan", None):
-            raise TimeoutError(f"the Dask scheduler has had no workers for {self._patience():g} s; {_RESUME}")
+            raise self._no_workers()
         warnings.warn("the Dask cluster has asked for workers, and the sweep waits for them", stacklevel=1)
+
+    def _no_workers(self) -> TimeoutError:
+        return TimeoutError(f"the Dask scheduler has had no workers for too long; {_RESUME}")
 
     def _result(self, future: Any) -> Any:
         import distributed
@@ -124,6 +127,8 @@ class DaskWorkers(Workers):
                 return future.result()
         if isinstance(error, ValueError):  # Bad input, as it would be reported without Dask.
             raise error
+        if isinstance(error, distributed.scheduler.NoWorkerError):  # Dask's own timeout fails waiting tasks.
+            raise self._no_workers() from error
         if isinstance(error, distributed.KilledWorker):
             cause = "killed every worker that ran it, perhaps for lack of memory: try fewer runs in a chunk"
         else:

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import hashlib
 import json
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
@@ -18,7 +17,7 @@ from bib_jax.model.protocols import Schedule
 from bib_jax.model.rules import followed
 from bib_jax.simulation.choice import settled
 from bib_jax.simulation.costs import check_memory
-from bib_jax.simulation.experiment import Experiment
+from bib_jax.simulation.experiment import Experiment, carried_budget, shared_budget
 from bib_jax.simulation.request import Request, check_safety_is_defined, checked_checkpoints
 from bib_jax.sweeps.size import grid_size
 
@@ -60,7 +59,7 @@ class Design:
         identify = _once_per_object(lambda part: digest(describe(part, simple_defaults_only=True)))
 
         def renamed(point: Point) -> Point:
-            if point.id in manifest["points"]:
+            if point.id in manifest["points"] or _under(point, 0) is not point:
                 return point
             older = _id(point.experiment, describe(point.schedule, simple_defaults_only=True), identify)
             return dataclasses.replace(point, id=older) if older in manifest["points"] else point
@@ -111,13 +110,13 @@ def design(
     if collect:
         check_memory(
             f"the table of {runs * size.points:,} runs",
-            runs * size.run_bytes,
+            runs * size.row_bytes,
             "pass out=FOLDER and collect=False",
         )
 
     expanded = grid.expand(base, over)
     maker = _PointMaker(expanded[0].labels)
-    points: dict[str, Point] = {}
+    made: list[Point] = []
     stops = functools.cache(lambda horizon: checked_checkpoints(checkpoints, horizon))
     for one in expanded:
         try:
@@ -127,8 +126,10 @@ def design(
                 check_safety_is_defined(point.experiment.environment)
         except ValueError as error:
             raise grid.at_point(one, error) from None
+        made.append(point)
+    budget, points = shared_budget([point.experiment for point in made]), dict[str, Point]()
+    for point in (_under(one, budget) for one in made):
         points.setdefault(point.id, point)
-    _warn_if_benchmarks_differ([point.experiment for point in points.values()])
 
     paths = sorted(expanded[0].labels)
     given = [*(part for name, part in base.items() if name not in paths), *grid.axis_values(expanded)]
@@ -158,18 +159,12 @@ def digest(description: Any) -> str:
     return hashlib.sha256(_JSON.encode(description).encode()).hexdigest()[:16]
 
 
-def _warn_if_benchmarks_differ(experiments: list[Experiment]) -> None:
-    """With increments, regret is measured against a benchmark that spends the whole budget at once."""
-    budgets = {
-        one.budget for one in experiments if one.problem.budget is None and one.problem.increment_bound
-    }
-    if len(budgets) > 1:
-        warnings.warn(
-            f"these schedules have {min(budgets)} to {max(budgets)} retrainings, and each is measured "
-            "against a benchmark with its own number of increments, so their regrets cannot be compared; "
-            f"give the environment `budget={max(budgets)}`",
-            stacklevel=4,
-        )
+def _under(point: Point, budget: int) -> Point:
+    """The point with at least this budget. If that is more than its schedule spends, it is another point."""
+    experiment = point.experiment.under(budget)
+    if experiment.problem.budget is not None or experiment.budget == len(experiment.times):
+        return point
+    return dataclasses.replace(point, id=digest([point.id, experiment.budget]), experiment=experiment)
 
 
 class _PointMaker:
@@ -192,6 +187,8 @@ class _PointMaker:
         experiment = Experiment.of(
             values["environment"], values["agent"], schedule, values["horizon"], recheck
         )
+        if experiment.problem.increment_bound > 0:
+            experiment = experiment.under(carried_budget(values["schedule"]))
         labels = one.cells() | ({"horizon": experiment.horizon} if "horizon" in one.labels else {})
         if "schedule" in labels and not isinstance(schedule, Schedule):
             labels["schedule"] = repr(schedule)

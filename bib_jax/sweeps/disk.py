@@ -54,6 +54,17 @@ def names_in(folder: Path) -> list[str]:
     return sorted(patiently(os.listdir, folder))
 
 
+def read_if_there(path: Path) -> bytes | None:
+    """A file's bytes, or None if there is no such file."""
+
+    def attempt() -> bytes | None:
+        with contextlib.suppress(FileNotFoundError):
+            return path.read_bytes()
+        return None
+
+    return patiently(attempt)
+
+
 def write(path: Path, data: bytes) -> None:
     """Put the whole file in place or nothing, so that it survives a power cut."""
 
@@ -97,11 +108,18 @@ def create(folder: Path) -> None:
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Hold the folder's lock. Busy writers are waited for, but not one that has stopped writing."""
-    lock = filelock.FileLock(folder / "_lock")
+    # A lock that is a mere file would outlive a killed writer, and would not exclude a real lock.
+    lock = filelock.FileLock(folder / "_lock", fallback_to_soft=False)
 
     def acquired() -> bool:
-        with contextlib.suppress(filelock.Timeout):
+        try:
             lock.acquire(timeout=_LOCK_NOTICE_SECONDS)
+        except filelock.Timeout:
+            return False
+        except OSError as error:
+            if error.errno in (errno.ENOSYS, errno.ENOLCK):
+                raise OSError(error.errno, "its file system gives no locks, which a store needs") from None
+            raise
         return lock.is_locked
 
     last_change, deadline = None, 0.0

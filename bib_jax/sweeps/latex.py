@@ -2,29 +2,29 @@
 
 import math
 import re
-import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
+from pylatexenc import latexencode
 
 from bib_jax.files.escaping import printable
 from bib_jax.files.labels import PARTS, Labels, checked_axes, varied
-from bib_jax.sweeps.report import interval, summarize
+from bib_jax.sweeps.report import interval, paired, regrets_by_point, summarize
 
 _MOST_COLUMNS = 4
 _COMMENT = "% Mean regret and half its 95% interval. Bold: below each rival, by a paired t-test at 5%."
-_ESCAPES = {
-    **{sign: f"\\{sign}" for sign in "&%$#_{}"},
-    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"},
-    **{"<": r"\textless{}", ">": r"\textgreater{}", "`": r"\textasciigrave{}", '"': r"\texttt{\char34}"},
-    **{"[": "{[}", "*": "{*}", "−": "$-$", "≤": r"$\leq$", "≥": r"$\geq$", "∞": r"$\infty$"},
-    **{
-        letter: f"$\\{unicodedata.name(letter).split()[-1].lower().replace('lamda', 'lambda')}$"
-        for letter in "αβγδεζηθικλμνξπρστυφχψω"
-    },
-    **{"Δ": r"$\Delta$", "Σ": r"$\Sigma$"},
-}
+_SIGNS = {"|": r"\textbar{}", "`": r"\textasciigrave{}", '"': r"\texttt{\char34}", "[": "{[}", "*": "{*}"}
+"""What the library leaves, though LaTeX would print it wrongly, or read it as part of a row's end."""
+_ENCODER = latexencode.UnicodeToLatexEncoder(
+    conversion_rules=[
+        latexencode.UnicodeToLatexConversionRule(
+            latexencode.RULE_DICT, {ord(sign): text for sign, text in _SIGNS.items()}
+        ),
+        "defaults",
+    ],
+    unknown_char_warning=False,
+)
 
 
 def latex_table(
@@ -64,7 +64,7 @@ def latex_table(
     rivals = checked_axes(points, "by", by) or [path for path in axes if path in PARTS]
     rivals = rivals or [path for path in axes if path.partition(".")[0] in PARTS]
     others = [path for path in axes if path not in rivals]
-    regrets = {point: runs.set_index("run")["regret"].dropna() for point, runs in table.groupby("point")}
+    regrets = regrets_by_point(table)
 
     def values(point: Mapping[str, Any], paths: list[str]) -> tuple[str, ...]:
         return tuple(
@@ -94,15 +94,14 @@ def latex_table(
         lines += [r"\midrule", *map(_row, block)]
     lines.append(r"\bottomrule")
     if failed := points["failed"].sum():
-        lines.append(
-            _row([rf"\multicolumn{{{len(head)}}}{{l}}{{{failed:,} runs gave NaN, and are left out.}}"])
-        )
+        note = f"{failed:,} runs gave NaN, so their settings have no mean."
+        lines.append(_row([rf"\multicolumn{{{len(head)}}}{{l}}{{{note}}}"]))
     return "\n".join([*lines, r"\end{tabular}"])
 
 
 def escaped(text: str) -> str:
     """Text that LaTeX prints as it is written."""
-    plain = "".join(_ESCAPES.get(letter, letter) for letter in unicodedata.normalize("NFC", printable(text)))
+    plain = _ENCODER.unicode_to_latex(printable(text))
     return re.sub(r"([-',])(?=\1)", r"\1{}", plain)  # Doubled, these would join into another sign.
 
 
@@ -128,9 +127,9 @@ def _settings(points: pd.DataFrame, paths: list[str]) -> list[tuple[dict[str, An
 
 def _cells(group: pd.DataFrame, regrets: Mapping[Any, pd.Series]) -> list[tuple[dict[Any, Any], str]]:
     points = group.to_dict("records")
-    best = min(points, key=lambda one: one["mean"] if one["runs"] else math.inf)
-    gaps = (regrets[one["point"]] - regrets[best["point"]] for one in points if one is not best)
-    wins = len(points) > 1 and all(interval(gap.dropna().to_numpy())["low"] > 0 for gap in gaps)
+    best = min(points, key=lambda one: math.inf if one["failed"] else one["mean"])
+    gaps = (paired(regrets[one["point"]], regrets[best["point"]]) for one in points if one is not best)
+    wins = len(points) > 1 and all(interval(gap)["low"] > 0 for gap in gaps)
     return [
         (one, rf"{{\boldmath {_number(one)}}}" if wins and one is best else _number(one)) for one in points
     ]
@@ -139,8 +138,8 @@ def _cells(group: pd.DataFrame, regrets: Mapping[Any, pd.Series]) -> list[tuple[
 def _number(point: Mapping[str, Any]) -> str:
     """The margin to two digits, and the mean to match."""
     mean, margin = point["mean"], point["high"] - point["mean"]
-    if not point["runs"]:
-        return "--"
+    if point["failed"]:
+        return "NaN"
     if not margin > 1e-9 * abs(mean):
         written = re.sub(r"e\+?(-?)0*(\d+)", r" \\times 10^{\1\2}", f"{mean:,.6g}")
     else:

@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
@@ -85,14 +85,14 @@ def is_part(name: str) -> bool:
     return name.startswith("part-") and name.endswith(".parquet")
 
 
-def read_part(path: Path) -> PartFile | None:
-    """The part, with every byte checked; or None if another writer has just removed it.
+def read_part(path: Path, columns: Sequence[str] | None = None) -> PartFile | None:
+    """The part or some `columns`, with every byte checked; or None if another writer has just removed it.
 
     Raises:
         DamagedError: if the file is at fault.
         OSError: if the file system is, which says nothing about the file.
     """
-    return disk.patiently(_read, path, lambda file: _from_bytes(file.read()))
+    return disk.patiently(_read, path, lambda file: _from_bytes(file.read(), columns))
 
 
 def read_footer(path: Path) -> Footer | None:
@@ -122,17 +122,18 @@ def _footer(file: pq.ParquetFile) -> tuple[Footer, bool]:
     return Footer(about["header"], [Span(*span) for span in about["spans"]]), "sealed" in about
 
 
-def _from_bytes(data: bytes) -> PartFile:
+def _from_bytes(data: bytes, columns: Sequence[str] | None) -> PartFile:
     file = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
     footer, sealed = _footer(file)
     if sealed:
         seal = file.metadata.metadata[_SEAL]
         if seal != _seal_of(_replaced(data, seal, _BLANK_SEAL)):
             raise ValueError("the seal is broken")
-    part = PartFile(footer.header, footer.spans, file.read().replace_schema_metadata())
-    if not (sealed or _is_consistent(part)):
+    # Arrow's threads may outlive a read, and then abort a process that is ending.
+    rows = file.read(columns if sealed else None, use_threads=False).replace_schema_metadata()
+    if not (sealed or _is_consistent(PartFile(footer.header, footer.spans, rows))):
         raise ValueError("the rows are not those that the footer describes")
-    return part
+    return PartFile(footer.header, footer.spans, rows.select(columns or rows.column_names))
 
 
 def _is_consistent(part: PartFile) -> bool:

@@ -16,6 +16,7 @@ from bib_jax.simulation.request import Request, checked_checkpoints
 from bib_jax.simulation.tiles import batch_key
 from bib_jax.sweeps.chunks import Chunk, Workers
 from bib_jax.sweeps.design import Design
+from bib_jax.sweeps.size import row_bytes
 from bib_jax.sweeps.spans import Span, count
 
 _CHUNK_SECONDS = 3.0
@@ -93,7 +94,10 @@ class Queue:
         }
         self.compilations = len({group.program for group in self._groups})
         sizes = [(group.runs, chunk_runs or group.most, group.bytes_per_run) for group in self._groups]
-        self.result_bytes = sum(runs * per_run for runs, _, per_run in sizes)
+        self.result_bytes = sum(
+            group.runs * row_bytes(self._points[group.blocks[0][0].point].experiment, len(group.checkpoints))
+            for group in self._groups
+        )
         self.chunk_bytes = max((min(runs, most) * per_run for runs, most, per_run in sizes), default=0)
 
     def _group(

@@ -1,4 +1,4 @@
-"""Summaries of a sweep's table. Runs that gave NaN are counted, and left out of every average."""
+"""Summaries of a sweep's table. A run that gave NaN makes its point's averages NaN."""
 
 import dataclasses
 import itertools
@@ -18,7 +18,7 @@ from bib_jax.sweeps.rows import schema_of
 from bib_jax.sweeps.store import Reader, to_frame
 
 _QUANTILES = {"q05": 0.05, "q25": 0.25, "median": 0.5, "q75": 0.75, "q95": 0.95}
-_CURVE_COLUMNS = ["point", "failed", "checkpoints", "regret_curve"]
+_CURVE_COLUMNS = ["point", "checkpoints", "regret_curve"]
 _MOST_PAIRED = 8
 """With more values than this on an axis, each is compared with the first alone."""
 
@@ -37,14 +37,16 @@ def interval(values: np.ndarray) -> dict[str, float]:
 
 
 def summarize(table: pd.DataFrame) -> pd.DataFrame:
-    """Summarise a sweep's regrets, with a row for each point. Runs that gave NaN are counted, and left out.
+    """Summarise a sweep's regrets, with a row for each point.
+
+    If a run gave NaN, so do all its point's figures: the runs that fail are not a random sample.
 
     Args:
         table: from `sweep` or `load`.
 
     Returns:
-        The axes; `runs` and `failed`; regret's `mean` and `stderr`, with a 95% interval from `low` to `high`;
-        and its quantiles `q05`, `q25`, `median`, `q75` and `q95`.
+        The axes; the numbers of `runs` that gave a regret and that `failed`; regret's `mean` and `stderr`,
+        with a 95% interval from `low` to `high`; and its quantiles `q05`, `q25`, `median`, `q75` and `q95`.
 
     Examples:
         >>> over = {"agent.noise_scale": [0.5, 1.0]}
@@ -53,17 +55,29 @@ def summarize(table: pd.DataFrame) -> pd.DataFrame:
         [10, 10]
     """
     rows, axes = [], axes_of(table)
-    for point, group in table.groupby("point", sort=False):
-        values = group.loc[~group["failed"], "regret"].to_numpy()
-        quantiles = np.quantile(values, list(_QUANTILES.values())) if len(values) else [np.nan] * 5
-        row = {path: group[path].iloc[0] for path in axes} | {
-            "runs": len(values),
-            "failed": len(group) - len(values),
-        }
+    for point, group in table.groupby("point", sort=False, observed=True):
+        values, failed = group["regret"].to_numpy(), int(group["failed"].sum())
+        quantiles = np.quantile(values, list(_QUANTILES.values()))
+        row = {path: group[path].iloc[0] for path in axes} | {"runs": len(values) - failed, "failed": failed}
         row |= interval(values) | dict(zip(_QUANTILES, quantiles, strict=True))
-        row |= {"max_worst_loss": group["worst_loss"].max()} if "worst_loss" in group else {}
+        row |= (
+            {"max_worst_loss": group["worst_loss"].max() if not failed else np.nan}
+            if "worst_loss" in group
+            else {}
+        )
         rows.append(row | {"point": point})
     return with_defaults(pd.DataFrame(rows), table)
+
+
+def regrets_by_point(table: pd.DataFrame) -> dict[Any, pd.Series]:
+    """Each point's regrets, by run."""
+    groups = table[["point", "run", "regret"]].groupby("point", observed=True)
+    return {point: group.set_index("run")["regret"] for point, group in groups}
+
+
+def paired(first: pd.Series, second: pd.Series) -> np.ndarray:
+    """The first regrets less the second, over the runs that both have."""
+    return np.subtract(*(side.to_numpy() for side in first.align(second, join="inner")))
 
 
 def paired_differences(table: pd.DataFrame, axis: str) -> pd.DataFrame:
@@ -73,7 +87,7 @@ def paired_differences(table: pd.DataFrame, axis: str) -> pd.DataFrame:
     """
     others = [path for path in axes_of(table) if path != axis]
     points = table.drop_duplicates("point").set_index("point")
-    regrets = {point: group.set_index("run")["regret"].dropna() for point, group in table.groupby("point")}
+    regrets = regrets_by_point(table)
     values = points[axis].dropna().unique()
     pairs = (
         itertools.combinations(values, 2)
@@ -90,7 +104,7 @@ def paired_differences(table: pd.DataFrame, axis: str) -> pd.DataFrame:
         for match in matched.to_dict("records"):
             ends = {path: [v for v in (match[path], match.get(f"{path} ")) if pd.notna(v)] for path in others}
             if all(len(set(end)) <= 1 for end in ends.values()):
-                difference = (regrets[match["point "]] - regrets[match["point"]]).dropna().to_numpy()
+                difference = paired(regrets[match["point "]], regrets[match["point"]])
                 labels = {path: end[0] if end else None for path, end in ends.items()}
                 rows.append(
                     labels
@@ -113,11 +127,12 @@ class _MeanCurve:
         self._total += centred.sum(axis=0)
         self._squares += (centred**2).sum(axis=0)
 
-    def columns(self) -> dict[str, np.ndarray]:
+    def columns(self) -> dict[str, Any]:
         scatter = np.maximum(self._squares - self._total**2 / self._runs, 0)
         return {
             "checkpoints": self._checkpoints,
             "curve": self._origin + self._total / self._runs,
+            "runs": self._runs,
             "curve_stderr": np.sqrt(scatter / (self._runs * max(self._runs - 1, 1))),
         }
 
@@ -126,7 +141,7 @@ def _mean_curves(tables: Iterable[pa.Table]) -> dict[str, dict[str, Any]]:
     """Each point's `checkpoints`, mean `curve` and `curve_stderr`, gathered one part at a time."""
     means: dict[str, _MeanCurve] = {}
     for table in tables:
-        table = table.filter(pc.invert(table["failed"])).combine_chunks()
+        table = table.combine_chunks()
         if not len(table):
             continue
         codes, points = pd.factorize(table["point"].to_numpy(zero_copy_only=False))
@@ -140,7 +155,7 @@ def _mean_curves(tables: Iterable[pa.Table]) -> dict[str, dict[str, Any]]:
 
 
 def with_curves(table: pd.DataFrame, curves: dict[str, dict[str, Any]] | None = None) -> pd.DataFrame:
-    """A row per point with runs to show: its axes and its mean curve."""
+    """A row per point: its axes, its mean curve and its number of `runs`."""
     if curves is None:
         curves = _mean_curves([pa.Table.from_pandas(table[_CURVE_COLUMNS])])
     points = table.drop_duplicates("point")[[*axes_of(table), "point"]]
@@ -150,7 +165,7 @@ def with_curves(table: pd.DataFrame, curves: dict[str, dict[str, Any]] | None = 
 
 @dataclasses.dataclass(frozen=True)
 class Report:
-    """Of a store: its `runs` without their lists, how many are `missing`, and its summaries."""
+    """Of a store: its `runs` without their lists, how many are `missing`, its summaries, and its study."""
 
     axes: list[str]
     runs: pd.DataFrame
@@ -158,24 +173,37 @@ class Report:
     summary: pd.DataFrame
     differences: dict[str, pd.DataFrame]
     curves: pd.DataFrame
+    source: str
 
 
-def make_report(folder: Path) -> Report:
-    """Read a store once, keeping only one part's curves in memory at a time."""
+def make_report(folder: Path, every_scalar: bool = False) -> Report:
+    """Read a store once, keeping only the columns that it needs, and one part's curves at a time."""
     reader = Reader(folder)
     schema = schema_of(reader.manifest)
-    scalars = [field.name for field in schema if not pa.types.is_list(field.type)]
-    kept = [schema.empty_table().select(scalars)]
+    needed = {*reader.manifest["axes"], "run", "regret", "delay_regret", "failed", "worst_loss", "point"}
+    scalars = [
+        one.name for one in schema if not pa.types.is_list(one.type) and (every_scalar or one.name in needed)
+    ]
+
+    def compact(table: pa.Table) -> pa.Table:
+        """Text as codes, and the times as their number."""
+        columns = {name: table[name] for name in scalars}
+        columns |= {name: one.dictionary_encode() for name, one in columns.items() if one.type == pa.string()}
+        return pa.table(
+            columns | {"retrain_times": pc.list_value_length(table["retrain_times"]).cast(pa.int16())}
+        )
+
+    kept = [compact(schema.empty_table())]
 
     def tables() -> Iterable[pa.Table]:
-        for table in reader.tables():
-            kept.append(table.select(scalars))
-            yield table.select(_CURVE_COLUMNS)
+        for table in reader.tables(list(dict.fromkeys([*scalars, *_CURVE_COLUMNS, "retrain_times"]))):
+            kept.append(compact(table))
+            yield table
 
     curves = _mean_curves(tables())
     runs = to_frame(kept, list(reader.manifest["points"]), reader.manifest)
+    del runs["retrain_times"]
     compared = [axis for axis in ("agent", "schedule") if axis in runs and runs[axis].nunique() > 1]
     differences = {axis: paired_differences(runs, axis) for axis in compared}
-    return Report(
-        axes_of(runs), runs, reader.missing_runs(), summarize(runs), differences, with_curves(runs, curves)
-    )
+    summaries = summarize(runs), differences, with_curves(runs, curves)
+    return Report(axes_of(runs), runs, reader.missing_runs(), *summaries, reader.manifest.get("source", ""))

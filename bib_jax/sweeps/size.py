@@ -15,15 +15,21 @@ from bib_jax.simulation.request import checked_checkpoints
 
 _POINT_BYTES = 4_000
 """The Python objects of one point, without its arrays."""
+_ROW_OBJECT_BYTES = 750
 
 
 @dataclasses.dataclass(frozen=True)
 class GridSize:
-    """A grid's number of `points`, the bytes that they take, and the bytes of a run at each of them."""
+    """A grid's number of `points`, the bytes that they take, and those of a table's row for each of them."""
 
     points: int
     point_bytes: float
-    run_bytes: float
+    row_bytes: float
+
+
+def row_bytes(experiment: Experiment, checkpoints: int) -> int:
+    """A run's row in a data frame, while that is being made. Each of its lists is an array object."""
+    return _ROW_OBJECT_BYTES + result_bytes(experiment, checkpoints) * 5 // 4
 
 
 def grid_size(base: Mapping[str, Any], over: Mapping[str, Any], checkpoints: Any) -> GridSize:
@@ -33,7 +39,7 @@ def grid_size(base: Mapping[str, Any], over: Mapping[str, Any], checkpoints: Any
     for point in sample:
         try:
             one = Experiment.of(*(point.values[name] for name in base))
-            results.append(result_bytes(one, len(checked_checkpoints(checkpoints, one.horizon))))
+            results.append(row_bytes(one, len(checked_checkpoints(checkpoints, one.horizon))))
         except ValueError as error:
             raise grid.at_point(point, error) from None
         # A point has its lists twice, as given and centred. Tables are shared between points.

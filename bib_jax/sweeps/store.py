@@ -1,11 +1,12 @@
 """Reading a store: a folder of Parquet parts and a manifest. docs/sweeps.md gives the format."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -14,9 +15,6 @@ from bib_jax.sweeps.manifest import MANIFEST, check_belongs, read_manifest
 from bib_jax.sweeps.parts import DamagedError, part_paths, read_part
 from bib_jax.sweeps.rows import schema_of
 from bib_jax.sweeps.spans import Coverage, Span, count
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 class Reader:
@@ -29,12 +27,12 @@ class Reader:
             raise ValueError(f"{self.folder} holds no sweep: its {MANIFEST} is missing or damaged")
         self.manifest, self.coverage = manifest, Coverage()
 
-    def tables(self) -> Iterator[pa.Table]:
-        """The rows of each part that is not damaged."""
+    def tables(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        """The rows of each part that is not damaged: all columns, or some."""
         self.coverage = Coverage()
         for path in part_paths(self.folder):
             try:
-                part = read_part(path)
+                part = read_part(path, columns)
             except DamagedError:
                 warnings.warn(
                     f"{path} is damaged and was skipped; run the sweep again to replace it", stacklevel=3
@@ -54,35 +52,34 @@ class Reader:
         return count(self.coverage.missing(wanted)) if wanted else None
 
 
-def to_frame(tables: list[pa.Table], points: list[str], header: dict[str, Any]) -> "pd.DataFrame":
-    """The rows, in the order of `points` and then of runs."""
+def to_frame(tables: list[pa.Table], points: list[str], header: dict[str, Any]) -> pd.DataFrame:
+    """The rows, in the order of `points` and then of runs. It empties `tables`, to free their memory."""
     table = pa.concat_tables(tables, promote_options="permissive")
-    place = pc.index_in(table["point"], pa.array(points, pa.string())).fill_null(len(points)).to_numpy()
-    name = pc.rank(table["point"], tiebreaker="dense").to_numpy() if (place == len(points)).any() else place
-    order = np.lexsort((table["run"].to_numpy(), name, place))
-    lists = [field.name for field in table.schema if pa.types.is_list(field.type)]
-    frame = table.drop_columns(lists).take(order).to_pandas()
-    for name in lists:
-        frame.insert(table.column_names.index(name), name, _arrays(table[name])[order])
+    tables.clear()
+    names = pc.unique(table["point"]).cast(pa.string()).to_pylist()
+    ranked = pa.array([*points, *sorted(set(names) - set(points))], pa.string())
+    order = np.lexsort((table["run"].to_numpy(), pc.index_in(table["point"], ranked).to_numpy()))
+    table, columns = _with_budget(table, header), {}
+    for name in table.column_names:  # One at a time, so that only one is ever held twice.
+        columns[name], table = table[name].take(order).to_pandas(), table.drop_columns(name)
+        pa.default_memory_pool().release_unused()
+    frame = pd.DataFrame(columns, copy=False)
     frame.attrs["defaults"] = header.get("defaults", {})
     return frame
 
 
-def _arrays(lists: pa.ChunkedArray) -> np.ndarray:
-    """A read-only array for each row. Arrow's own conversion would take a tenth of a fast sweep's time."""
-    pieces = [np.empty(0, object)]
-    for chunk in filter(len, lists.chunks):
-        values, lengths = chunk.flatten().to_numpy(), chunk.value_lengths().to_numpy()
-        if (lengths != lengths[0]).any():
-            pieces.append(chunk.to_numpy(zero_copy_only=False))
-            continue
-        rows = values.reshape(len(chunk), lengths[0])
-        distinct = rows[:1] if (rows == rows[0]).all() else rows  # As the checkpoints are.
-        pieces.append(np.broadcast_to(np.fromiter(distinct, object, len(distinct)), len(rows)))
-    return np.concatenate(pieces)
+def _with_budget(table: pa.Table, header: dict[str, Any]) -> pa.Table:
+    """With one more axis, if the runs have different benchmarks and no axis says so. A store that grew by a
+    larger budget has its earlier points under the earlier one too."""
+    times = table["retrain_times"]
+    budgets = times if pa.types.is_integer(times.type) else pc.list_value_length(times)
+    differ = len(pc.unique(budgets)) > 1 and pc.any(pc.not_equal(table["delay_regret"], 0)).as_py()
+    if not differ or "environment.budget" in header["axes"]:
+        return table
+    return table.add_column(len(header["axes"]), "budget", budgets.cast(pa.int64()))
 
 
-def load(path: str | Path) -> "pd.DataFrame":
+def load(path: str | Path) -> pd.DataFrame:
     """Read a stored sweep. It imports nothing that the study names.
 
     A warning says if the sweep is unfinished, or if one of its files is damaged.

@@ -5,7 +5,7 @@ import importlib
 import inspect
 import sys
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,7 @@ _BASES: dict[str, type] = {
     "means": Prior,
     "profile": Profile,
 }
+_DEEPEST = 32
 _PARTS = ("environment", "agent", "schedule")
 _SWEEP_SETTINGS = {"horizon", "runs", "seed", "engine", "checkpoints", "safety", "reward"}
 _SEARCH_SETTINGS = {"retrainings", "objective", "steps", "starts", "samples", "tune", "robust_to", "cost"}
@@ -100,6 +101,8 @@ def read_study(path: str | Path) -> Study:
         document = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise ValueError(f"{path} is not valid TOML: {error}") from None
+    if len(list(_levels(document))) > _DEEPEST:
+        raise ValueError(f"{path} nests its tables more than {_DEEPEST} deep")
     for key in document:
         checks.choice("a study's key", key, (*_SETTINGS, *_PARTS, "sweep"))
 
@@ -112,6 +115,17 @@ def read_study(path: str | Path) -> Study:
     for key in settings.keys() & {"tune", "robust_to"}:
         settings[key] = _axes(settings[key], path.parent, name=key)
     return Study(text, settings, parts, _axes(document.get("sweep", {}), path.parent))
+
+
+def _levels(document: dict[str, Any]) -> Iterator[list[Any]]:
+    """The values at each depth of nesting."""
+    level: list[Any] = [document]
+    while level:
+        yield level
+        containers = (
+            one.values() if isinstance(one, dict) else one for one in level if isinstance(one, dict | list)
+        )
+        level = [value for container in containers for value in container]
 
 
 def _axes(table: Any, folder: Path, prefix: str = "", name: str = "sweep") -> dict[str, Any]:
@@ -137,8 +151,14 @@ def _renamed(axes: dict[str, Any], old: str, new: str) -> dict[str, Any]:
 
 def _value(name: str, written: Any, folder: Path) -> Any:
     """The Python value of what is written under this key."""
-    if isinstance(written, str) and name in ("means", "rewards"):
-        return (read_means if name == "means" else read_rewards)(folder / written)
+    if name in ("means", "rewards"):
+        options = {"file": written} if isinstance(written, str) else written
+        if isinstance(options, dict) and isinstance(options.get("file"), str):
+            return _call(
+                read_means if name == "means" else read_rewards,
+                name,
+                options | {"file": folder / options["file"]},
+            )
     if not isinstance(written, dict):
         return written
     fields = dict(written)

@@ -20,6 +20,8 @@ from bib_jax.sweeps.manifest import FORMAT, MANIFEST, check_belongs, read_manife
 from bib_jax.sweeps.parts import DamagedError, Footer, PartFile, is_part, part_paths, read_footer, read_part
 from bib_jax.sweeps.spans import Coverage, Span
 
+_LATEST = "_latest"
+"""A file with the name of the latest part. While that is its own, a writer need not list the folder."""
 _GROWING = ("axes", "code", "defaults")
 """What a later call may add to."""
 
@@ -54,7 +56,8 @@ class Writer:
 
     def __init__(self, folder: str | Path, design: Design, machine: Machine) -> None:
         self.folder, self._machine = Path(folder), machine
-        self._coverage, self._seen = Coverage(), set[Path]()
+        self._coverage, self._seen = Coverage(), set[str]()
+        self._last_commit: bytes | None = None
         with self._explained():
             self._exists = disk.is_folder(self.folder)
             if not self._exists and disk.patiently(self.folder.exists):
@@ -81,7 +84,7 @@ class Writer:
             self._exists = True
             with disk.locked(self.folder):
                 self._record_plan(source)
-            self._coverage, self._seen = Coverage(), set()
+            self._coverage, self._seen, self._last_commit = Coverage(), set(), None
             own, sound = Coverage(share or ()), Coverage()
             for path in part_paths(self.folder):
                 # Reading needs no lock, so other writers wait only while a part is changed.
@@ -94,7 +97,12 @@ class Writer:
         with self._explained(), disk.locked(self.folder):
             if self._missing(spans):
                 part = PartFile(self.header, spans, table).without(self._coverage)
-                disk.write(self.folder / f"part-{uuid.uuid4().hex}.parquet", part.to_bytes())
+                name = f"part-{uuid.uuid4().hex}.parquet"
+                disk.patiently((self.folder / _LATEST).write_bytes, name.encode())
+                disk.write(self.folder / name, part.to_bytes())
+                self._coverage.add(part.spans)
+                self._seen.add(name)
+                self._last_commit = name.encode()
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
@@ -106,11 +114,13 @@ class Writer:
             raise OSError(error.errno, f"cannot write to {self.folder}: {cause}; {advice}") from None
 
     def _missing(self, spans: list[Span]) -> list[Span]:
-        for path in part_paths(self.folder) if self._exists else ():
+        is_current = self._last_commit and disk.read_if_there(self.folder / _LATEST) == self._last_commit
+        names = set(disk.names_in(self.folder)) - self._seen if self._exists and not is_current else ()
+        for name in filter(is_part, names):
             with contextlib.suppress(DamagedError):
-                if path not in self._seen and (footer := read_footer(path)):
+                if footer := read_footer(self.folder / name):
                     self._coverage.add(footer.spans)
-                    self._seen.add(path)
+                    self._seen.add(name)
         return self._coverage.missing(spans)
 
     def _header_beside(self, manifest: dict[str, Any] | None) -> dict[str, Any]:

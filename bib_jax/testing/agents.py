@@ -10,6 +10,7 @@ from bib_jax.environments.improving import ImprovableArms
 from bib_jax.model.capabilities import why_undeclared
 from bib_jax.model.holding import why_no_holds
 from bib_jax.model.leaps import Leaping
+from bib_jax.model.parts import rechecked
 from bib_jax.model.protocols import Agent, Environment
 from bib_jax.model.records import Context, Feedback
 from bib_jax.model.relaxations import Relaxing, why_no_relaxation
@@ -53,6 +54,7 @@ def check_agent(
         >>> bib.testing.check_agent(bib.UCB())
     """
     bounded = ImprovableArms(_MEANS, sigma=0.15, feedback="full", noise="uniform")
+    agent = agent if environment else _without_promises(agent)
     short, visited = Experiment.of(environment or bounded, agent, times, horizon), []
 
     def inspect(context: Context, before: Run, after: Run, feedback: Feedback) -> None:
@@ -76,6 +78,14 @@ def check_agent(
             warnings.warn(f"{capability.__name__} was not checked: {reason}", stacklevel=2)
         else:
             check(lengthened(experiment))
+
+
+def _without_promises(agent: Any) -> Any:
+    """The contract does not include a promise of safety, which may be void on the default arms."""
+    fields = vars(agent) if isinstance(agent, Agent) else {}
+    changes: dict[str, Any] = {"check_promise": False} if fields.get("check_promise") else {}
+    changes |= {name: new for name, old in fields.items() if (new := _without_promises(old)) is not old}
+    return rechecked(agent, **changes) if changes else agent
 
 
 def _check_arm(context: Context, feedback: Feedback) -> None:

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -7,6 +9,7 @@ from scipy import stats
 
 import bib_jax as bib
 from bib_jax import theory
+from bib_jax.simulation.experiment import Experiment
 from tests.helpers import z_score
 
 MEANS = [0.5, 0.6, 0.4, 0.4, 0.4]
@@ -103,11 +106,36 @@ def test_the_constraint_breaks_no_more_often_than_delta_allows(environment, agen
 
 
 @pytest.mark.parametrize(
-    ("environment", "agent"), [(bib.Stationary(RISKY), bib.UCB()), (BIASED, bib.ConservativeUCB(0.1, 0.5))]
+    ("environment", "agent"),
+    [(bib.Stationary(RISKY), bib.UCB()), (BIASED, bib.ConservativeUCB(0.1, 0.5, check_promise=False))],
 )
 def test_no_guard_and_a_guard_that_ignores_the_bias_both_break_it(environment, agent):
     times = bib.ClosedFormSchedule(3) if environment is BIASED else None
     assert (run(environment, agent, times).worst_loss > 0.1).mean() > 0.5
+
+
+COINS = bib.Stationary([0.5, 0.2], noise="bernoulli")
+
+
+@pytest.mark.parametrize(
+    ("environment", "make", "cause"),
+    [
+        (BIASED, partial(bib.ConservativeUCB, 0.1, 0.5), "under a bias; use ConservativeGuard"),
+        (INCREASING, partial(bib.ConservativeUCB, 0.1), "under increments; use ConservativeGuard"),
+        (INCREASING, partial(bib.BudgetFirst, 0.1, 0.5), "under increments"),
+        (COINS, partial(bib.ConservativeUCB, 0.1, 0.25), "default_mean is 0.25, but arm 0's mean is 0.5"),
+        (COINS, partial(bib.ConservativeGuard, bib.UCB(), 0.1, 0.25), "arm 0's mean is 0.5"),
+        (COINS, partial(bib.ConservativeUCB, 0.1, noise_scale=0.1), "the noise needs 0.5"),
+        (COINS, partial(bib.SafePlay, bib.Exp3IX(), 0.1, 0.5), "its rewards vary; use ConservativeGuard"),
+        (bib.RewardTable([[0.5, 0]] * 9), partial(bib.SafePlay, bib.Exp3IX(), 0.1, 0.3), "mean is 0.5"),
+        (bib.RewardTable([[0.5, 0]] * 9), partial(bib.ConservativeUCB, 0.1), "use SafePlay"),
+        (bib.Stationary(bib.UniformPrior(2)), partial(bib.ConservativeUCB, 0.1, 0.5), "varies from 0 to 1"),
+    ],
+)
+def test_a_void_promise_is_refused_unless_it_is_being_studied(environment, make, cause):
+    with pytest.raises(ValueError, match=f"cannot keep its promise: .*{cause}.*check_promise=False"):
+        run(environment, bib.Wrapper(make()), horizon=9)
+    assert Experiment.of(environment, make(check_promise=False), None, 9).horizon == 9
 
 
 def test_the_guard_keeps_it_on_the_closed_form_s_times():
@@ -136,7 +164,10 @@ def test_the_guard_retrains_on_schedule_and_elimination_discards_the_broken_loop
 
 
 def test_the_engine_measures_safety_from_the_true_means():
-    environment, agent = bib.ImprovableArms([0.5, 0.1, 0.7], increments=0.2), bib.ConservativeUCB(0.4, 0.5)
+    environment, agent = (
+        bib.ImprovableArms([0.5, 0.1, 0.7], increments=0.2),
+        bib.ConservativeUCB(0.4, 0.5, check_promise=False),
+    )
     arms = bib.rollout(
         environment, agent, [20], 60, bib.run_key(0, 0), record=lambda r: r.feedback.arm
     ).records

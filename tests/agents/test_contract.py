@@ -7,6 +7,7 @@ import pytest
 import bib_jax as bib
 from bib_jax.sweeps.study import _built_in
 from bib_jax.testing import check_agent
+from bib_jax.testing.agents import _without_promises
 from tests.helpers import LEADER, TIGHT, EpsilonGreedy, Impatient
 
 AGENTS = [
@@ -28,7 +29,7 @@ AGENTS = [
     bib.BudgetFirst(1.0, 0.5),
     bib.UnbalancedMOSS(0.3, 0.5),
     bib.Restart(EpsilonGreedy()),
-    bib.SafePlay(bib.Exp3IX(), 0.3, 0.5),
+    bib.SafePlay(bib.Exp3IX(), 0.3, 0.5, check_promise=False),
     bib.ConservativeGuard(bib.SuccessiveElimination(1.0), 0.3),
 ]
 
@@ -37,10 +38,16 @@ def test_the_table_lists_every_built_in_agent():
     assert {type(agent) for agent in AGENTS} == set(_built_in(bib.Agent).values())
 
 
-@pytest.mark.filterwarnings("ignore:SafePlay's promise")
 @pytest.mark.parametrize("agent", AGENTS, ids=repr)
 def test_built_in_agents_keep_the_contract(agent):
     check_agent(agent)
+
+
+def test_a_promise_that_is_void_on_the_default_arms_does_not_stop_the_check():
+    agent = bib.Wrapper(bib.ConservativeUCB(0.3, 0.2))
+    bib.simulate(BOUNDED, _without_promises(agent), [], horizon=5, runs=1)
+    with pytest.raises(ValueError, match="cannot keep its promise"):
+        check_agent(agent, BOUNDED)
 
 
 class Drifting(EpsilonGreedy):
@@ -112,7 +119,7 @@ class SelfTimed(EpsilonGreedy):
 WRAPPERS = [
     bib.Wrapper,
     bib.Restart,
-    lambda inner: bib.SafePlay(inner, 1.0, 0.5),
+    lambda inner: bib.SafePlay(inner, 1.0, 0.5, check_promise=False),
     lambda inner: bib.ConservativeGuard(inner, 1.0, 0.5),
 ]
 """With an allowed loss of 1, a gate never has to step in."""
@@ -125,7 +132,6 @@ def test_the_table_lists_every_built_in_wrapper():
     assert {type(wrap(LEADER)) for wrap in WRAPPERS} == wrappers - {bib.Hold} | {bib.Wrapper}
 
 
-@pytest.mark.filterwarnings("ignore:SafePlay's promise")
 @pytest.mark.parametrize("agent", [*AGENTS, SelfTimed()], ids=repr)
 def test_every_wrapper_keeps_what_it_does_not_mean_to_change(agent):
     times = [] if isinstance(agent, SelfTimed) else [31, 61]
@@ -150,10 +156,9 @@ def test_every_wrapper_keeps_what_it_does_not_mean_to_change(agent):
         assert its_times[1] <= retrain_times[1] + 5
 
 
-@pytest.mark.filterwarnings("ignore:SafePlay's promise")
 @pytest.mark.parametrize("gate", [bib.SafePlay, bib.ConservativeGuard])
 def test_a_self_timing_agent_retrains_on_time_while_a_gate_pauses_it(gate):
-    result = bib.simulate(BOUNDED, gate(SelfTimed(), 0.05, 0.5), horizon=300, runs=16)
+    result = bib.simulate(BOUNDED, gate(SelfTimed(), 0.05, 0.5, check_promise=False), horizon=300, runs=16)
     assert result.retrain_times.tolist() == [[50, 100]] * 16
 
 

@@ -33,7 +33,7 @@ SETTINGS = {
     "budget first": (GAUSSIAN, bib.BudgetFirst(1.0, 0.8), None, {}),
     "unbalanced": (GAUSSIAN, bib.UnbalancedMOSS(0.3, 0.8), None, {}),
     "guard": (IMPROVING, bib.ConservativeGuard(bib.ThompsonSampling(), 0.5), TIMES, {"safety": True}),
-    "safe play": (TABLE, bib.SafePlay(bib.Exp3IX(), 0.5, 0.1), None, {"safety": True}),
+    "safe play": (TABLE, bib.SafePlay(bib.Exp3IX(), 0.5, 0.1, check_promise=False), None, {"safety": True}),
     "weighted ucb": (BIASED, bib.WeightedUCB(), TIMES, {}),
     "weighted thompson": (IMPROVING, bib.WeightedThompson(), TIMES, {}),
     "held moss": (GAUSSIAN, bib.Hold(bib.MOSS(), 0.1), None, {"engine": "step"}),

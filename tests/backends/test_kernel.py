@@ -29,7 +29,6 @@ def test_the_settings_use_every_built_in():
     assert {*_built_in(bib.Agent).values(), *_built_in(bib.Environment).values()} <= used
 
 
-@pytest.mark.filterwarnings("ignore:SafePlay's promise")
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.quick] * (name in ("ucb", "guard"))) for name in SETTINGS]
 )

@@ -38,7 +38,6 @@ def assemble(code, card, folder):
 
 
 @pytest.mark.ptx
-@pytest.mark.filterwarnings("ignore:SafePlay's promise")
 @pytest.mark.parametrize("name", SETTINGS)
 def test_the_ptx_assembles_for_every_card_with_no_spills(name, tmp_path):
     code, _ = gpu.ptx(program_of(*SETTINGS[name]), gpu.BLOCK)

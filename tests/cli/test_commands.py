@@ -3,32 +3,15 @@ import os
 import pty
 import subprocess
 import sys
-import warnings
 from xml.etree import ElementTree
 
 import pandas as pd
 import pytest
 
-from bib_jax import cli
 from tests.helpers import ROOT, python
 from tests.sweeps.test_failures import STUDY
 
 PNG = b"\x89PNG"
-
-
-@pytest.fixture
-def command(monkeypatch, capsys, tmp_path):
-    """Runs `bib-jax` in a scratch folder, and gives its status, output and errors."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["bib-jax", *map(str, arguments)])
-        with warnings.catch_warnings(), pytest.raises(SystemExit) as stop:  # noqa: PT012
-            warnings.simplefilter("default", UserWarning)
-            cli.main()
-        return stop.value.code, *capsys.readouterr()
-
-    return run
 
 
 def test_the_embedded_study_s_optimised_schedule_beats_the_closed_form(command, tmp_path):
@@ -44,7 +27,7 @@ def test_compare_optimises_a_study_s_grid(command, tmp_path):
     (tmp_path / "grid.toml").write_text(study.replace("[1, 2] }", '[1, 2], "environment.alpha" = [0.5, 1] }'))
     status, out, _ = command("compare", "grid.toml", "--figure", "gain.svg")
     assert status == 0
-    assert out.count("optimized") == 4
+    assert out.count("  optimized") == 4
     assert "exact expectation" in out
     assert (tmp_path / "gain.svg").exists()
 

@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bib_jax.files.arms import read_means, read_rewards
+from bib_jax.files.text import decoded
 from bib_jax.planning.curves import read_curve
 from tests.helpers import real_data
 
@@ -83,7 +84,7 @@ def test_any_bytes_give_a_curve_or_an_error_that_names_the_file(path, data):
         ('n,error\n1,0.5\n2,"0.4', "unclosed quote"),
         pytest.param("," * 20_000 + "\n1,2", "the limits are 10,100 columns", id="wide"),
         pytest.param("," * 9_000 + "\n" * 9_000 + "1,2", "no header row", id="sparse"),
-        ('{"n": 1, "error": 0.5}\n{"n": 2,', "not valid JSON"),
+        ('{"n": 1, "error": 0.5}\n{"n": 2,\n{"n": 3}', "not valid JSON"),
         ('{"log_history": [3]}', "row 1: a record must be a JSON object"),
         ("n;error\n1;1,250\n2;1,125", "row 2, column 'error': '1,250' could be 1250 or 1.25"),
         ("n;error\n1;0,5\n2;0.25", "row 3, column 'error': '0.25' does not use the column's decimal mark"),
@@ -93,12 +94,26 @@ def test_any_bytes_give_a_curve_or_an_error_that_names_the_file(path, data):
         ("1,0.5\n2,0.4\nx,y\n3,0.3", "no header row"),
         ("", "no header row"),
         ("PK\x03\x04\0\0", "save it as CSV"),
-        pytest.param("x" * (2**24 + 1), "larger than the limit of 16 MiB", id="large"),
     ],
 )
 def test_a_problem_is_named_with_its_place(path, text, message):
     with pytest.raises(ValueError, match=message):
         read(path, text)
+
+
+def test_a_file_over_the_limit_is_refused_unread(path):
+    with path.open("wb") as file:
+        file.truncate(256 * 2**20 + 1)
+    with pytest.raises(ValueError, match="larger than the limit of 256 MiB"):
+        read_curve(path)
+
+
+@pytest.mark.parametrize("header", ["größe,fehler", "étape,perte", "step,µ", "días,error", "n,σ", "步,误差"])
+def test_valid_utf_8_is_read_as_utf_8(header, path):
+    for rows in (1, 2, 4, 8, 16, 20_000):
+        numbers = "".join(f"{100 * row},{2 / row**0.5:.4f}\n" for row in range(1, rows + 1))
+        for text in (f"{header}\n{numbers}", f"{numbers}{header}\n"):
+            assert decoded(text.encode(), path) == text
 
 
 def test_an_ambiguous_file_takes_an_option(path):
@@ -108,7 +123,7 @@ def test_an_ambiguous_file_takes_an_option(path):
 def test_rows_left_out_are_reported(path):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        assert read(path, "n,error\n0,0.9\n1,\n2,0.5\n3,0").x.tolist() == [2]
+        assert read(path, "n,error\n0,0.9\n10,\n20,0.5\n30,0").x.tolist() == [20]
     messages = "\n".join(str(warning.message) for warning in caught)
     assert all(
         part in messages for part in ("row 3: 'error' is empty", "row 2: 'n' is 0", "row 5: error is 0")
@@ -191,8 +206,8 @@ def test_a_workbook_json_and_a_frame_read_like_csv(tmp_path):
 @pytest.mark.parametrize(
     "text",
     [
-        "arm,mean\npilot,\na,0.5\nb,0.25",
-        "arm,mean\npilot,NA\na,0.5\nb,0.25",
+        "arm,mean\na,0.5\nb,0.25\nSource: our logs,",
+        "Page,Views,Conversions\n,30,10,Grand total\n/a,10,5\n/b,20,5",
         "arm,mean\na,0.5\nb,0.25\nGrand Total,0.75",
         "arm,mean\na,0.5\nb,0.25\nAverage,0.375",
         "arm,n,mean\na,10,0.5\nb,30,0.25\nGesamt,40,0.75",
@@ -211,6 +226,30 @@ def test_an_arm_that_only_resembles_a_total_stays(path):
     assert read_means(path).tolist() == [0.1, 0.2, 0.3]
 
 
+@pytest.mark.parametrize("cell", ["", "NA"])
+def test_an_arm_without_a_mean_is_refused_so_that_no_other_becomes_the_default(path, cell):
+    path.write_text(f"arm,mean\npilot,{cell}\na,0.5\nb,0.25")
+    with pytest.raises(ValueError, match="row 2, column 'mean'"):
+        read_means(path)
+
+
+def test_rows_of_one_arm_are_added_up_unless_they_differ_in_kind(path):
+    rows = "{0},old,1000,40\n{0},new,1000,55\n{1},old,500,20\n{1},new,1000,45"
+    path.write_text("date,variant,visitors,conversions\n" + rows.format("2026-03-02", "2026-03-03"))
+    assert read_means(path) == pytest.approx([0.04, 0.05])
+    path.write_text("metric,variant,visitors,conversions\n" + rows.format("signup", "purchase"))
+    with pytest.raises(ValueError, match="differ in 'metric'"):
+        read_means(path)
+    assert read_means(path, where={"metric": "signup"}) == pytest.approx([0.04, 0.055])
+
+
+def test_options_name_an_arm_table_s_columns(path):
+    path.write_text("variant,sessions,purchases\nA,2000,100\nB,2500,150")
+    with pytest.raises(ValueError, match="--successes"):
+        read_means(path)
+    assert read_means(path, successes="purchases", trials="sessions") == pytest.approx([0.05, 0.06])
+
+
 def test_more_successes_than_trials_are_refused(path):
     path.write_text("arm,clicks,views\na,5,10\nb,30,20")
     with pytest.raises(ValueError, match="row 3, column 'clicks': '30' is not from 0 to its 'views'"):
@@ -227,8 +266,10 @@ def test_a_counter_is_not_an_arm(path, name, cells):
 
 
 def test_real_tables_of_arms_with_rows_or_columns_that_are_not_arms():
-    for name in ("arms_first_empty", "arms_with_total"):
-        with pytest.warns(UserWarning, match="left out row"):
-            assert len(read_means(real_data(f"logs/{name}.csv"))) == 3
+    with pytest.warns(UserWarning, match="left out row"):
+        assert len(read_means(real_data("logs/arms_with_total.csv"))) == 3
+    with pytest.warns(UserWarning, match="it is a total"):
+        assert read_means(real_data("logs/total_marker.csv")) == pytest.approx([0.04, 0.045, 0.06])
+    assert read_means(real_data("logs/repeated_arms.csv")) == pytest.approx([0.04, 0.05])
     with pytest.warns(UserWarning, match="'round'"):
         assert read_rewards(real_data("logs/rewards_with_counter.csv")).shape == (6, 2)

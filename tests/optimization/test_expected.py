@@ -221,3 +221,19 @@ def test_a_traced_nan_among_the_times_of_sampled_runs_gives_nan():
 
     assert np.isfinite(regret_and_slope(np.array([5.0]))).all()
     assert np.isnan(regret_and_slope(np.array([np.nan]))).all()
+
+
+@pytest.mark.parametrize(
+    ("means", "radius", "cause"), [(FIVE, 2.0, "a radius under 4"), ([5, 4, 3, 2, 1], "tight", "a few pulls")]
+)
+def test_where_the_clock_does_not_hold_it_refuses_or_under_jit_gives_nan(means, radius, cause):
+    environment, times = bib.ImprovableArms(means, alpha=1), jnp.array([5.0, 22.0, 105.0])
+    with pytest.raises(ValueError, match=f"{cause}; use smoothed_regret"):
+        bib.expected_regret(environment, bib.SuccessiveElimination(radius), times, 10**4)
+
+    def regret(times, radius):
+        return bib.expected_regret(environment, bib.SuccessiveElimination(radius), times, 10**4)
+
+    value, gradient = jax.jit(jax.value_and_grad(regret))(times, 2.0 if radius == 2 else 5.0)
+    assert np.isnan(value)
+    assert np.isnan(gradient).all()

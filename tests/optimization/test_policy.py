@@ -165,12 +165,13 @@ def test_tune_follows_the_policy_gradient():
     assert best.trace[:, -5:].mean() == pytest.approx(5 * expit(-2), rel=0.1)
 
 
-def test_training_says_when_it_did_harm():
+def test_training_that_does_harm_returns_the_agent_as_given():
     with pytest.warns(UserWarning, match="training raised the regret"):
         trained = bib.train_agent(
             bib.Stationary([0, 1]), Biased(), horizon=5, steps=5, optimizer=optax.sgd(-1.0)
         )
-    assert type(trained.agent.odds) is float
+    assert (trained.agent, trained.improved, trained.regret) == (Biased(), False, trained.initial_regret)
+    assert "no better" in repr(trained)
 
 
 class Stubborn(Biased):

@@ -23,11 +23,13 @@ def read(tmp_path):
     ("name", "options", "warning", "alpha"),
     [
         ("long_table.csv", {"x": "step", "y": "value", "where": {"key": "val_loss"}}, None, 0.5),
-        ("restarted_counter.csv", {}, "starts again at row 10, and repeats were averaged", 0.37),
         ("second_header.csv", {"x": "step", "y": "train_loss"}, None, 0.5),
         ("repeated_header.csv", {}, None, 0.5),
         ("missing_values.csv", {"x": "epoch", "y": "val_loss"}, "left out rows", 0.3),
-        ("counted_from_zero.csv", {}, "one short", 0.31),
+        ("counted_from_zero.csv", {}, None, 0.5),
+        ("json_lists.json", {"y": "val_loss"}, None, 0.6),
+        ("cut_log.jsonl", {}, "line 13, which was cut off", 0.5),
+        ("series_index.csv", {}, None, 0.5),
         ("counted_from_zero.csv", {"x_offset": 1}, None, 0.5),
         ("unnamed_index.csv", {"x": "column 1", "y": "loss", "x_offset": 1}, None, 0.5),
         ("trainer_state.json", {"x": "step", "y": "eval_loss"}, "left out rows", 0.5),
@@ -68,7 +70,9 @@ def test_one_metric_is_not_fitted_against_another(read, text):
     ("column", "kinds"), [("tag", "ab"), ("name", ["loss", "acc"]), ("set", ["val", "train"])]
 )
 def test_a_long_table_is_refused_until_one_measurement_is_chosen(read, column, kinds):
-    text = f"{column},step,value\n" + "".join(f"{kinds[step % 2]},{step},0.{step}\n" for step in range(1, 7))
+    text = f"{column},step,value\n" + "".join(
+        f"{kinds[step % 2]},{step},0.{9 - step}\n" for step in range(1, 7)
+    )
     with pytest.raises(ValueError, match=f"mixes several measurements: '{column}'"):
         read(text)
     assert read(text, where={column: kinds[0]}).x.tolist() == [2, 4, 6]
@@ -76,19 +80,17 @@ def test_a_long_table_is_refused_until_one_measurement_is_chosen(read, column, k
         read(text, where={column: "c"})
 
 
-def test_seeds_are_averaged_in_silence_and_models_with_a_warning(read):
+def test_seeds_are_averaged_in_silence_and_models_refused(read):
     rows = "".join(f"{group},{step},0.{step}\n" for group in ("0.10", "2") for step in range(1, 5))
     assert len(read(f"seed,n,loss\n{rows}", x="n", y="loss").x) == 8
-    with pytest.warns(UserWarning, match="averaged over 'lr'"):
+    with pytest.raises(ValueError, match=r"mixes several models: 'lr' .* --where lr="):
         read(f"lr,n,loss\n{rows}", x="n", y="loss")
     assert len(read(f"lr,n,loss\n{rows}", x="n", y="loss", where={"lr": "1e-1"}).x) == 4
-    with pytest.warns(UserWarning, match="'n' starts again at row 6"):
-        read("n,loss\n" + "".join(f"{step},0.5\n" for step in [1, 2, 3, 4] * 2))
 
 
 @pytest.mark.parametrize("text", ["n,eval/top1Accuracy\n1,75", "n,val_acc\n1,0.75", "key,n,value\nf1,1,0.75"])
 def test_an_accuracy_is_not_silently_taken_for_a_loss(read, text):
-    with pytest.warns(UserWarning, match="for an accuracy"):
+    with pytest.warns(UserWarning, match="by its name, so high is good"):
         assert read(text).y.tolist() == [0.25]
     assert read(text, measure="loss").y[0] in (75, 0.75)
 

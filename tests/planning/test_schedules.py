@@ -158,15 +158,17 @@ def test_periods_follow_the_table_s_decimal_mark(tmp_path):
 
 def test_a_missing_cell_is_named_and_other_doubts_are_told():
     table = backtest(DRIFT)
-    for lacking in (table.drop(index=5), table.assign(loss=table["loss"].mask(table.index == 5))):
-        with pytest.raises(ValueError, match="has no 'loss' for trained 1, evaluated 3;"):
-            bib.replay_retraining(lacking, retrainings=1)
+    for lacking in (table.drop(index=7), table.assign(loss=table["loss"].mask(table.index == 7))):
+        with pytest.warns(UserWarning, match="no 'loss' for trained 2, evaluated 3; this is the best"):
+            assert bib.replay_retraining(lacking, retrainings=1).trained == [3]
+    with pytest.raises(ValueError, match="every schedule that is allowed needs a missing one"):
+        bib.replay_retraining(table.assign(loss=table["loss"].mask(table.index == 0)), retrainings=1)
     with pytest.warns(UserWarning, match="averaged repeats"):
         assert (
             bib.replay_retraining(pd.concat([table, table[:1].assign(loss=2)]), retrainings=1).mean_loss
             == 0.25
         )
-    with pytest.warns(UserWarning, match="the first row's model, of 1, is the one launched"):
+    with pytest.warns(UserWarning, match="the earliest model, of 0, is launched"):
         bib.replay_retraining(table.iloc[[4, *range(4), *range(5, 10)]], retrainings=1)
 
 

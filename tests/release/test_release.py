@@ -8,9 +8,12 @@ import numpy as np
 import pytest
 
 import bib_jax as bib
+from tests.helpers import ROOT
 from tests.release import programs, programs_3b8e664, surface
 
 RELEASES = {"b83ee42": programs, "3b8e664": programs_3b8e664}
+REMOVED = ("needs_double",)
+"""Members that the changelog tells users how to do without."""
 each_release = pytest.mark.parametrize("release", RELEASES)
 
 
@@ -44,7 +47,9 @@ def broken(old, present):
 
 @each_release
 def test_every_released_name_keeps_its_arguments_and_members(release):
-    assert broken(promised(release, "names"), surface.names(programs.returned_values())) == []
+    lost = broken(promised(release, "names"), surface.names(programs.returned_values()))
+    assert [name for name in lost if not name.endswith(REMOVED)] == []
+    assert all(name in (ROOT / "CHANGELOG.md").read_text("utf-8") for name in REMOVED)
 
 
 @each_release

@@ -1,7 +1,6 @@
 """Choice regret depends on neither the origin nor the unit of rewards."""
 
 import dataclasses
-import warnings
 
 import jax
 import jax.numpy as jnp
@@ -140,7 +139,6 @@ class Wary(EpsilonGreedy):
         return state, bib.argmax(state.upper(3 * deviation), key)
 
 
-@pytest.mark.filterwarnings("ignore:float32 barely resolves")
 @pytest.mark.parametrize(
     ("agent", "options", "unit"),
     [
@@ -202,7 +200,7 @@ def test_a_user_s_prior_gets_float64_or_a_refusal():
     assert_same_law(*(bib.simulate(one, TIGHT, TIMES, horizon=500, runs=256).regret for one in (far, near)))
     with pytest.raises(ValueError, match="float32 cannot resolve the gaps"):
         jax.jit(lambda times: bib.expected_regret(far, TIGHT, times, 500))(jnp.array([5.0]))
-    with pytest.raises(ValueError, match="float32 cannot resolve the noise"):
+    with pytest.raises(ValueError, match="float32 cannot resolve differences"):
         bib.rollout(far, TIGHT, TIMES, 500, KEY)
 
 
@@ -215,12 +213,20 @@ def test_a_table_far_from_zero():
     assert_same_law(far, near)
 
 
-def test_what_no_precision_at_hand_holds_is_said():
-    with warnings.catch_warnings(action="error"):
-        with pytest.raises(UserWarning, match="float64 barely resolves"):
-            bib.simulate(bib.ImprovableArms([0, 1], 1e-3, increments=1e12), TIGHT, TIMES, horizon=500, runs=1)
-        with pytest.raises(UserWarning, match=r"float32 barely resolves.*jax_enable_x64"):
-            bib.rollout(bib.Stationary([1e5, 1e5 + 1]), bib.UCB(), None, 500, KEY)
+def test_means_that_are_traced_and_too_large_give_nan():
+    @jax.vmap
+    def regret(level):
+        return bib.rollout(bib.Stationary(level + jnp.array([0.5, 0.3])), bib.UCB(), None, 50, KEY).regret
+
+    assert np.isnan(regret(jnp.array([0, 1e3, 1e4, 2.5e5]))).tolist() == [False, False, True, True]
+
+
+def test_what_no_precision_at_hand_holds_is_refused():
+    with pytest.raises(ValueError, match="float64 cannot resolve"):
+        bib.simulate(bib.ImprovableArms([0, 1], 1e-3, increments=1e12), TIGHT, TIMES, horizon=500, runs=1)
+    for level in (1e4, 2.5e5):
+        with pytest.raises(ValueError, match=r"float32 cannot resolve.*use float64"):
+            bib.rollout(bib.Stationary([level, level + 0.1]), bib.UCB(), None, 500, KEY)
     with pytest.raises(ValueError, match="float32 cannot resolve"):
         bib.rollout(bib.ImprovableArms([0, 1], increments=1000), TIGHT, range(2, 201, 2), 2000, KEY)
     with pytest.raises(ValueError, match="float32 cannot resolve"):

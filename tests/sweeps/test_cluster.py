@@ -76,6 +76,16 @@ def test_no_workers_is_one_line(monkeypatch):
         sweep(SIGMAS, dask=local.scheduler_address)
 
 
+def test_dask_s_own_limit_on_waiting_is_one_line_and_the_sweep_resumes(monkeypatch, tmp_path):
+    limit = distributed.client.dask.config.set({"distributed.scheduler.no-workers-timeout": "200ms"})
+    with limit, threads(1) as local, monkeypatch.context() as patch:
+        patch.setattr(queue.Queue, "took", lambda *_: local.scale(0))
+        with pytest.raises(OSError, match=r"^the Dask scheduler has had no workers.*$") as error:
+            sweep(SIGMAS, dask=local.scheduler_address, out=tmp_path, chunk_runs=1)
+    assert isinstance(error.value.__cause__, distributed.scheduler.NoWorkerError)
+    same(sweep(SIGMAS, out=tmp_path), sweep(SIGMAS))
+
+
 def test_a_lost_scheduler_is_one_line_and_loses_nothing(monkeypatch, tmp_path):
     with threads(1) as local, monkeypatch.context() as patch:
         patch.setattr(cluster, "_SILENCE_SECONDS", 1)

@@ -10,9 +10,11 @@ import shutil
 import stat
 import time
 import warnings
+from unittest import mock
 
 import filelock
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 
 import bib_jax as bib
@@ -153,6 +155,35 @@ def test_waiting_for_the_lock_has_a_message_and_a_limit(tmp_path):
         pytest.raises(OSError, match="its lock is held by a process"),
     ):
         sweep(SIGMAS, out=tmp_path)
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK])
+def test_a_file_system_without_locks_is_refused(code, tmp_path, monkeypatch):
+    def flock(*_):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr(fcntl, "flock", flock)
+    with pytest.raises(OSError, match="its file system gives no locks"):
+        sweep(SIGMAS, out=tmp_path)
+    assert not parts(tmp_path)
+
+
+def test_a_lone_writer_does_not_list_the_folder_for_each_part(tmp_path):
+    listings = []
+    for runs in (2, 12):
+        with mock.patch.object(os, "listdir", wraps=os.listdir) as listdir:
+            small(out=tmp_path / str(runs), runs=runs, chunk_runs=1)
+        listings.append(listdir.call_count)
+    assert len(parts(tmp_path / "12")) == 24
+    assert 0 < listings[0] == listings[1]
+
+
+def test_parts_are_read_without_threads_which_could_abort_the_exit(tmp_path):
+    small(out=tmp_path)
+    with mock.patch.object(pq.ParquetFile, "read", autospec=True, side_effect=pq.ParquetFile.read) as read:
+        small(out=tmp_path)
+    assert {call.kwargs.get("use_threads") for call in read.call_args_list} == {False}
 
 
 def test_a_shard_deletes_only_unfinished_files_that_were_abandoned(tmp_path):

@@ -10,7 +10,7 @@ import bib_jax as bib
 pytestmark = pytest.mark.quick
 SHARED = 100 * np.random.default_rng(0).normal(size=50)
 OWN = np.resize([1.0, -1.0], 50)
-AWKWARD = ["50%_a&b", "[1] *x", r"\input{x} $#^~", '<a|b> -- `"é" α ± ×\n\x1b']
+AWKWARD = ["50%_a&b", "[1] *x", r"\input{x} $#^~", '<a|b> -- `"é" α ± ×\n\x1b', "Δ Ω Γ Θ Φ Λ Π ϵ ≤"]
 
 
 def runs(regrets, axes=("agent", "environment.alpha")):
@@ -30,7 +30,7 @@ def test_the_best_is_bold_only_where_a_paired_test_supports_it():
     # The intervals overlap in both rows, but in the first the difference is steady from run to run.
     gaps = {("a", 0.5): 0, ("b", 0.5): 1 + OWN, ("c", 0.5): 9, ("a", 1): 0, ("b", 1): 0.2 + OWN, ("c", 1): 9}
     head, clear, close = cells(bib.latex_table(runs({key: SHARED + gap for key, gap in gaps.items()})))
-    assert head == [r"$\alpha$", "a", "b", "c"]
+    assert head == [r"\ensuremath{\alpha}", "a", "b", "c"]
     margin = 2.0096 * SHARED.std(ddof=1) / np.sqrt(50)
     assert clear[:2] == ["0.5", rf"{{\boldmath ${SHARED.mean():.0f} \pm {margin:.0f}$}}"]
     assert "bold" not in "".join(clear[2:] + close)
@@ -46,8 +46,8 @@ def test_a_part_that_lacks_an_axis_meets_each_value_and_failures_are_told():
     lost = np.append(np.nan, np.full(49, 1234.5))
     table = runs({("a", None): lost, ("b", 1): 1e-9, ("b", 2): 2000.0}, ("agent", "agent.radius"))
     _, first, second, note = cells(bib.latex_table(table))
-    assert first == ["1", "$1{,}234.5$", r"{\boldmath $1 \times 10^{-9}$}"]
-    assert second == ["2", r"{\boldmath $1{,}234.5$}", "$2{,}000$"]
+    assert first == ["1", "NaN", r"$1 \times 10^{-9}$"]
+    assert second == ["2", "NaN", "$2{,}000$"]
     assert "1 runs gave NaN" in note[0]
 
 
@@ -57,8 +57,9 @@ def awkward_table():
 
 def test_text_is_escaped():
     names = [row[0] for row in cells(awkward_table())[1:4]]
+    assert awkward_table().isascii()
     assert names[:2] == [r"50\%\_a\&b", "{[}1] {*}x"]
-    assert names[2] == r"\textbackslash{}input\{x\} \$\#\textasciicircum{}\textasciitilde{}"
+    assert names[2] == r"{\textbackslash}input\{x\} \$\#{\textasciicircum}{\textasciitilde}"
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="LaTeX is not installed")

@@ -75,7 +75,6 @@ def test_any_encoding_and_line_end_reads_alike(path, encoding, end):
     ]
 
 
-@pytest.mark.filterwarnings("ignore:SafePlay's promise")
 @pytest.mark.parametrize("agent", AGENTS, ids=repr)
 def test_every_agent_can_be_written_in_a_study(path, agent):
     def inline(value):

@@ -113,16 +113,15 @@ class Fragile(EpsilonGreedy):
         return state, bib.argmax(jnp.where(state.means > 1.5, jnp.nan, state.means), key)
 
 
-def test_runs_that_give_nan_are_flagged_and_counted(tmp_path):
+def test_runs_that_give_nan_are_counted_and_leave_no_mean(tmp_path):
     with pytest.warns(UserWarning, match="runs gave NaN"):
         table = sweep({}, Fragile(), runs=100, out=tmp_path)
     assert 0 < table["failed"].sum() < 100
     assert table["regret"].isna().equals(table["failed"])
     report = make_report(tmp_path)
     assert report.summary["failed"][0] == table["failed"].sum() == 100 - report.summary["runs"][0]
-    assert report.summary["mean"][0] == pytest.approx(table["regret"].dropna().mean())
-    assert report.curves["curve"][0][-1] == pytest.approx(report.summary["mean"][0])
-    assert report.curves["curve_stderr"][0][-1] == pytest.approx(report.summary["stderr"][0])
+    assert report.summary[["mean", "stderr", "median"]].isna().all(axis=None)
+    assert np.isnan(report.curves["curve"][0][-1])
 
 
 def test_differences_are_paired_on_shared_seeds():

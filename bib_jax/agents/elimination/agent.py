@@ -170,9 +170,7 @@ class SuccessiveElimination(BelievingAgent, Leaping, Relaxing, Guaranteed):
 
     def relaxation(self, problem: Problem, instances: Instances) -> EliminationRelaxation:
         rho, _ = self.rho_and_cap(problem, None)
-        unit = instances.unit(problem)
-        first_loop = problem.standard_variances(0, unit).information(1.0) * instances.gap_scale**2
-        relaxed = EliminationRelaxation.of(instances.gaps, unit, rho, first_loop, instances.keys)
+        relaxed = EliminationRelaxation.of(instances.gaps, instances.unit(problem), rho, instances.keys)
         reason = (
             "expected_regret has no gradient in the means or the radius for elimination; gap_scale has one"
         )

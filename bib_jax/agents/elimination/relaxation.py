@@ -21,13 +21,15 @@ from bib_jax.numerics.types import Elementwise, Key, PerArm, Scalar
 
 RELIABLE_RHO = 4.0
 """Below this radius an arm may fall by chance in the first loops, which the clock does not resolve."""
-_FINEST_STEP = 5e-4
+_FEW_PULLS = (1.03, 12)
+"""The relaxation does not count whole loops. That costs over 4% if arms fall after this many pulls."""
+_FIRST_STEP, _FINEST_STEP = 0.01, 5e-4
 _SPREAD = 0.03
 """Each sampled I* stands for an even spread of ± this share round it. Where a bias caps the information,
 regret jumps as the cap passes I*, and a single point would hide that from the gradient."""
 
 
-def sample_falls(gaps: PerArm, rho: Array, first_information: Array, key: Key) -> PerArm:
+def sample_falls(gaps: PerArm, rho: Array, key: Key) -> PerArm:
     """The information at which each arm falls, or infinity: when max S − S_i first exceeds 2ρ√I."""
     stream = random.words_of(random.fold(key, 1))
 
@@ -55,7 +57,7 @@ def sample_falls(gaps: PerArm, rho: Array, first_information: Array, key: Key) -
         jnp.int32(0),
         noise(jnp.int32(0)),
         jnp.zeros(()),
-        first_information,
+        jnp.asarray(_FIRST_STEP),
         jnp.zeros_like(gaps),
         jnp.full_like(gaps, jnp.inf),
     )
@@ -71,25 +73,31 @@ class EliminationRelaxation(Relaxation):
     log_falls: Array
     gaps: Array
     unit: Array
+    rho: Array
 
     @classmethod
-    def of(cls, gaps: Array, unit: Array, rho: Scalar, first_information: Scalar, keys: Key) -> Self:
-        """From one instance per key, of shape (samples, arms), watched from `first_information` on."""
+    def of(cls, gaps: Array, unit: Array, rho: Scalar, keys: Key) -> Self:
+        """From one instance per key, of shape (samples, arms)."""
         gaps = lax.stop_gradient(gaps) / unit
         widest = jnp.where(gaps.max() > 0, gaps.max(), 1)
         # Sampling at rounded values keeps the paths fixed as parameters move; I* ∝ ρ² supplies the rest.
         rho = jnp.maximum(rho, 1e-3)
         rounded_rho = lax.stop_gradient(jnp.exp(jnp.round(jnp.log(rho) * 64) / 64))
-        first = jnp.exp2(jnp.round(jnp.log2(jnp.clip(first_information * widest**2, 1e-20, 1e20))))
-        first = lax.stop_gradient(jnp.where(rho >= RELIABLE_RHO, 0.01, first))
-        falls = jax.vmap(sample_falls, (0, None, None, 0))(gaps / widest, rounded_rho, first, keys)
+        falls = jax.vmap(sample_falls, (0, None, 0))(gaps / widest, rounded_rho, keys)
         order = jnp.argsort(falls, axis=1)
         falls, gaps = (jnp.take_along_axis(values, order, axis=1).T for values in (falls, gaps))
-        return cls(jnp.log(falls) + 2 * jnp.log(rho / rounded_rho / widest), gaps, unit)
+        return cls(jnp.log(falls) + 2 * jnp.log(rho / rounded_rho / widest), gaps, unit, rho)
 
     def thinned(self) -> Self:
         kept = max(min(self.gaps.shape[1], 4), self.gaps.shape[1] // 8)
         return replace(self, log_falls=self.log_falls[:, :kept], gaps=self.gaps[:, :kept])
+
+    @standard_promotion()
+    def holds(self, problem: Problem, times: Array, gap_scale: Scalar) -> Array:
+        one_loop = self.gaps.sum(axis=0).mean() * gap_scale * self.unit
+        pulls = self(problem, times, gap_scale)[0] / one_loop
+        have_fallen = pulls < 0.9 * problem.horizon / problem.arms
+        return (self.rho >= RELIABLE_RHO) & ~(have_fallen & (_FEW_PULLS[0] < pulls) & (pulls < _FEW_PULLS[1]))
 
     @standard_promotion()
     def __call__(self, problem: Problem, times: Array, gap_scale: Scalar) -> tuple[Array, Array]:

@@ -1,0 +1,79 @@
+"""What a column's name says about its values: whether high or low is good, and how to make a loss of them."""
+
+import re
+
+import numpy as np
+
+from bib_jax.files.cells import folded, words
+from bib_jax.files.table import Table
+
+_ACCURACY = re.compile(r"\b(acc|accuracy|accuracies|top ?\d|exact match)\b")
+_SCORE = re.compile(
+    r"\b(f1|f ?score|auc|auroc|auprc|ap|map\d*|precision|recall|sensitivity|specificity|dice|m?iou|jaccard|"
+    r"r ?2|r squared|explained variance|pearson|spearman|correlation|mcc|kappa|bleu|rouge\w*|meteor|ndcg|mrr|"
+    r"psnr|ssim|reward|return|likelihood|balanced)\b"
+)
+_LOSS = re.compile(
+    r"\b(loss|losses|logloss|errors?|err|mistakes|misclassification|r?msl?e|mae|s?mape|nll|perplexity|ppl|"
+    r"entropy|deviance|brier|crps|[wc]er|fid|regret|negative log)\b|\b(1|100|one) ?(−|minus)"
+)
+_COMPLEMENT = re.compile(r"\b(1|100|one)[\s_]*-", re.IGNORECASE)
+_RATES = {"error", "err", "mistakes", "misclassification"}
+_NOT_RATES = {"squared", "square", "sq", "absolute", "abs", "relative", "std", "standard", "rms", "neg"}
+_NOT_RATES |= {"balanced"}
+
+
+def measure_named(name: str) -> str | None:
+    """`"loss"`, `"accuracy"` or `"score"`; or None if the name does not say."""
+    plain = " ".join(re.findall(r"[^\W_]+|−", folded(name)))
+    text = f"{plain} | {' '.join(sorted(words(name)))}"
+    if _is_negated(name):
+        return "score"
+    if _LOSS.search(text) or _COMPLEMENT.search(name):
+        return "loss"
+    if _SCORE.search(text):
+        return "score"
+    return "accuracy" if _ACCURACY.search(text) else None
+
+
+def _is_negated(name: str) -> bool:
+    """As scikit-learn's `neg_mean_squared_error` is. A `neg_log_likelihood` is a plain loss."""
+    return "neg" in words(name) and "likelihood" not in words(name)
+
+
+def counts_mistakes(name: str, measure: str, losses: np.ndarray) -> bool:
+    """Whether a loss is the share of examples that are wrong."""
+    is_rate = measure == "loss" and words(name) & _RATES and not words(name) & _NOT_RATES
+    return measure == "accuracy" or bool(is_rate and losses.max() <= 1)
+
+
+def as_losses(table: Table, column: int, name: str, measure: str) -> tuple[np.ndarray, float | None, str]:
+    """A column as losses, the ceiling that a score was taken from, and the meaning of the result.
+
+    A score's ceiling changes no decision. It is 0, 1 or 100 if one of those fits, and else above its range.
+    """
+    values = table.numbers(column)
+    table.require(np.abs(values) < 1e30, column, "is too large")
+    if measure not in ("accuracy", "score"):
+        return values, None, name
+    top = values.max(initial=-np.inf)
+    if measure == "accuracy":
+        ceiling = 100.0 if len(values) and np.median(values) > 1 else 1.0
+        table.require(
+            (values >= 0) & (values <= ceiling), column, f"is not an accuracy from 0 to {ceiling:g}"
+        )
+    elif top <= 0 and (_is_negated(name) or top < 0):
+        return -values, 0.0, f"−{name}"
+    elif top <= 1 or (top <= 100 and not words(name) & {"reward", "return", "psnr"} and measure_named(name)):
+        ceiling = 1.0 if top <= 1 else 100.0
+    else:
+        ceiling = float(np.ceil(top + np.ptp(values)))
+    return ceiling - values, ceiling, f"{ceiling:g} − {name}"
+
+
+def wrong_direction(table: Table, name: str, evidence: str) -> ValueError:
+    """The error for a column that was taken for a loss, and behaves like a score."""
+    return ValueError(
+        f"{table.path}: {evidence}, so high values of {name!r} may be good; say which with "
+        "--measure score or --measure loss"
+    )
