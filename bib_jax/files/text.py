@@ -13,12 +13,11 @@ def read_bytes(path: Path) -> bytes:
     """A file within the limit of size."""
     try:
         with path.open("rb") as file:  # A pipe has no size until it has been read.
-            data = (
-                file.read(limits.MAX_FILE_BYTES + 1) if path.stat().st_size <= limits.MAX_FILE_BYTES else None
-            )
+            fits = path.stat().st_size <= limits.MAX_FILE_BYTES
+            data = file.read(limits.MAX_FILE_BYTES + 1) if fits else b""
     except OSError as error:
         raise ValueError(f"cannot read {path}: {error.strerror}") from None
-    if data is None or len(data) > limits.MAX_FILE_BYTES:
+    if not fits or len(data) > limits.MAX_FILE_BYTES:
         raise ValueError(f"{path} is larger than the limit of {limits.MAX_FILE_BYTES // 2**20} MiB")
     return data
 
@@ -26,7 +25,7 @@ def read_bytes(path: Path) -> bytes:
 def decoded(data: bytes, path: Path) -> str:
     """UTF-8, UTF-16 or Windows-1252, with or without a mark, and with `\\n` for any line end."""
     encoding = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
-    if encoding is None or "\0" in (text := data.decode(encoding, errors="replace")):
+    if "\0" in (text := data.decode(encoding or "utf-8", errors="replace")):
         raise ValueError(f"{path} is not a text file; from a spreadsheet, save it as CSV or .xlsx")
     return text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff").rstrip("\x1a")
 

@@ -124,7 +124,10 @@ class DaskWorkers(Workers):
         with self._scheduler():
             error = future.exception()
             if error is None:
-                return future.result()
+                try:
+                    return future.result()
+                except distributed.scheduler.NoWorkerError as lost:  # Its worker left before we fetched it.
+                    error = lost
         if isinstance(error, ValueError):  # Bad input, as it would be reported without Dask.
             raise error
         if isinstance(error, distributed.scheduler.NoWorkerError):  # Dask's own timeout fails waiting tasks.

@@ -15,7 +15,7 @@ from bib_jax.simulation.request import checked_checkpoints
 
 _POINT_BYTES = 4_000
 """The Python objects of one point, without its arrays."""
-_ROW_OBJECT_BYTES = 750
+_ROW_OBJECT_BYTES = 1000
 
 
 @dataclasses.dataclass(frozen=True)

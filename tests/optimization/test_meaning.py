@@ -21,7 +21,7 @@ def test_an_agent_that_picks_its_own_times_is_told_to_have_a_budget(agent):
     ]
     with warnings.catch_warnings(action="error"):
         for call in calls:
-            with pytest.raises(UserWarning, match="never retrains; give the environment a `budget`"):
+            with pytest.raises(ValueError, match="nothing says how many; give the environment a `budget`"):
                 call(THREE, None)
         for budget, times, count in ((2, None, 2), (0, None, 0), (None, [1, 2], 2)):
             run = calls[1](bib.ImprovableArms([1, 0, 0], budget=budget), times)

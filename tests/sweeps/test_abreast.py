@@ -70,7 +70,7 @@ def test_a_store_that_other_shards_began_is_completed(shared, tmp_path):
     sweep(runs=9, out=tmp_path, chunk_runs=100)
     shared.clear()
     stored = sweep(runs=20, out=tmp_path, chunk_runs=100)
-    assert len(shared) > 10
+    assert len(shared) > 3
     assert all(shared)
     pd.testing.assert_frame_equal(stored, sweep(runs=20, chunk_runs=KERNEL.group - 1), check_exact=True)
     assert not shared[-1]

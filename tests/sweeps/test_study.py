@@ -85,9 +85,20 @@ def test_every_agent_can_be_written_in_a_study(path, agent):
         )
         return f'{{ kind = "{kind_of(type(value))}"{fields} }}'
 
-    table = '{ kind = "reward_table", feedback = "full", rewards = { name = "trap", horizon = 9, arms = 3 } }'
+    table = '{ kind = "stationary", means = [0.5, 0.4], sigma = 0.1, noise = "uniform", feedback = "full" }'
     (point,) = points(path, f"horizon = 9\nruns = 1\nenvironment = {table}\nagent = {inline(agent)}")
     assert repr(point.experiment.agent) == repr(agent)
+
+
+def test_a_ready_table_and_a_file_s_options_can_be_written(path):
+    path.with_name("arms.csv").write_text("variant,sessions,purchases\nA,20,10\nB,20,5")
+    means = 'means = { file = "arms.csv", successes = "purchases", trials = "sessions" }'
+    table = 'rewards = { name = "trap", horizon = 9, arms = 3 }'
+    environments = f'[{{ kind = "stationary", {means} }}, {{ kind = "reward_table", {table} }}]'
+    arms, trap = points(
+        path, f'horizon = 9\nruns = 1\nagent = {{ kind = "ucb" }}\nenvironment = {environments}'
+    )
+    assert (arms.experiment.environment.means.tolist(), trap.experiment.problem.arms) == ([0.5, 0.25], 3)
 
 
 def test_files_are_found_beside_the_study(path):

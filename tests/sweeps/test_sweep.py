@@ -161,17 +161,6 @@ def test_numpy_s_largest_seeds():
         checks.seed(np.float64(2**64))
 
 
-@pytest.mark.parametrize(
-    ("options", "warns"),
-    [({"increments": 0.1}, True), ({"increments": 0.1, "budget": 3}, False), ({}, False)],
-)
-def test_a_sweep_over_m_warns_if_that_changes_the_benchmark(options, warns):
-    environment, over = bib.ImprovableArms([1, 0], **options), {"schedule.retrainings": [1, 3]}
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        design(environment, bib.UCB(), bib.UniformSchedule(1), horizon=99, runs=1, over=over)
-    assert ["`budget=3`" in str(warning.message) for warning in caught] == [True] * warns
-
-
 @pytest.mark.parametrize(("arms", "collect"), [(10_000, True), (10_000, False), (2, True)])
 def test_a_sweep_too_large_for_memory_is_refused_before_its_points_are_built(
     arms, collect, monkeypatch, tmp_path

@@ -166,7 +166,8 @@ class SuccessiveElimination(BelievingAgent, Leaping, Relaxing, Guaranteed):
 
     def why_relaxation_is_rough(self, problem: Problem) -> str | None:
         rho, _ = self.rho_and_cap(problem, None)
-        return None if is_traced(rho) or rho >= RELIABLE_RHO else f"for a radius under {RELIABLE_RHO:g}"
+        is_reliable = problem.arms == 1 or is_traced(rho) or rho >= RELIABLE_RHO
+        return None if is_reliable else f"for a radius under {RELIABLE_RHO:g}"
 
     def relaxation(self, problem: Problem, instances: Instances) -> EliminationRelaxation:
         rho, _ = self.rho_and_cap(problem, None)

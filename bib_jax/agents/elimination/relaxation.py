@@ -97,7 +97,8 @@ class EliminationRelaxation(Relaxation):
         one_loop = self.gaps.sum(axis=0).mean() * gap_scale * self.unit
         pulls = self(problem, times, gap_scale)[0] / one_loop
         have_fallen = pulls < 0.9 * problem.horizon / problem.arms
-        return (self.rho >= RELIABLE_RHO) & ~(have_fallen & (_FEW_PULLS[0] < pulls) & (pulls < _FEW_PULLS[1]))
+        too_few = have_fallen & (_FEW_PULLS[0] < pulls) & (pulls < _FEW_PULLS[1])
+        return (one_loop == 0) | ((self.rho >= RELIABLE_RHO) & ~too_few)
 
     @standard_promotion()
     def __call__(self, problem: Problem, times: Array, gap_scale: Scalar) -> tuple[Array, Array]:
