@@ -28,7 +28,7 @@ def gains():
         ours, theirs = (table[table["schedule"] == row].reset_index() for row in ("optimized", "closed_form"))
         worse = ours["regret"] > theirs["regret"] + 2 * np.hypot(ours["stderr"], theirs["stderr"])
         quantiles = {"least": 0, "median": 0.5, "most": 1}
-        spread = {label: f"{ours['gain'].quantile(q):.1%}" for label, q in quantiles.items()}
+        spread = {label: f"{ours['gain'].quantile(q):z.1%}" for label, q in quantiles.items()}
         counts = {"worse": worse.sum(), "peak at the largest gap": ours["peak_at_end"].sum()}
         rows.append(
             {"gaps up to": gap, "model": model, "agent": name, "settings": len(ours)} | spread | counts
