@@ -52,16 +52,6 @@ class BalancedEstimator(eqx.Module):
         """The estimates; valid only between loops."""
         return self.past.including(self.means, self.variances.information(self.count))
 
-    def totals(self, more: bool | Array) -> tuple[PerArm, Array]:
-        """The estimates times a common factor, and their variance, if one `more` loop is counted.
-
-        Unlike `pooled`, they need no division.
-        """
-        count = real(self.count) + real(more)
-        per_pull = count * self.variances.bias + self.variances.noise
-        past = self.past.information * per_pull
-        return past * self.past.estimate + count * self.means, (past + count) * per_pull
-
 
 class BelievingAgent(Agent):
     """An agent that takes σ, φ and α from the problem unless it is given its own."""

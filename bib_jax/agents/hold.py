@@ -129,7 +129,7 @@ class Hold(Wrapper, Leaping):
         return state, state.arm
 
     def update(self, state: HoldState, context: Context, feedback: Feedback) -> HoldState:
-        # A wrapper round this one may have played another arm, which must not be averaged with ours.
+        # A wrapper around this one may have played another arm, which must not be averaged with ours.
         state = self._deliver(feedback.arm != state.withheld.arm, state, context.at(context.round - 1))
         withheld = state.withheld.including(feedback, context.problem)
         return self._deliver(state.left <= 1, replace(state, left=state.left - 1, withheld=withheld), context)

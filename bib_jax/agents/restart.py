@@ -22,7 +22,7 @@ class RestartState(eqx.Module):
 class Restart(Wrapper, AveragedFeedback):
     """Runs an agent afresh after each retraining, with its clock back at round 1.
 
-    Use it round agents that keep plain sample means, such as `UCB`. Under increments those would favour an
+    Use it around agents that keep plain sample means, such as `UCB`. Under increments those would favour an
     arm just for having been played later.
 
     Args:

@@ -46,7 +46,7 @@ def gaussian_start(
         def attempt(arm: Array, luck: Array, keys: Callable[[int], Key]) -> Array:
             own, rate = one_hot(arm, len(means)), value_at(rates, arm)
             lead = value_at(thresholds, arm) - jnp.log(random.uniform(keys(0))) / rate
-            # The noise along this unit vector is the lead. The rest of it is as free as ever.
+            # Only the noise along this unit vector is conditioned on.
             direction = (real(own) - real(leader)) * spreads * value_at(inverse_joint, arm)
             noise = random.normal(keys(1), means.shape)
             draws = spreads * (noise + (lead - jnp.sum(direction * noise)) * direction) - gaps

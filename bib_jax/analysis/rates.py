@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class Rate:
-    """Slopes of log regret against log T, each with a 95% interval from the scatter round its line.
+    """Slopes of log regret against log T, each with a 95% interval from the scatter around its line.
 
     Attributes:
         theory: the paper's exponent, at the longest horizon.

@@ -29,7 +29,7 @@ from bib_jax.model.streams import derived_seed, run_key
 from bib_jax.numerics.statistics import standard_error, with_error
 from bib_jax.numerics.trees import padded_blocks, replace
 from bib_jax.simulation.batch import Batch, execute
-from bib_jax.simulation.choice import driver_for, in_double, settled
+from bib_jax.simulation.choice import driver_for, in_double, resolve_engine
 from bib_jax.simulation.costs import batch_bytes, check_memory
 from bib_jax.simulation.experiment import Experiment, Setup
 from bib_jax.simulation.progress import progress
@@ -113,7 +113,7 @@ class Scorer:
         self.experiment, self.setup = experiment, experiment.setup
         self.horizon, self.budget = experiment.horizon, experiment.budget
         environment, agent = experiment.environment, experiment.agent
-        self.request = settled(Request(engine), [experiment, *variants])
+        self.request = resolve_engine(Request(engine), [experiment, *variants])
         known = (
             not why_no_relaxation(environment, agent, experiment.problem)
             and cast(Relaxing, agent).relaxation_is_exact

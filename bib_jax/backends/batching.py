@@ -51,7 +51,7 @@ def with_kernel_under_vmap(alone: Callable[[Any], Any], in_group: Callable[[Any]
     call = flat_alone = jaxpr_as_fun(traced)
     if not _any_tracer(traced.consts):
         call = jax.custom_jvp(
-            _Batch(flat_alone, flat_in_group, traced.out_avals, [False] * len(leaves)).batchable()
+            _Batched(flat_alone, flat_in_group, traced.out_avals, [False] * len(leaves)).batchable()
         )
         call.defjvp(functools.partial(jax.jvp, flat_alone))
     return jax.tree.unflatten(jax.tree.structure(shapes), call(*leaves))
@@ -62,7 +62,7 @@ def _any_tracer(values: Sequence[Any]) -> bool:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class _Batch:
+class _Batched:
     """A function of one run in its two forms, with the `types` of its results, over a batch of `shape` () or
     (runs,). The inputs that are each run's `own` have the runs on their first axis."""
 
@@ -117,13 +117,13 @@ class _Batch:
         return [jnp.moveaxis(x, -1, 0) for x in results]
 
 
-def _eagerly(*leaves: Array, batch: _Batch) -> list[Array]:
+def _eagerly(*leaves: Array, batch: _Batched) -> list[Array]:
     if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
         return batch.in_xla(*leaves)
     return jax.jit(functools.partial(_batch_p.bind, batch=batch))(*leaves)
 
 
-def _lowered(context: Any, *leaves: Any, batch: _Batch) -> Any:
+def _lowered(context: Any, *leaves: Any, batch: _Batched) -> Any:
     """Only now is it known where the program will run. XLA can split its own loop over several devices, or
     export it to another process, but it can do neither with the kernel."""
     module = context.module_context

@@ -2,7 +2,6 @@
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.ad_checkpoint import checkpoint_name
 
 RUNS = "runs"
 """The name of the axis over a group: the runs that a back end steps together.
@@ -10,7 +9,6 @@ RUNS = "runs"
 A group may be the whole batch, a vector or a single run. So no result may depend on `least`, `most` or
 `any_run`. They only let a group agree on when to leave a loop or take a branch, so that it shares counters.
 """
-ALIKE = "alike in a kernel's group"
 
 
 class UnsupportedError(ValueError):
@@ -30,14 +28,6 @@ def least(number: Array) -> Array:
 def most(number: Array) -> Array:
     """The largest value of an integer in this run's group."""
     return lax.pmax(number, RUNS)
-
-
-def alike(words: Array) -> Array:
-    """The same integers, with a promise that they are equal in each `Backend.group` runs in a row.
-
-    The kernel then computes what follows from them once for the group. XLA ignores the promise.
-    """
-    return checkpoint_name(words, ALIKE)
 
 
 def any_run(flag: Array) -> Array:

@@ -18,7 +18,7 @@ from bib_jax.model.units import Magnitudes
 from bib_jax.numerics import random
 from bib_jax.numerics.arms import value_at
 from bib_jax.numerics.precision import is_traced, real
-from bib_jax.numerics.trees import assembled, replace
+from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import Key, Scalar
 
 _DEFAULT_ALPHA = 0.5
@@ -39,11 +39,11 @@ class _Improving(StochasticEnvironment):  # type: ignore[misc]
 
     @property
     def _profile(self) -> Profile:
-        return assembled(PowerLaw, alpha=self.alpha) if self.profile is None else self.profile
+        return PowerLaw(self.alpha) if self.profile is None else self.profile
 
     def _problem(self, horizon: Scalar, model: str, **more: Any) -> Problem:
-        own = {name: getattr(self, name) for name in ("arms", "feedback", "noise", "budget", "sigma")}
-        return assembled(Problem, horizon=horizon, model=model, profile=self._profile, **own, **more)
+        shared = self.feedback, self.noise, self.budget, self.sigma
+        return Problem(self.arms, horizon, model, *shared, profile=self._profile, **more)
 
 
 class ImprovableArms(_Improving, InformationClock, ManyRounds):

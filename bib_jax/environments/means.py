@@ -14,11 +14,11 @@ from bib_jax.model.parts import Part, field
 from bib_jax.model.units import Magnitudes
 from bib_jax.numerics import random
 from bib_jax.numerics.precision import is_traced, namespace
-from bib_jax.numerics.trees import assembled, replace
+from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import AnyArray, Elementwise, Key, PerArm, Scalar
 
 _FAR = 64
-"""A prior that lies more than this many spreads from 0 is drawn round its own location."""
+"""A prior that lies more than this many spreads from 0 is drawn around its own location."""
 
 
 class Prior(Part):
@@ -46,7 +46,7 @@ class Prior(Part):
 
 
 class _MovablePrior(Prior):
-    """A prior that can be drawn round another origin."""
+    """A prior that can be drawn around another origin."""
 
     @abc.abstractmethod
     def location_and_spread(self) -> tuple[Scalar, Scalar]:
@@ -123,7 +123,7 @@ class NormalPrior(_MovablePrior):
 
 
 class ShiftedPrior(Prior):
-    """A prior held as an `origin` and the prior round it, so that the gaps of its draws keep their digits."""
+    """A prior held as an `origin` and the prior around it, so that its draws' gaps keep their digits."""
 
     origin: Scalar
     around: Prior
@@ -148,7 +148,7 @@ class Gaps(Part):
             return means
         means = namespace(means).asarray(means, dtype=float)
         best = means.max()
-        return assembled(cls, best=best, gaps=best - means)
+        return cls(best, best - means)
 
     def as_arrays(self) -> tuple[Array, PerArm]:
         return jnp.asarray(self.best, dtype=float), jnp.asarray(self.gaps, dtype=float)
@@ -185,7 +185,7 @@ def magnitudes_of(means: Any) -> Magnitudes:
         return Magnitudes(abs(location) + spread, 0.0, spread)
     draws = trial_draws(means)
     level = float(np.abs(draws.max(axis=1)).max())
-    rounding = level * float(np.finfo(np.float32).eps)  # A spread that it hides must not pass for none.
+    rounding = level * float(np.finfo(np.float32).eps)  # Rounding may hide a spread up to this size.
     return Magnitudes(level, 0.0, max(float(np.ptp(draws)), rounding), level)
 
 

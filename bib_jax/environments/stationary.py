@@ -15,7 +15,7 @@ from bib_jax.model.records import FEEDBACKS, Context, Feedback, Problem
 from bib_jax.numerics import random
 from bib_jax.numerics.arms import value_at
 from bib_jax.numerics.precision import real
-from bib_jax.numerics.trees import assembled, replace
+from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import Key, Scalar
 
 
@@ -45,8 +45,7 @@ class Stationary(StochasticEnvironment, InformationClock, ManyRounds):
             checks.refuse("means", self.means, "within [0, 1] for noise='bernoulli'")
 
     def problem(self, horizon: Scalar) -> Problem:
-        own = {name: getattr(self, name) for name in ("arms", "feedback", "noise", "sigma")}
-        return assembled(Problem, horizon=horizon, **own)
+        return Problem(self.arms, horizon, feedback=self.feedback, noise=self.noise, sigma=self.sigma)
 
     def deviation(self, last_retraining: Scalar) -> Scalar:
         return self.sigma

@@ -21,7 +21,7 @@ class Cells:
 
     Attributes:
         codes: each cell's index in `texts`; shape (rows, columns). The empty text has index 0.
-        texts: the distinct texts, without spaces or quotes round them.
+        texts: the distinct texts, without spaces or quotes around them.
         delimiter: what separated the cells, if the file was text.
     """
 

@@ -95,7 +95,7 @@ class Labels:
 def short_names(values: Iterable[Any], defaults: Defaults | None = None) -> dict[Any, str]:
     """A different name for each value. A part, given as its repr, shows only the fields that set it apart."""
     values = list(values)
-    parts = {value: part for value in values if (part := _Part.read(value, defaults))}
+    parts = {value: part for value in values if (part := _ParsedPart.read(value, defaults))}
     names = {
         value: parts[value].name(parts.values()) if value in parts else _plain(value) for value in values
     }
@@ -104,7 +104,7 @@ def short_names(values: Iterable[Any], defaults: Defaults | None = None) -> dict
 
 
 @dataclasses.dataclass(frozen=True)
-class _Part:
+class _ParsedPart:
     """`kind` names the class, with any agent that it wraps. `fields` has the rest, by their paths, and
     `defaults` what they would be if left out."""
 
@@ -113,7 +113,7 @@ class _Part:
     defaults: dict[str, str]
 
     @classmethod
-    def read(cls, value: Any, defaults: Defaults | None = None) -> "_Part | None":
+    def read(cls, value: Any, defaults: Defaults | None = None) -> "_ParsedPart | None":
         if not (isinstance(value, str) and value[:1].isupper() and value.endswith(")")):
             return None
         try:
@@ -122,7 +122,7 @@ class _Part:
             return None
 
     @classmethod
-    def _of(cls, call: ast.expr, known: Defaults) -> "_Part | None":
+    def _of(cls, call: ast.expr, known: Defaults) -> "_ParsedPart | None":
         if not (isinstance(call, ast.Call) and isinstance(call.func, ast.Name)) or call.args:
             return None
         kind, fields = _words(call.func.id), {}
@@ -139,7 +139,7 @@ class _Part:
             defaults |= {f"{field.arg}.{path}": text for path, text in inner.defaults.items()}
         return cls(kind, fields, defaults)
 
-    def name(self, rivals: Iterable["_Part"]) -> str:
+    def name(self, rivals: Iterable["_ParsedPart"]) -> str:
         def differs(path: str) -> bool:
             comparable = (one for one in rivals if one.kind == self.kind or path in one.fields)
             return any(one.fields.get(path) != self.fields.get(path) for one in comparable)
@@ -168,7 +168,7 @@ def _shown(value: ast.expr) -> str:
 
 
 def _is_a_name(path: str, value: Any) -> bool:
-    return isinstance(value, str) and ("." not in str(path) or _Part.read(value) is not None)
+    return isinstance(value, str) and ("." not in str(path) or _ParsedPart.read(value) is not None)
 
 
 def _field(name: str) -> str:

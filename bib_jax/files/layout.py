@@ -97,7 +97,7 @@ def _check_width(cells: Cells, codes: np.ndarray, lines: np.ndarray, width: int,
     for row in np.flatnonzero(extra.any(axis=1) & ~cells.matching(_SURE_TOTAL)[extra].any(axis=1))[:1]:
         raise ValueError(
             f"{path}, row {lines[row]}: {len(np.trim_zeros(codes[row], 'b'))} cells under {width} column "
-            f"names; put quotes round any value that contains {cells.delimiter!r}"
+            f"names; put quotes around any value that contains {cells.delimiter!r}"
         )
 
 

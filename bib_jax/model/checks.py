@@ -38,8 +38,6 @@ def array(
     above: bool = False,
 ) -> Any:
     """Numbers in [low, high], or (low, high] if `above`: a float, or a read-only float64 array."""
-    if type(value) is float and 0 in ranks and (low < value if above else low <= value) and value <= high:
-        return value  # A grid checks thousands of these.
     if not is_traced(value):
         return plain_checks.array(name, value, ranks, low, high, above=above)
     traced = jnp.asarray(value, dtype=float)

@@ -52,9 +52,11 @@ def record_of(codes: Iterable[Any]) -> dict[str, dict[str, Any]]:
         fields = dataclasses.fields(code) if dataclasses.is_dataclass(code) else ()
         record = {
             "python": PYTHON,
-            "bytecode": _Reader(code, source=False).digest(code),
-            "source": _Reader(code, source=True).digest(code),
-            "defaults": {spec.name: _Reader(code, source=True).digest(default_of(spec)) for spec in fields},
+            "bytecode": _Fingerprinter(code, source=False).digest(code),
+            "source": _Fingerprinter(code, source=True).digest(code),
+            "defaults": {
+                spec.name: _Fingerprinter(code, source=True).digest(default_of(spec)) for spec in fields
+            },
         }
         if was_edited(records.setdefault(kind_of(code), record), record):
             raise ValueError(
@@ -83,7 +85,7 @@ def _is_installed(value: Any) -> bool:
     return is_library and package != "__main__"
 
 
-class _Reader:
+class _Fingerprinter:
     """Writes out what some code depends on. It follows the user's code, and only names a library's."""
 
     def __init__(self, root: Any, source: bool) -> None:

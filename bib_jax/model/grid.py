@@ -46,7 +46,7 @@ class GridPoint:
 
 
 def expand(base: Mapping[str, Any], over: Mapping[str, Any]) -> list[GridPoint]:
-    """Every point of the grid round the arguments `base`, the last axis fastest.
+    """Every point of the grid around the arguments `base`, the last axis fastest.
 
     `over` maps a path to its values: a list, `{"linear": [start, stop, count]}` or `{"log": [...]}`.
     Axes are crossed. Under the key `"zip"`, one mapping (or a list of them) holds axes that move together.

@@ -101,5 +101,5 @@ def _draws(program: Any) -> bool:
         equation.primitive.name in ("random_bits", "random_unwrap")
         or any(_draws(inner) for inner in jax.tree.leaves(equation.params) if hasattr(inner, "eqns"))
         for equation in program.eqns
-        if equation.params.get("name") != "pick_below"
+        if random.TIE_BREAKING not in str(equation.source_info.name_stack)
     )

@@ -97,7 +97,9 @@ class Lookahead(eqx.Module):
         It has the true reward, so give an agent its `as_observed()`.
         """
         feedback = self.environment.mean_of_rounds(self.state, self.context, arm, real(rounds), key)
-        spread = feedback.spread if eqx.is_array(feedback.spread) else None  # The default is of one round.
+        spread = (
+            feedback.spread if eqx.is_array(feedback.spread) else None
+        )  # The default, 0, is for one round.
         return replace(feedback, rounds=jnp.asarray(rounds).astype(int), spread=spread)
 
     def round_keys(self, key: Key) -> tuple[Key, Key]:

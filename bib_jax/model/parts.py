@@ -4,8 +4,7 @@ import dataclasses
 import functools
 import hashlib
 from collections.abc import Callable, Collection, Iterator
-from types import MethodType
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
@@ -15,7 +14,6 @@ from bib_jax.numerics.precision import is_traced
 from bib_jax.numerics.trees import default_of, replace
 
 T = TypeVar("T")
-_methods: dict[Callable[..., Any], Any] = {}
 
 
 def field(
@@ -38,8 +36,9 @@ class Part(eqx.Module):
     """An immutable pytree whose numbers are leaves, and whose fields are checked when it is built."""
 
     def __check_init__(self) -> None:
-        for name, rule in _rules_of(type(self)).items():
-            object.__setattr__(self, name, rule(name, object.__getattribute__(self, name)))
+        for spec in dataclasses.fields(self):
+            if rule := spec.metadata.get("rule"):
+                object.__setattr__(self, spec.name, rule(spec.name, getattr(self, spec.name)))
         self.validate()
 
     def validate(self) -> None:
@@ -49,18 +48,6 @@ class Part(eqx.Module):
         if is_traced(self):
             return super().__repr__()
         return text_of(self)
-
-    if not TYPE_CHECKING:
-
-        def __getattribute__(self, name: str) -> Any:
-            # Equinox makes a bound method a pytree too. To build one takes as long as to check a part, and a
-            # grid calls thousands. So each is built once, and then copied.
-            value = object.__getattribute__(self, name)
-            if type(value) is not MethodType or value.__self__ is not self or name.endswith("__"):
-                return value
-            if value.__func__ not in _methods:
-                _methods[value.__func__] = replace(super().__getattribute__(name), __self__=None)
-            return replace(_methods[value.__func__], __self__=self)
 
 
 def text_of(part: Part, hidden: Collection[str] = ()) -> str:
@@ -91,21 +78,12 @@ def rechecked(part: T, **changes: Any) -> T:
     if not isinstance(part, Part):
         return replace(part, **changes) if changes else part
     values = vars(part) | changes
-    inner = {name: rechecked(value) for name, value in values.items() if Part in type(value).__mro__}
+    inner = {name: rechecked(value) for name, value in values.items() if isinstance(value, Part)}
     fresh = replace(part, **changes | inner)
-    for check in _checks_of(type(fresh)):
-        check(fresh)
+    for base in reversed(type(fresh).__mro__):
+        if check := vars(base).get("__check_init__"):
+            check(fresh)
     return fresh
-
-
-@functools.cache
-def _checks_of(kind: type) -> list[Callable[[Any], None]]:
-    return [vars(base)["__check_init__"] for base in reversed(kind.__mro__) if "__check_init__" in vars(base)]
-
-
-@functools.cache
-def _rules_of(kind: type) -> dict[str, Callable[[str, Any], Any]]:
-    return {spec.name: spec.metadata["rule"] for spec in dataclasses.fields(kind) if "rule" in spec.metadata}
 
 
 def set_fields(module: Any, *, simple_defaults_only: bool = False) -> dict[str, Any]:

@@ -34,8 +34,6 @@ class Profile(Part):
 
     def __call__(self, time: Elementwise) -> Elementwise:
         """s(max(time, 1))."""
-        if type(time) is int:  # The horizon, at each point of a grid.
-            return self.scale(np.asarray(max(time, 1), dtype=float))
         xp = namespace(time)
         return self.scale(xp.where(xp.asarray(time) > 1, xp.asarray(time, dtype=float), 1.0))
 

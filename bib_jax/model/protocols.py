@@ -188,6 +188,11 @@ class Agent(Part):
         """Whether it wants every retraining that the plan asks for, even if it also picks its own times."""
         return self.waits_for_plan
 
+    @property
+    def promised_loss(self) -> Scalar:
+        """The loss that its safety budget allows for. By default it is the field `allowed_loss`, or 0."""
+        return vars(self).get("allowed_loss", 0.0)
+
     def is_holding(self, state: State) -> bool | Array:
         """Whether it is in the middle of a hold. Until that ends, a `ScheduleRule` cannot move its time."""
         return False

@@ -12,7 +12,7 @@ from bib_jax.model.profiles import PowerLaw, Profile
 from bib_jax.model.units import least_variance, standard_unit
 from bib_jax.numerics.arms import as_arm, one_hot, value_at
 from bib_jax.numerics.precision import is_double, is_traced, namespace, real
-from bib_jax.numerics.trees import assembled, replace
+from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import AnyArray, Elementwise, PerArm, PerRetraining, Scalar
 
 FEEDBACKS = ("bandit", "full")
@@ -171,7 +171,7 @@ class Plan(eqx.Module):
         due = xp.ceil(padded).astype(int)
         # T + 1 may not survive float32.
         due = xp.where(padded >= horizon + 1.0, xp.asarray(horizon).astype(int) + 1, due)
-        return assembled(cls, edges=edges, due=due)
+        return cls(edges, due)
 
 
 def snapped(times: AnyArray) -> AnyArray:

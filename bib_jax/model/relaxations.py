@@ -106,9 +106,6 @@ class Relaxing(eqx.Module):
     relaxation_is_tunable: ClassVar[bool] = False
     """Whether it also has gradients in the agent's own numbers. `tune` then follows those, and simulates
     nothing until the end."""
-    relaxation_is_sequential: ClassVar[bool] = False
-    """Whether it loops over the epochs, and so holds no array over them all. The optimiser then gives it
-    more gap scales at a time, which changes only the speed."""
 
     @abc.abstractmethod
     def relaxation(self, problem: Problem, instances: Instances) -> Relaxation:

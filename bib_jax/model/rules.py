@@ -75,7 +75,7 @@ class ScheduleRule(Schedule):
         )
 
 
-def followed(schedule: Any) -> Any:
+def unwrap_schedule(schedule: Any) -> Any:
     """The rule of an optimiser's result that tuned one. Any other schedule stands for itself."""
     rule = getattr(schedule, "schedule", None)
     return rule if isinstance(rule, ScheduleRule) and not isinstance(schedule, Schedule) else schedule

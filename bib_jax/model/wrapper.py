@@ -6,11 +6,11 @@ from bib_jax.model import checks
 from bib_jax.model.parts import field
 from bib_jax.model.protocols import Agent, Environment, checked_wish
 from bib_jax.model.records import Context, Feedback, Plan, Problem
-from bib_jax.numerics.types import Key, PerArm, State
+from bib_jax.numerics.types import Key, PerArm, Scalar, State
 
 
 class Wrapper(Agent):
-    """An agent round an `inner` agent. It forwards every method that a subclass does not override.
+    """An agent around an `inner` agent. It forwards every method that a subclass does not override.
 
     Its state is the inner agent's. To keep more, override `init`, `inner_state` and `with_inner_state`. To
     show the inner agent another clock, override `inner_context`. A wrapper has none of the inner agent's
@@ -57,6 +57,10 @@ class Wrapper(Agent):
     @property
     def retrains_when_due(self) -> bool:
         return self.inner.retrains_when_due
+
+    @property
+    def promised_loss(self) -> Scalar:
+        return super().promised_loss or self.inner.promised_loss
 
     def is_holding(self, state: State) -> bool | Array:
         return self.inner.is_holding(self.inner_state(state))

@@ -9,14 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-_PLAIN = frozenset({float, int, np.float64, np.ndarray})
-
 
 def is_traced(*trees: Any) -> bool:
     """Whether any leaf is a placeholder of `jit`, `vmap` or `grad`, and so cannot be inspected."""
-    if _PLAIN.issuperset(map(type, trees)):  # The checks of a grid ask this thousands of times.
-        return False
-    return any(issubclass(kind, jax.core.Tracer) for kind in set(map(type, jax.tree.leaves(trees))))
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
 def namespace(*trees: Any) -> ModuleType:

@@ -62,7 +62,7 @@ def fold(key: Key, number: int | Array) -> Key:
 
 
 def branch(key: Key, number: int) -> Key:
-    """The same, for a key that other code also splits. `fold` gives the very keys of `jax.random.split`."""
+    """Derive a key that cannot collide with those of `jax.random.split`, as those of `fold` do."""
     return key_from(threefry(words_of(key), _BRANCH, np.uint32(number)))
 
 
@@ -166,7 +166,11 @@ def _gamma(key: Key, shape: Array) -> Array:
     return lax.while_loop(lambda state: (state[1] < 0).any(), attempt, (jnp.int32(0), -jnp.ones_like(d)))[1]
 
 
-@jax.jit  # A call of its own, by which a traced program shows that it only breaks a tie.
+TIE_BREAKING = "tie_breaking"
+"""The scope that declares, in a traced program, that random bits only break a tie."""
+
+
+@jax.named_scope(TIE_BREAKING)
 def pick_below(key: Key, count: Array) -> Array:
     """An integer in [0, count), for a count under 2¹⁶. It is for breaking ties, so it mixes the key as
     MurmurHash3's finaliser does, which is much cheaper than threefry."""

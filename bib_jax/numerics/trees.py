@@ -1,7 +1,6 @@
 """Small operations on pytrees and batches."""
 
 import dataclasses
-import functools
 from typing import Any, TypeVar
 
 import jax
@@ -18,20 +17,8 @@ def replace(module: T, **changes: Any) -> T:
     """A copy with some fields changed, static ones too, and without running any check."""
     # Not `copy.copy`: Equinox would take the copy for a module under construction, and keep it for ever.
     changed = object.__new__(type(module))
-    object.__setattr__(changed, "__dict__", object.__getattribute__(module, "__dict__") | changes)
+    object.__setattr__(changed, "__dict__", vars(module) | changes)
     return changed
-
-
-def assembled(kind: type[T], **fields: Any) -> T:
-    """A module, without running any check. Its constructor is so slow that a grid of them would notice."""
-    module = object.__new__(kind)
-    object.__setattr__(module, "__dict__", _defaults_of(kind) | fields)  # type: ignore[arg-type]
-    return module
-
-
-@functools.cache
-def _defaults_of(kind: type) -> dict[str, Any]:
-    return {spec.name: default_of(spec) for spec in dataclasses.fields(kind)}
 
 
 def default_of(spec: dataclasses.Field) -> Any:

@@ -100,7 +100,7 @@ class Block(NamedTuple):
         settings = self.goals[0].given.settings
         if settings.cost or settings.robust_to:
             return self.estimator(seed).values(np.zeros((len(self.goals), 1, 0)))[:, 0]
-        return np.full(len(self.goals), np.nan)  # Nothing would be compared with them.
+        return np.full(len(self.goals), np.nan)  # No comparison needs these values.
 
 
 def _nothing(value: float) -> Found:
@@ -137,6 +137,6 @@ def _blocks(goals: Sequence[Goal]) -> Iterator[Block]:
         apart = {"clock": None, "direct": goal.given.count}.get(method, index)
         structure = tuple(batch_key(task.variants[0].setup) for task in goal.tasks)
         groups.setdefault((method, apart, structure), []).append(goal)
-    for (method, *_), alike in groups.items():
-        for first in range(0, len(alike), _BLOCK):
-            yield Block(alike[first : first + _BLOCK], method)
+    for (method, *_), members in groups.items():
+        for first in range(0, len(members), _BLOCK):
+            yield Block(members[first : first + _BLOCK], method)

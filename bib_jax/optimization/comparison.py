@@ -11,7 +11,7 @@ from bib_jax.analysis.cases import REGRETS, checked_case, padded
 from bib_jax.analysis.scoring import Score, Scorer
 from bib_jax.model import checks, grid
 from bib_jax.model.protocols import Agent, Environment
-from bib_jax.model.rules import ScheduleRule, followed
+from bib_jax.model.rules import ScheduleRule, unwrap_schedule
 from bib_jax.numerics.statistics import standard_error
 from bib_jax.optimization.optimize import is_scored_by_worst_case, optimize_cases
 from bib_jax.optimization.result import OptimizedSchedule
@@ -209,7 +209,7 @@ def _entrants(
     schedules = {name: STANDARD[name](len(case.times)) for name in names} | own
     entrants = {}
     for name, schedule in (schedules if best is None else {"optimized": best} | schedules).items():
-        rule = schedule if isinstance(schedule := followed(schedule), ScheduleRule) else None
+        rule = schedule if isinstance(schedule := unwrap_schedule(schedule), ScheduleRule) else None
         times = (
             np.full(rule.retrainings, np.inf)
             if rule

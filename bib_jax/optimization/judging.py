@@ -97,11 +97,11 @@ class _Race:
     def run(self, finalists: list[Finalist]) -> int:
         """The winner's index. A later call may add finalists at the end."""
         last, self._first_entrants = len(_SHARES) - 1, self._first_entrants or len(finalists)
-        settled = len(finalists) == 1 or all(task.scorer.exact for task in finalists[0].goal.tasks)
+        is_decided = len(finalists) == 1 or all(task.scorer.exact for task in finalists[0].goal.tasks)
         for index in range(len(self.trials), len(finalists)):
-            self._try(finalists, index, last if settled else 0)
+            self._try(finalists, index, last if is_decided else 0)
         while self._stages[leader := min(self.trials, key=self._standing)] < last:
-            # With one rival, there is little that a middle stage could spare.
+            # With only two finalists, a middle stage would save few runs.
             self._try(finalists, leader, last if len(finalists) == 2 else self._stages[leader] + 1)
         return leader
 
@@ -123,7 +123,7 @@ class _Race:
     def _standing(self, index: int) -> float:
         if self._stages[index] < len(_SHARES) - 1:
             return self.objective(index, _BENEFIT_OF_DOUBT)
-        # Of many latecomers, one would lead by luck.
+        # Later candidates get one more standard error, for multiple comparisons.
         return self.objective(index, _CAUTION + (index >= self._first_entrants))
 
 

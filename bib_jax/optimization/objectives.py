@@ -27,9 +27,8 @@ LEAST_VALUE = 1e-150
 """Keeps the logarithm of no regret finite."""
 _SCAN_POINTS = 80
 _STENCIL = 0.02
-_EPOCHS_AT_ONCE, _SEQUENTIAL_EPOCHS = 2**8, 2**14
-"""How many epochs, over all gap scales, one call differentiates. Arrays over more would outgrow the
-processor's cache. But a loop over the epochs has small arrays, and needs many scales to fill each step."""
+_EPOCHS_AT_ONCE = 2**11
+"""How many epochs, over all gap scales, one call differentiates. More would outgrow the processor's cache."""
 _THINNING = 8
 """A thinned relaxation is about this many times smaller."""
 
@@ -41,17 +40,12 @@ class Recipe(NamedTuple):
     samples: int
     slots: int
     knobs: tuple[Knob, ...]
-    sequential: bool
-
-    @property
-    def epochs_at_once(self) -> int:
-        return _SEQUENTIAL_EPOCHS if self.sequential else _EPOCHS_AT_ONCE
 
     @property
     def scales_at_once(self) -> int:
         """At how many gap scales at a time the relaxation is differentiated."""
         scales = 3 * _most_peaks(self.slots) if self.objective == "worst_case" else 1
-        return _at_once(scales, self.slots, self.epochs_at_once)
+        return _at_once(scales, self.slots, _EPOCHS_AT_ONCE)
 
 
 class Objective(eqx.Module):
@@ -98,18 +92,17 @@ class WorstCase(Objective):
 
     function: RelaxedRegret | TunedRegret
     lowest: Array
-    epochs_at_once: int = eqx.field(static=True)
 
     def heights(self, times: Array) -> Array:
-        """The peaks' heights. Each is the vertex of a parabola through three points round the peak, so
+        """The peaks' heights. Each is the vertex of a parabola through three points around the peak, so
         that its gradient follows the peak as it moves."""
         thinned, fixed = self.function.thinned(), lax.stop_gradient(times)
-        rough = functools.partial(_curve, thinned, fixed, _THINNING * self.epochs_at_once)
+        rough = functools.partial(_curve, thinned, fixed, _THINNING * _EPOCHS_AT_ONCE)
         centres = traced_peaks(
             rough, lax.stop_gradient(self.lowest), _SCAN_POINTS, _most_peaks(len(times)), 2
         )
         stencil = jnp.minimum(lax.stop_gradient(centres), -_STENCIL) + _STENCIL * np.array([[-1], [0], [1]])
-        left, middle, right = _curve_with_slopes(self.function, times, self.epochs_at_once, stencil)
+        left, middle, right = _curve_with_slopes(self.function, times, stencil)
         slope, bend = (right - left) / 2, 2 * middle - left - right
         vertex = lax.stop_gradient(jnp.clip(slope / jnp.maximum(bend, 1e-12 * middle + LEAST_VALUE), -1, 1))
         return middle + slope * vertex - bend * vertex**2 / 2
@@ -129,13 +122,11 @@ def _curve(function: Callable[..., Any], times: Array, epochs: int, log_scales: 
     return lax.map(at_scale, jnp.exp(log_scales), batch_size=at_once)
 
 
-def _curve_with_slopes(
-    relaxation: Callable[..., Array], times: Array, epochs: int, log_scales: Array
-) -> Array:
+def _curve_with_slopes(relaxation: Callable[..., Array], times: Array, log_scales: Array) -> Array:
     """The same for any shape, with a gradient in the times. Each scale's gradient is taken on the spot, so
     that a backward pass need not keep the intermediate values of them all."""
     fixed = lax.stop_gradient(times)
-    values, slopes = _curve(jax.value_and_grad(relaxation), fixed, epochs, log_scales.ravel())
+    values, slopes = _curve(jax.value_and_grad(relaxation), fixed, _EPOCHS_AT_ONCE, log_scales.ravel())
     return (values + slopes @ (times - fixed)).reshape(log_scales.shape)
 
 
@@ -187,4 +178,4 @@ def build(recipe: Recipe, setup: Setup, horizon: Scalar, key: Key) -> Objective:
     )
     if objective == "instance":
         return Objective(relaxation)
-    return WorstCase(relaxation, lowest_log_scale(environment, budget, horizon), recipe.epochs_at_once)
+    return WorstCase(relaxation, lowest_log_scale(environment, budget, horizon))

@@ -16,7 +16,6 @@ from bib_jax.analysis.cases import REGRETS
 from bib_jax.analysis.expected import default_samples
 from bib_jax.backends.compiling import quick_jit
 from bib_jax.backends.devices import local_devices, thread_pool, worker_count
-from bib_jax.model.relaxations import Relaxing
 from bib_jax.model.streams import run_key
 from bib_jax.numerics.precision import standard_promotion
 from bib_jax.numerics.types import Key
@@ -45,9 +44,7 @@ class PathwiseGradient:
         self.effort = Effort(settings.starts or 6, settings.steps or 120, 18, 4, _POLISH_STEPS, 1.0)
         draws = 256 if settings.objective == "worst_case" else 2048
         samples = settings.samples or default_samples(longest.case.problem.arms, draws)
-        agent = longest.case.agent
-        sequential = isinstance(agent, Relaxing) and agent.relaxation_is_sequential
-        self._recipe = Recipe(settings.objective, samples, longest.count, settings.knobs, sequential)
+        self._recipe = Recipe(settings.objective, samples, longest.count, settings.knobs)
         self._tasks, self._longest, self._seed, self._compiled = tasks, longest, seed, False
         self._costs = np.array([[settings.cost * task.count] for task in tasks])
 
@@ -100,7 +97,7 @@ class PathwiseGradient:
             with _settings(device):
                 return jax.device_get([_evaluate(objective, one, temperature) for one in some])
 
-        if not self._compiled:  # Alone, or each thread would compile its own copy.
+        if not self._compiled:  # The first call is made here, or each thread would compile a copy.
             self._compiled = bool(evaluated(self._objectives[0], candidates[0, :1]))
         slopes: list[Slope] = []
         with progress("Evaluating", len(candidates)) as work:

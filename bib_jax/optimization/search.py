@@ -76,7 +76,7 @@ def search(estimator: GradientEstimator, optimizer: Any, tasks: list[Task], seed
             trace = descent(estimator.gradient, coordinates, free, optimizer, steps, objective)
             paths, path_values = (np.stack(column, axis=2) for column in zip(*trace, strict=True))
 
-        # Where values are noisy, the many behind a path's last steps say best where it has got to.
+        # Noisy values are averaged over a path's last steps, to judge where it has ended.
         late = np.nan_to_num(path_values[..., -(effort.steps // 4 + 1) :].mean(axis=-1), nan=np.inf)
         order = np.arange(len(tasks))[:, None], late.argsort(axis=1)
         paths, path_values = paths[order], path_values[order]
@@ -105,7 +105,7 @@ def _spread(values: np.ndarray) -> np.ndarray:
 
 @functools.cache
 def _default_optimizer(steps: int) -> Any:
-    # A short memory for the scale: gradients shrink a hundredfold as the peaks come level.
+    # Adam must forget old gradients soon, since they shrink a hundredfold as the peaks become level.
     return optax.adam(optax.cosine_decay_schedule(0.15, steps, alpha=0.005), b1=0.7, b2=0.9)
 
 

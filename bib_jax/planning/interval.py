@@ -18,7 +18,7 @@ _RANGE_WEIGHTS = (3, *[1] * 10, 4)
 def coefficient_margin(
     positions: np.ndarray, jacobian: np.ndarray, residuals: np.ndarray, level: float = 0.95
 ) -> float:
-    """Half the width of an interval round the last coefficient, for increasing `positions` and `residuals`
+    """Half the width of an interval around the last coefficient, for increasing `positions` and `residuals`
     of shape (points,) and a `jacobian` of shape (points, coefficients)."""
     if len(positions) > _MOST_POINTS:  # Neighbours are averaged, since the cost is cubic.
         starts = np.linspace(0, len(positions), _MOST_POINTS, endpoint=False).astype(int)

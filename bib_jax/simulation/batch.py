@@ -17,7 +17,7 @@ from bib_jax.backends.compiling import loop_jit, quick_jit
 from bib_jax.backends.devices import local_devices, thread_pool, worker_count
 from bib_jax.model.holding import advice_to_hold
 from bib_jax.model.streams import run_words
-from bib_jax.numerics.trees import assembled, replace
+from bib_jax.numerics.trees import replace
 from bib_jax.simulation.driver import Carry, Driver
 from bib_jax.simulation.progress import progress
 from bib_jax.simulation.tiles import Points, Tile
@@ -71,46 +71,36 @@ def execute(batch: Batch) -> dict[str, Any]:
 
 
 def _execute(batch: Batch) -> dict[str, Any]:
-    workers = _Workers(batch)
+    runner = _TileRunner(batch)
     devices = local_devices()
-    count = min(worker_count(), workers.tiles)
+    count = min(worker_count(), runner.tiles)
     pool = thread_pool()
     try:
         with progress("Simulating") as report:
             setup = batch.points.layout.join([leaf[..., 0] for leaf in batch.points.own], batch.points.shared)
             report.advise(advice_to_hold(setup.environment, setup.agent))
-            pending = {pool.submit(workers.work, devices[worker % len(devices)]) for worker in range(count)}
+            pending = {pool.submit(runner.work, devices[worker % len(devices)]) for worker in range(count)}
             while pending:
                 finished, pending = concurrent.futures.wait(pending, 0.1, concurrent.futures.FIRST_EXCEPTION)
                 for future in finished:
                     future.result()
-                report(workers.share_done())
+                report(runner.share_done())
     finally:
-        workers.cancelled.set()
-    return workers.results
+        runner.cancelled.set()
+    return runner.results
 
 
-def _by_run(run: np.ndarray, group: int) -> np.ndarray:
-    """Places in `run`, in groups that each have one run number. Repeats fill a number's last group."""
-    order = np.argsort(run, kind="stable")
-    counts = np.unique_counts(run).counts
-    repeats = np.ones(len(run), int)
-    repeats[counts.cumsum() - 1] += -counts % group
-    return order.repeat(repeats)
-
-
-class _Workers:
+class _TileRunner:
     """The threads that run one batch. Each takes the next tile, and advances it in short segments."""
 
     def __init__(self, batch: Batch) -> None:
         self.batch = batch
         group = batch.driver.backend.group
-        self.order = _by_run(batch.run, group) if batch.driver.shares_noise else np.arange(len(batch.run))
-        each = math.ceil(len(self.order) / worker_count())
+        each = math.ceil(len(batch.run) / worker_count())
         self.width = batch.driver.width(batch.arms, each)
         # Tiles of one size, a whole number of them for each worker, so that all finish together.
         self.runs_per_tile = group * math.ceil(each / math.ceil(each / self.width) / group)
-        self.tiles = math.ceil(len(self.order) / self.runs_per_tile)
+        self.tiles = math.ceil(len(batch.run) / self.runs_per_tile)
         self.results: dict[str, Any] = {}
         self.cancelled = threading.Event()
         self._queue = iter(range(self.tiles))
@@ -132,11 +122,12 @@ class _Workers:
             shared = {}
             for double in {self.batch.double, True}:
                 with jax.enable_x64(double):
-                    # JAX remembers a NumPy array by identity, at the first precision it met: so, a copy.
+                    # JAX remembers a NumPy array at the first precision that it met, so pass a copy.
                     shared[double] = jax.device_put([np.array(leaf) for leaf in self.batch.points.shared])
             amount = 256
             for index in self._queue:
-                runs = self.order[index * self.runs_per_tile :][: self.runs_per_tile]
+                first = index * self.runs_per_tile
+                runs = np.arange(first, min(first + self.runs_per_tile, len(self.batch.run)))
                 tile = self._tile(runs)
                 with jax.enable_x64(self.batch.double):
                     on_device, carry = self._call(
@@ -178,9 +169,7 @@ class _Workers:
         lanes = runs.take(np.arange(self.width), mode="clip")  # Spare lanes repeat the last run.
         keys = run_words(batch.seed, batch.run[lanes])
         own = [leaf.take(batch.point[lanes], axis=-1) for leaf in batch.points.own]
-        return assembled(
-            Tile, own=own, shared=[], keys=keys, checkpoints=batch.checkpoints, layout=batch.points.layout
-        )
+        return Tile(own, [], keys, batch.checkpoints, batch.points.layout)
 
     def _keep(self, index: int, runs: np.ndarray, results: dict[str, Any]) -> None:
         results = {name: np.asarray(values).T for name, values in results.items()}

@@ -16,7 +16,7 @@ from bib_jax.simulation.request import Request
 from bib_jax.simulation.step import StepEngine
 
 
-def settled(request: Request, experiments: Sequence[Experiment]) -> Request:
+def resolve_engine(request: Request, experiments: Sequence[Experiment]) -> Request:
     """The request with one engine named for all these experiments, so that their runs are paired."""
     if request.engine not in ("auto", "leap"):
         return request
@@ -31,15 +31,15 @@ def settled(request: Request, experiments: Sequence[Experiment]) -> Request:
 
 
 def driver_for(request: Request) -> Driver:
-    """The driver for a settled request, on this machine's devices."""
-    backend = Backend("kernel" if request.engine == "fused" else request.backend, local_devices()[0].platform)
+    """The driver for a resolved request, on this machine's devices."""
+    backend = Backend(request.backend, local_devices()[0].platform)
     if request.engine == "leap":
         return Driver(LeapEngine(float(request.tolerance), request.reward, request.safety), backend)
     return Driver(StepEngine(request.reward, request.safety), backend)
 
 
 def in_double(request: Request, experiment: Experiment) -> bool:
-    """Whether a settled request runs this experiment in float64."""
+    """Whether a resolved request runs this experiment in float64."""
     return request.engine == "leap" or experiment.needs_double
 
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bib_jax.backends.backend import Backend, Choice
-from bib_jax.backends.interface import alike, any_run, least, most
+from bib_jax.backends.interface import any_run, least, most
 from bib_jax.model.records import Tally
 from bib_jax.numerics import random
 from bib_jax.numerics.precision import real
@@ -35,14 +35,10 @@ class Carry(eqx.Module):
 
 @dataclasses.dataclass(frozen=True)
 class Driver:
-    """Pure functions on a tile. A driver is hashable, since it is a static argument of their compilation.
-
-    If it `shares_noise`, the lanes of each of the back end's groups must have one key.
-    """
+    """Pure functions on a tile. A driver is hashable, since it is a static argument of their compilation."""
 
     engine: Engine
     backend: Backend
-    shares_noise: bool = False
 
     def width(self, arms: int, runs: float = math.inf) -> int:
         """The lanes in a tile."""
@@ -69,9 +65,6 @@ class Driver:
         def one(common: Any, own: Any) -> Carry:
             shared, checkpoints, amount = common
             setup, carry = tile.layout.join(own[0], shared), own[1]
-            if self.shares_noise:
-                streams = jax.tree.map(alike, carry.epoch.streams)
-                carry = replace(carry, epoch=replace(carry.epoch, streams=streams))
             return _advance(self.engine, setup, carry, checkpoints, amount)
 
         common = tile.shared, jnp.asarray(tile.checkpoints), jnp.asarray(amount, int)

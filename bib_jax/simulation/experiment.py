@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 import equinox as eqx
@@ -14,10 +14,9 @@ from bib_jax.model import checks, units
 from bib_jax.model.parts import rechecked
 from bib_jax.model.protocols import Agent, Environment, Schedule
 from bib_jax.model.records import Plan, Problem, budget_for, checked_times
-from bib_jax.model.rules import ScheduleRule, followed
+from bib_jax.model.rules import ScheduleRule, unwrap_schedule
 from bib_jax.numerics.precision import is_double
-from bib_jax.numerics.trees import assembled
-from bib_jax.numerics.types import AnyArray, PerRetraining, Scalar
+from bib_jax.numerics.types import PerRetraining, Scalar
 
 FLOAT32_ROUNDS = 2**24
 """Host functions work in float64 beyond this horizon, where float32 cannot tell rounds apart."""
@@ -61,18 +60,11 @@ class Experiment:
     rule: ScheduleRule | None = None
 
     @classmethod
-    def of(
-        cls,
-        environment: Any,
-        agent: Any,
-        schedule: Any,
-        horizon: Any,
-        recheck: Callable[[Any], Any] = rechecked,
-    ) -> Self:
-        """From a caller's arguments, whose numbers may be tracers. A grid passes a cached `recheck`."""
+    def of(cls, environment: Any, agent: Any, schedule: Any, horizon: Any) -> Self:
+        """From a caller's arguments, whose numbers may be tracers."""
         horizon = checks.horizon(horizon)
-        environment = recheck(checks.instance("environment", environment, Environment))
-        agent = recheck(checks.instance("agent", agent, Agent))
+        environment = rechecked(checks.instance("environment", environment, Environment))
+        agent = rechecked(checks.instance("agent", agent, Agent))
         problem = environment.problem(horizon)
         agent.check(environment, problem)
         if schedule is None and problem.budget is None and not agent.waits_for_plan:
@@ -80,7 +72,7 @@ class Experiment:
                 f"{type(agent).__name__} picks its own retraining times, but nothing says how many; give the "
                 "environment a `budget`, or pass a schedule of that length, such as [] for none"
             )
-        carried, schedule, rule = carried_budget(schedule), recheck(followed(schedule)), None
+        carried, schedule, rule = carried_budget(schedule), rechecked(unwrap_schedule(schedule)), None
         if isinstance(schedule, ScheduleRule):
             schedule.check(environment, problem)
             schedule, rule = np.full(schedule.retrainings, np.inf), schedule
@@ -107,15 +99,8 @@ class Experiment:
 
     @functools.cached_property
     def setup(self) -> Setup:
-        if isinstance(self.times, np.ndarray):
-            # Copies, since JAX remembers a NumPy array at the first precision that it met.
-            edges, due = _plan_of(tuple(self.times.tolist()), self.budget, self.horizon)
-            plan = assembled(Plan, edges=edges.copy(), due=due.copy())
-        else:
-            plan = Plan.of(self.times, self.budget, self.horizon)
-        return assembled(
-            Setup, environment=self.environment.centered(), agent=self.agent, plan=plan, rule=self.rule
-        )
+        plan = Plan.of(self.times, self.budget, self.horizon)
+        return Setup(self.environment.centered(), self.agent, plan, rule=self.rule)
 
     @functools.cached_property
     def magnitudes(self) -> units.Magnitudes:
@@ -208,13 +193,6 @@ def shared_budget(experiments: Sequence[Experiment]) -> int:
 def _is_beyond_float32(leaf: Any) -> bool:
     """Whether a number would become 0 or infinite."""
     return isinstance(leaf, float) and leaf != 0 and math.isfinite(leaf) and not 1e-37 < abs(leaf) < 1e38
-
-
-@functools.lru_cache(maxsize=32)
-def _plan_of(times: tuple[float, ...], budget: int, horizon: int) -> tuple[AnyArray, AnyArray]:
-    """Most points of a grid share their plan."""
-    plan = Plan.of(np.array(times, float), budget, horizon)
-    return plan.edges, plan.due
 
 
 def planned_times(schedule: Any, environment: Environment, horizon: int) -> PerRetraining:

@@ -58,7 +58,7 @@ class LeapEngine:
         run = LeapRun(
             environment,
             agent,
-            rounds.first_ruling(setup, epoch),
+            rounds.first_rule_state(setup, epoch),
             leaps=jnp.zeros((), int),
             played=zero,
             earlier_pulls=pulls,
@@ -102,7 +102,7 @@ class LeapEngine:
         # A leap of no rounds would never end. End the run there instead, with too few pulls and so NaN
         # regret.
         valid = (count > 0) & (loops >= 1) & (loops == jnp.floor(loops))
-        valid &= run.ruling.sound if run.ruling else True
+        valid &= run.rule_state.valid if run.rule_state else True
         after = replace(
             rounds.with_states(setup, run, run.environment, agent),
             leaps=run.leaps + 1,
@@ -144,7 +144,7 @@ def _informed(setup: Setup, run: LeapRun, context: Context, feedback: Feedback) 
         rewards = real(setup.instance.safety_rewards(run.environment, context))
         worth = rewards[0], value_at(rewards, feedback.arm)
         run = replace(run, safety=run.safety.after(rewards, feedback.arm, count), worth=worth)
-    return rounds.ruled(setup, run, context.at(run.played.astype(int)), feedback)
+    return rounds.update_rule(setup, run, context.at(run.played.astype(int)), feedback)
 
 
 def _agent(setup: Setup) -> Leaping:

@@ -104,6 +104,25 @@ def unwatched() -> Iterator[None]:
         _current.reset(token)
 
 
+class _ForecastReadyError(Exception):
+    """It stops work that was only begun to be timed."""
+
+
+def forecast(work: Callable[[], Any]) -> tuple[float, float]:
+    """The seconds that some work takes to compile, and to run. It is stopped once its pace is known."""
+
+    def stop_if_ready(share: float) -> None:
+        if timed.seconds_left is not None:
+            raise _ForecastReadyError
+
+    began = time.perf_counter()
+    with progress("Timing") as timed, contextlib.suppress(_ForecastReadyError), timed.part():
+        timed._draw = stop_if_ready
+        work()
+    compiling = max(timed._compiled_at - began, 0)
+    return compiling, (time.perf_counter() - began - compiling) / timed.done
+
+
 def duration(seconds: float) -> str:
     """Such as "40 minutes" or "1,300 years", to two digits."""
     unit = next((name for name, size in _UNITS.items() if seconds >= 2 * size), "seconds")

@@ -9,7 +9,7 @@ from bib_jax.backends.backend import BACKENDS
 from bib_jax.model import checks, limits
 from bib_jax.model.protocols import Environment
 
-_ENGINES = ("auto", "step", "leap", "fused")
+_ENGINES = ("auto", "step", "leap")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,10 +25,6 @@ class Request:
     def __post_init__(self) -> None:
         checks.choice("engine", self.engine, _ENGINES)
         checks.choice("backend", self.backend, BACKENDS)
-        if (self.engine, self.backend) == ("fused", "xla"):
-            raise ValueError(
-                "engine='fused' means stepping in the kernel; with backend='xla' use engine='step'"
-            )
         checks.flag("reward", self.reward)
         checks.flag("safety", self.safety)
         checks.number("leap_tolerance", self.tolerance, 0, 1, above=True)
@@ -54,10 +50,3 @@ def check_safety_is_defined(environment: Environment) -> None:
     default = environment.default_range()
     if default and default[0] < 0:
         checks.refuse("arm 0's mean", default[0], "at least 0 for safety=True")
-
-
-def allowed_loss_of(agent: Any) -> float:
-    """The allowed loss of an agent, or of the first agent inside it that has one; else 0."""
-    while agent is not None and not hasattr(agent, "allowed_loss"):
-        agent = getattr(agent, "inner", None)
-    return 0.0 if agent is None else float(agent.allowed_loss)

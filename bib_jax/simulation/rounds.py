@@ -22,7 +22,7 @@ from bib_jax.numerics.sums import Total
 from bib_jax.numerics.trees import as_arrays, replace
 from bib_jax.numerics.types import Key, PerArm, Scalar, State
 from bib_jax.simulation.experiment import Setup
-from bib_jax.simulation.ruling import Ruling
+from bib_jax.simulation.rule_state import RuleState
 
 
 class Epoch(eqx.Module):
@@ -67,12 +67,12 @@ class States(eqx.Module):
 
     environment: State
     agent: State
-    ruling: Ruling | None
+    rule_state: RuleState | None
 
     def context(self, epoch: Epoch, round: int | Array) -> Context:
         """The context of this round."""
         context = epoch.context.at(round)
-        return self.ruling.applied(context) if self.ruling else context
+        return self.rule_state.applied(context) if self.rule_state else context
 
 
 class Run(States):
@@ -91,7 +91,7 @@ def start(setup: Setup, epoch: Epoch, *, reward: bool = False, safety: bool = Fa
     run = Run(
         environment=setup.instance.init(epoch.key(Stream.ENVIRONMENT_EPOCH, 0)),
         agent=setup.agent.init(epoch.context.problem, epoch.key(Stream.AGENT_EPOCH, 0)),
-        ruling=first_ruling(setup, epoch),
+        rule_state=first_rule_state(setup, epoch),
         pulls=jnp.zeros(epoch.context.problem.arms, int),
         reward=Total.zero() if reward else None,
         safety=Safety.zero() if safety else None,
@@ -99,28 +99,28 @@ def start(setup: Setup, epoch: Epoch, *, reward: bool = False, safety: bool = Fa
     return as_arrays(run)
 
 
-def first_ruling(setup: Setup, epoch: Epoch) -> Ruling | None:
+def first_rule_state(setup: Setup, epoch: Epoch) -> RuleState | None:
     """What the rule says before round 1, if there is one."""
     if setup.rule is None:
         return None
     state = setup.rule.init(epoch.context.problem, epoch.key(Stream.RULE_EPOCH, 0))
-    return Ruling.of(setup.rule, state, epoch.context)
+    return RuleState.of(setup.rule, state, epoch.context)
 
 
-def ruled(
+def update_rule(
     setup: Setup, run: AnyStates, context: Context, feedback: Feedback, holding: bool | Array = False
 ) -> AnyStates:
     """The run once the rule, if there is one, has seen this feedback."""
-    if setup.rule is None or run.ruling is None:
+    if setup.rule is None or run.rule_state is None:
         return run
-    after = run.ruling.after(setup.rule, context, feedback, holding)
-    return replace(run, ruling=replace(after, state=_like(run.ruling.state, after.state, setup.rule)))
+    after = run.rule_state.after(setup.rule, context, feedback, holding)
+    return replace(run, rule_state=replace(after, state=_like(run.rule_state.state, after.state, setup.rule)))
 
 
 def recentred(run: Run, round: Array) -> Run:
     """The run after this round, with its sample means recentred if it is time for that."""
-    agent, ruling = recentred_if_due((run.agent, run.ruling), round)
-    return replace(run, agent=agent, ruling=ruling)
+    agent, rule_state = recentred_if_due((run.agent, run.rule_state), round)
+    return replace(run, agent=agent, rule_state=rule_state)
 
 
 def retraining_granted(setup: Setup, epoch: Epoch, run: Run, round: Array) -> Array:
@@ -140,11 +140,16 @@ def retrain(
 ) -> tuple[Epoch, AnyStates]:
     """Retrain before this round. Leaps pass their own `retrain_agent`, in place of the agent's `retrain`."""
     context = planned = epoch.context.at(round).retrained()
-    if setup.rule and run.ruling:
+    if setup.rule and run.rule_state:
         key = epoch.key(Stream.RULE_EPOCH, context.retrainings)
-        state = _like(run.ruling.state, setup.rule.retrain(run.ruling.state, context, key), setup.rule)
-        ruling = Ruling.of(setup.rule, state, context, run.ruling.sound)
-        run, context = replace(run, ruling=ruling), replace(ruling.applied(context), due=context.due)
+        state = _like(
+            run.rule_state.state, setup.rule.retrain(run.rule_state.state, context, key), setup.rule
+        )
+        rule_state = RuleState.of(setup.rule, state, context, run.rule_state.valid)
+        run, context = (
+            replace(run, rule_state=rule_state),
+            replace(rule_state.applied(context), due=context.due),
+        )
     environment_key = epoch.key(Stream.ENVIRONMENT_EPOCH, context.retrainings)
     agent_key = epoch.key(Stream.AGENT_EPOCH, context.retrainings)
     environment = setup.instance.retrain(run.environment, context, environment_key)
@@ -165,10 +170,10 @@ def play(setup: Setup, epoch: Epoch, run: Run, round: Array) -> tuple[Run, Feedb
         run.environment, context, arm, epoch.key(Stream.ENVIRONMENT_ROUND, round)
     )
     agent = setup.agent.update(agent, context, feedback.as_observed())
-    after = ruled(setup, run, context, feedback, setup.agent.is_holding(agent))
+    after = update_rule(setup, run, context, feedback, setup.agent.is_holding(agent))
     return replace(
         with_states(setup, after, environment, agent),
-        pulls=add_at(run.pulls, arm, run.ruling.sound.astype(int) if run.ruling else 1),
+        pulls=add_at(run.pulls, arm, run.rule_state.valid.astype(int) if run.rule_state else 1),
         reward=run.reward and run.reward.plus(feedback.reward),
         safety=run.safety and run.safety.after(instance.safety_rewards(run.environment, context), arm),
     ), feedback

@@ -8,10 +8,10 @@ import numpy as np
 from bib_jax.model import checks
 from bib_jax.model.protocols import Agent, Environment
 from bib_jax.simulation.batch import Batch, execute
-from bib_jax.simulation.choice import driver_for, in_double, settled
+from bib_jax.simulation.choice import driver_for, in_double, resolve_engine
 from bib_jax.simulation.costs import batch_bytes, check_memory
 from bib_jax.simulation.experiment import Experiment
-from bib_jax.simulation.request import Request, allowed_loss_of, check_safety_is_defined, checked_checkpoints
+from bib_jax.simulation.request import Request, check_safety_is_defined, checked_checkpoints
 from bib_jax.simulation.result import SimulationResult
 from bib_jax.simulation.tiles import Points
 
@@ -43,8 +43,7 @@ def simulate(
         horizon: rounds per run, up to 10¹².
         runs: how many runs.
         seed: an integer below 2⁶⁴.
-        engine: `"step"`, `"leap"`, or `"auto"` for the fastest exact one. `"fused"` steps, and insists on
-            the kernel.
+        engine: `"step"`, `"leap"`, or `"auto"` for the fastest exact one.
         checkpoints: the rounds at which to measure curves, or how many to space on a log scale. By
             default only the horizon.
         safety: also measure `worst_loss` and the safety budget, against always playing arm 0.
@@ -69,7 +68,7 @@ def simulate(
     check_memory(f"{runs:,} runs", batch_bytes(experiment, runs, len(rounds)), advice)
     if safety:
         check_safety_is_defined(experiment.environment)
-    request = settled(request, [experiment.reviewed()])
+    request = resolve_engine(request, [experiment.reviewed()])
 
     batch = Batch(
         driver_for(request),
@@ -87,7 +86,7 @@ def simulate(
         horizon=experiment.horizon,
         seed=seed,
         engine=request.engine,
-        allowed_loss=allowed_loss_of(experiment.agent),
+        allowed_loss=float(experiment.agent.promised_loss),
     )
     if failed := np.isnan(result.regret).sum():
         warnings.warn(

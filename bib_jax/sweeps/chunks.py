@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from bib_jax.simulation.batch import Batch, execute
 from bib_jax.simulation.choice import driver_for
-from bib_jax.simulation.progress import Progress
-from bib_jax.simulation.request import Request, allowed_loss_of
+from bib_jax.simulation.progress import Progress, forecast
+from bib_jax.simulation.request import Request
 from bib_jax.simulation.result import SimulationResult
 from bib_jax.simulation.tiles import Points
 from bib_jax.sweeps.design import Point
@@ -41,8 +41,6 @@ class Chunk:
     machine: Machine
     width: int
     """The runs that give each core or device one tile. Fewer take as long."""
-    abreast: int
-    """How many points play a run together, and draw its noise only once."""
 
     @property
     def work(self) -> float:
@@ -53,10 +51,9 @@ class Chunk:
             rounds = _OVERHEAD_ROUNDS * math.log2(2 * rounds / _OVERHEAD_ROUNDS)
         return tiles * self.width * experiment.problem.arms * rounds
 
-    def sample(self, point: Point, runs: int) -> Self:
-        """A chunk of the same program with about so many runs, all of this point."""
-        spans = [Span(point.id, 0, math.ceil(runs / self.abreast))] * self.abreast
-        return dataclasses.replace(self, spans=spans, points=[point] * self.abreast)
+    def resized(self, runs: int) -> Self:
+        """A chunk of the same program with so many runs, all of the first point."""
+        return dataclasses.replace(self, spans=[Span(self.points[0].id, 0, runs)], points=self.points[:1])
 
 
 def run_chunk(chunk: Chunk) -> tuple[pa.Table, float]:
@@ -66,10 +63,9 @@ def run_chunk(chunk: Chunk) -> tuple[pa.Table, float]:
     point, run = runs_in(chunk.spans)
     first = chunk.points[0].experiment
     stacked = Points.of([one.experiment.setup for one in chunk.points])
-    driver = dataclasses.replace(driver_for(chunk.request), shares_noise=chunk.abreast > 1)
-    stops = np.union1d(chunk.checkpoints, first.horizon)
+    driver, stops = driver_for(chunk.request), np.union1d(chunk.checkpoints, first.horizon)
     results = execute(Batch(driver, chunk.double, stacked, first.problem.arms, point, run, chunk.seed, stops))
-    allowed = np.array([allowed_loss_of(one.experiment.agent) for one in chunk.points])[point, None]
+    allowed = np.array([one.experiment.agent.promised_loss for one in chunk.points])[point, None]
     result = SimulationResult.of(
         results,
         chunk.checkpoints,
@@ -82,6 +78,11 @@ def run_chunk(chunk: Chunk) -> tuple[pa.Table, float]:
         warnings.warn(f"this sweep runs on XLA, which is slower: {result.backend_reason}", stacklevel=1)
     table = to_rows(result, chunk.points, point, run, chunk.machine.device, chunk.schema)
     return table, time.perf_counter() - began
+
+
+def time_chunk(chunk: Chunk) -> tuple[float, float]:
+    """The seconds that a chunk takes to compile, and to run."""
+    return forecast(lambda: run_chunk(chunk))
 
 
 class Workers:

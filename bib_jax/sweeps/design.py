@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -12,10 +12,9 @@ import numpy as np
 from bib_jax.model import checks, grid, limits
 from bib_jax.model.code import record_of, users_code
 from bib_jax.model.descriptions import describe
-from bib_jax.model.parts import rechecked
 from bib_jax.model.protocols import Schedule
-from bib_jax.model.rules import followed
-from bib_jax.simulation.choice import settled
+from bib_jax.model.rules import unwrap_schedule
+from bib_jax.simulation.choice import resolve_engine
 from bib_jax.simulation.costs import check_memory
 from bib_jax.simulation.experiment import Experiment, carried_budget, shared_budget
 from bib_jax.simulation.request import Request, check_safety_is_defined, checked_checkpoints
@@ -48,6 +47,7 @@ class Design:
     older_identity: dict[str, Any]
     code: dict[str, dict[str, Any]]
     defaults: dict[str, dict[str, str]]
+    row_bytes: float
 
     def as_stored(self, manifest: dict[str, Any] | None) -> Self:
         """The design under the names that this store knows it by.
@@ -56,25 +56,33 @@ class Design:
         """
         if manifest is None:
             return self
-        identify = _once_per_object(lambda part: digest(describe(part, simple_defaults_only=True)))
+        described = functools.partial(describe, simple_defaults_only=True)
 
         def renamed(point: Point) -> Point:
             if point.id in manifest["points"] or _under(point, 0) is not point:
                 return point
-            older = _id(point.experiment, describe(point.schedule, simple_defaults_only=True), identify)
+            parts = (digest(described(one)) for one in (point.experiment.environment, point.experiment.agent))
+            older = digest([*parts, described(point.schedule), point.experiment.horizon])
             return dataclasses.replace(point, id=older) if older in manifest["points"] else point
 
         identity = self.older_identity if manifest["study"] == self.older_identity else self.identity
         return dataclasses.replace(self, points=list(map(renamed, self.points)), identity=identity)
 
-    def engine_name(self, begun_with: str | None = None) -> str:
+    def engine_name(self, manifest: dict[str, Any] | None) -> str:
         """The one engine for all points: that of the runs already stored, if there are any."""
-        if begun_with and self.request.engine not in ("auto", begun_with):
+        engine = engine_of(manifest) if manifest else self.request.engine
+        if self.request.engine not in ("auto", engine):
             checks.refuse(
-                "engine", self.request.engine, f"{begun_with!r}, which this folder's runs were made with"
+                "engine", self.request.engine, f"{engine!r}, which this folder's runs were made with"
             )
-        request = dataclasses.replace(self.request, engine=begun_with or self.request.engine)
-        return settled(request, [point.experiment for point in self.points]).engine
+        request = dataclasses.replace(self.request, engine=engine)
+        resolved = resolve_engine(request, [point.experiment for point in self.points])
+        return manifest["engine"] if manifest else resolved.engine
+
+
+def engine_of(header: dict[str, Any]) -> str:
+    """A store's engine. Older stores may say "fused", which was the step engine on the kernel."""
+    return "step" if header["engine"] == "fused" else header["engine"]
 
 
 def design(
@@ -91,11 +99,11 @@ def design(
     checkpoints: Any = 16,
     safety: bool = False,
     reward: bool = False,
-    collect: bool = False,
+    collected: float = 0.0,
 ) -> Design:
     """Expand a grid, and check every point of it. Points with the same content count once.
 
-    The points must fit in memory; with `collect`, so must the table of all runs.
+    The points must fit in memory; so must the table of the share of the runs that is `collected`.
     """
     runs, seed, request = (
         checks.runs(runs),
@@ -106,27 +114,20 @@ def design(
     size = grid_size(base, over, checkpoints)
     if runs * size.points > limits.MAX_SWEEP_RUNS:
         checks.refuse("runs × grid points", runs * size.points, f"at most {limits.MAX_SWEEP_RUNS:,}")
-    check_memory(f"a grid of {size.points:,} points", size.point_bytes, "split it into smaller grids")
-    if collect:
-        check_memory(
-            f"the table of {runs * size.points:,} runs",
-            runs * size.row_bytes,
-            "pass out=FOLDER and collect=False",
-        )
+    grid_bytes, rows = size.points * size.point_bytes, round(collected * runs * size.points)
+    check_memory(f"a grid of {size.points:,} points", grid_bytes, "split it into smaller grids")
+    check_memory(f"the table of {rows:,} runs", rows * size.row_bytes, "pass out=FOLDER and collect=False")
 
-    expanded = grid.expand(base, over)
-    maker = _PointMaker(expanded[0].labels)
-    made: list[Point] = []
-    stops = functools.cache(lambda horizon: checked_checkpoints(checkpoints, horizon))
+    expanded, made = grid.expand(base, over), []
+    identify = _once_per_object(lambda part: digest(describe(part)))
     for one in expanded:
         try:
-            point = maker.point(one)
-            stops(point.experiment.horizon)
+            made.append(point := _point(one, identify))
+            checked_checkpoints(checkpoints, point.experiment.horizon)
             if safety:
                 check_safety_is_defined(point.experiment.environment)
         except ValueError as error:
             raise grid.at_point(one, error) from None
-        made.append(point)
     budget, points = shared_budget([point.experiment for point in made]), dict[str, Point]()
     for point in (_under(one, budget) for one in made):
         points.setdefault(point.id, point)
@@ -149,8 +150,9 @@ def design(
         request,
         identity(),
         identity(simple_defaults_only=True),
-        record_of(code for part in given for code in users_code(followed(part))),
+        record_of(code for part in given for code in users_code(unwrap_schedule(part))),
         grid.defaults_in(expanded),
+        size.row_bytes,
     )
 
 
@@ -167,44 +169,21 @@ def _under(point: Point, budget: int) -> Point:
     return dataclasses.replace(point, id=digest([point.id, experiment.budget]), experiment=experiment)
 
 
-class _PointMaker:
-    """It does nothing twice for the parts and schedules that points share."""
-
-    def __init__(self, paths: Iterable[str]) -> None:
-        self._rebuilt = {path.partition(".")[0] for path in paths if "." in path}
-        """The arguments that the grid builds anew, and so has checked, at each point."""
-        self._rechecked = _once_per_object(rechecked)
-        self._plain, self._described = _once_per_object(_plain), _once_per_object(describe)
-        self._identify = _once_per_object(lambda part: digest(describe(part)))
-
-    def point(self, one: grid.GridPoint) -> Point:
-        values, schedule = one.values, self._plain(one.values["schedule"])
-        rebuilt = [id(values[name]) for name in self._rebuilt]
-
-        def recheck(part: Any) -> Any:
-            return part if id(part) in rebuilt else self._rechecked(part)
-
-        experiment = Experiment.of(
-            values["environment"], values["agent"], schedule, values["horizon"], recheck
-        )
-        if experiment.problem.increment_bound > 0:
-            experiment = experiment.under(carried_budget(values["schedule"]))
-        labels = one.cells() | ({"horizon": experiment.horizon} if "horizon" in one.labels else {})
-        if "schedule" in labels and not isinstance(schedule, Schedule):
-            labels["schedule"] = repr(schedule)
-        name = _id(experiment, self._described(schedule), self._identify)
-        return Point(name, labels, experiment.reviewed(), schedule)
-
-
-def _id(experiment: Experiment, schedule: Any, identify: Callable[[Any], str]) -> str:
-    return digest(
-        [identify(experiment.environment), identify(experiment.agent), schedule, experiment.horizon]
-    )
+def _point(one: grid.GridPoint, identify: Callable[[Any], str]) -> Point:
+    values, schedule = one.values, _plain(one.values["schedule"])
+    experiment = Experiment.of(values["environment"], values["agent"], schedule, values["horizon"]).reviewed()
+    if experiment.problem.increment_bound > 0:
+        experiment = experiment.under(carried_budget(values["schedule"]))
+    labels = one.cells() | ({"horizon": experiment.horizon} if "horizon" in one.labels else {})
+    if "schedule" in labels and not isinstance(schedule, Schedule):
+        labels["schedule"] = repr(schedule)
+    parts = identify(values["environment"]), identify(values["agent"])
+    return Point(digest([*parts, describe(schedule), experiment.horizon]), labels, experiment, schedule)
 
 
 def _plain(schedule: Any) -> Any:
     """A rule as it is; times, however they were given, as a list of numbers."""
-    schedule = followed(schedule)
+    schedule = unwrap_schedule(schedule)
     times = getattr(schedule, "times", schedule)
     if times is None or callable(times):
         return schedule

@@ -12,11 +12,10 @@ import pyarrow.compute as pc
 from bib_jax.model import checks
 from bib_jax.model.holding import advice_to_hold
 from bib_jax.model.protocols import Agent, Environment
-from bib_jax.simulation.costs import check_memory
 from bib_jax.simulation.progress import LONG_SECONDS, duration, progress
-from bib_jax.sweeps import cluster, rows, spans, store, timing
-from bib_jax.sweeps.chunks import Workers
-from bib_jax.sweeps.design import Design, design
+from bib_jax.sweeps import cluster, rows, spans, store
+from bib_jax.sweeps.chunks import Workers, time_chunk
+from bib_jax.sweeps.design import Design, design, engine_of
 from bib_jax.sweeps.queue import Queue
 from bib_jax.sweeps.writer import Writer, header_for
 
@@ -56,14 +55,18 @@ class SweepJob:
             "runs_left": self._queue.runs,
             "compilations": self._queue.compilations,
             "chunk_bytes": self._queue.chunk_bytes,
-            "result_bytes": self._queue.result_bytes,
+            "result_bytes": round(self._queue.runs * self.design.row_bytes),
             "engine": self._header["engine"],
             "device": self._header["device"],
         }
 
     def expected_seconds(self) -> float:
-        """How long the missing runs would take. It compiles, and spends about a second on each program."""
-        return timing.expected_seconds(self._queue, self._workers)
+        """How long the missing runs would take. It compiles, and tries each program for two seconds."""
+        total = 0.0
+        for chunk, work in self._queue.programs():
+            compiling, running = self._workers.ask(time_chunk, chunk)
+            total += compiling + running * work / chunk.work / max(self._workers.count(), 1)
+        return total
 
     def run(self, source: str | None = None) -> list[pa.Table]:
         """Make the missing runs. Returns their rows, unless they went to a store."""
@@ -107,7 +110,7 @@ class SweepJob:
 
     def _remaining(self) -> Queue:
         left = self._writer.missing(self._wanted) if self._writer else self._wanted
-        request = dataclasses.replace(self.design.request, engine=self._header["engine"])
+        request = dataclasses.replace(self.design.request, engine=engine_of(self._header))
         schema, stored = rows.schema_of(self._header), self._writer is not None
         return Queue(self.design, request, schema, left, self._chunk_runs, self._workers, stored)
 
@@ -172,23 +175,11 @@ def sweep(
     """
     if out is None and not checks.flag("collect", collect):
         checks.refuse("out", out, "a folder when collect is false, or the runs would be lost")
-    measures = {"checkpoints": checkpoints, "safety": safety, "reward": reward}
-    planned = design(
-        environment,
-        agent,
-        schedule,
-        horizon=horizon,
-        runs=runs,
-        over=over,
-        seed=seed,
-        engine=engine,
-        backend=backend,
-        collect=checks.flag("collect", collect) and shard is None,
-        **measures,
-    )
+    collected = checks.flag("collect", collect) / _checked_shard(shard)[1]
+    options: dict[str, Any] = {"runs": runs, "seed": seed, "engine": engine, "backend": backend}
+    options |= {"checkpoints": checkpoints, "safety": safety, "reward": reward}
+    planned = design(environment, agent, schedule, horizon=horizon, over=over, collected=collected, **options)
     with cluster.workers_at(dask) as workers:
         job = SweepJob(planned, workers, out, shard, chunk_runs)
-        if collect:  # The design has only an estimate, and knows nothing of shards.
-            check_memory("the table", job.plan()["result_bytes"], "pass out=FOLDER and collect=False")
         tables = job.run()
     return job.collect(tables) if collect else None

@@ -1,9 +1,8 @@
 """The memory that a sweep needs, known before its points are built."""
 
-import dataclasses
 import statistics
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -15,21 +14,16 @@ from bib_jax.simulation.request import checked_checkpoints
 
 _POINT_BYTES = 4_000
 """The Python objects of one point, without its arrays."""
-_ROW_OBJECT_BYTES = 1000
+_ROW_BYTES = 750
+"""The Python objects of one row, without its numbers. Each of its lists is an array object."""
 
 
-@dataclasses.dataclass(frozen=True)
-class GridSize:
-    """A grid's number of `points`, the bytes that they take, and those of a table's row for each of them."""
+class GridSize(NamedTuple):
+    """A grid's number of `points`, and the mean bytes of one point and of one run's row in a data frame."""
 
     points: int
     point_bytes: float
     row_bytes: float
-
-
-def row_bytes(experiment: Experiment, checkpoints: int) -> int:
-    """A run's row in a data frame, while that is being made. Each of its lists is an array object."""
-    return _ROW_OBJECT_BYTES + result_bytes(experiment, checkpoints) * 5 // 4
 
 
 def grid_size(base: Mapping[str, Any], over: Mapping[str, Any], checkpoints: Any) -> GridSize:
@@ -39,10 +33,10 @@ def grid_size(base: Mapping[str, Any], over: Mapping[str, Any], checkpoints: Any
     for point in sample:
         try:
             one = Experiment.of(*(point.values[name] for name in base))
-            results.append(row_bytes(one, len(checked_checkpoints(checkpoints, one.horizon))))
+            results.append(result_bytes(one, len(checked_checkpoints(checkpoints, one.horizon))))
         except ValueError as error:
             raise grid.at_point(point, error) from None
         # A point has its lists twice, as given and centred. Tables are shared between points.
         lists = [leaf for leaf in jax.tree.leaves(one.setup) if np.ndim(leaf) == 1]
         held.append(_POINT_BYTES + 2 * 8 * sum(map(len, lists)))
-    return GridSize(size, size * statistics.fmean(held), size * statistics.fmean(results))
+    return GridSize(size, statistics.fmean(held), _ROW_BYTES + 1.25 * statistics.fmean(results))

@@ -39,7 +39,7 @@ def header_for(design: Design, machine: Machine, manifest: dict[str, Any] | None
         "format": FORMAT,
         "study": design.identity,
         "axes": {path: kind(path) for path in known or design.points[0].labels},
-        "engine": design.engine_name(manifest["engine"] if manifest else None),
+        "engine": design.engine_name(manifest),
         **machine._asdict(),
         "code": (manifest or {}).get("code", {}) | design.code,
         "defaults": (manifest or {}).get("defaults", {}) | design.defaults,

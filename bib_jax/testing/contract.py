@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import chex
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -161,5 +162,5 @@ def numbers(state: Any) -> list[jax.Array]:
 
 
 def _assert_same(first: Any, second: Any) -> None:
-    for one, other in zip(jax.tree.leaves(first), jax.tree.leaves(second), strict=True):
-        np.testing.assert_allclose(np.asarray(one, float), np.asarray(other, float), rtol=1e-4, atol=1e-5)
+    as_floats = jax.tree.map(lambda leaf: np.asarray(leaf, float), (first, second))
+    chex.assert_trees_all_close(*as_floats, rtol=1e-4, atol=1e-5)

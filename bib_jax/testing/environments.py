@@ -2,7 +2,7 @@
 
 from typing import Any
 
-import equinox as eqx
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -25,7 +25,7 @@ from bib_jax.simulation import rounds
 from bib_jax.simulation.experiment import Experiment
 from bib_jax.simulation.rounds import Epoch, Run
 from bib_jax.testing import laws
-from bib_jax.testing.contract import check_runs, clause, lengthened
+from bib_jax.testing.contract import check_runs, clause, lengthened, numbers
 
 _AVERAGED_ROUNDS = 16
 
@@ -74,7 +74,7 @@ def check_environment(environment: Environment, *, times: Any = None, horizon: i
         _check_feedback(context.problem, int((after.pulls - before.pulls).argmax()), feedback)
         if has_clock or has_many_rounds:
             with clause("a round must not change its state, as InformationClock and ManyRounds promise"):
-                assert eqx.tree_equal(before.environment, after.environment), f"round {context.round} did"
+                chex.assert_trees_all_equal(numbers(before.environment), numbers(after.environment))
 
     check_runs(experiment, "environment", inspect)
     if environment.scalable:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -36,15 +37,8 @@ def check_averaging(setup: Setup, visited: list[tuple[Context, Run]]) -> None:
         return _both_updates(setup, as_arrays(state), run.environment, context, arm, key)
 
     with clause("one update for n rounds must equal n updates, as AveragedFeedback promises"):
-        for singly, at_once in zip(*for_each_round(both_updates), strict=True):
-            np.testing.assert_allclose(
-                np.asarray(at_once, float),
-                np.asarray(singly, float),
-                1e-3,
-                1e-4,
-                err_msg=_WEIGHT,
-                verbose=False,
-            )
+        updates = jax.tree.map(lambda leaf: np.asarray(leaf, float), for_each_round(both_updates))
+        chex.assert_trees_all_close(*updates, rtol=1e-3, atol=1e-4, custom_message=_WEIGHT)
 
     def both_arms(context: Context, run: Run, key: Key) -> tuple[Array, Array]:
         held = agent.start_hold(run.agent, context, jnp.ones(context.problem.arms), key)

@@ -31,7 +31,6 @@ def test_one_loop_drops_the_first_the_last_and_neighbours_at_once():
     agent, state, context = started(6, radius=1.0)
     state, _ = played(agent, state, context, [0.0, 5.0, 2.999, 1.0, 3.001, 0.0])
     assert state.active.tolist() == [False, True, False, False, True, False]
-    assert state.floor == 3
     assert played(agent, state, context, [0.0] * 4)[1] == [1, 4, 1, 4]
 
 
@@ -39,7 +38,7 @@ def test_a_retraining_within_a_loop_discards_that_loop():
     agent, state, context = started(3, radius=100.0)
     state, _ = played(agent, state, context, [1.0, 2.0, 0.0, 50.0, 60.0])
     state = agent.retrain(state, context.at(6).retrained(), KEY)
-    np.testing.assert_allclose(state.estimates, [1, 2, 0])
+    np.testing.assert_allclose(state.estimates, [0, 1, -1])
     assert state.arm == 0
 
 

@@ -76,7 +76,7 @@ def test_each_lane_has_its_own_parameters_and_times():
     over = {"environment.sigma": [0.1, 1, 3], "schedule": [[20, 90], [5, 200]]}
     kernel, xla = (
         bib.sweep(IMPROVING, bib.UCB(), TIMES, horizon=HORIZON, runs=11, over=over, **how)["regret"]
-        for how in ({"engine": "fused"}, {"backend": "xla"})
+        for how in ({"backend": "kernel"}, {"backend": "xla"})
     )
     assert np.isclose(kernel, xla, rtol=1e-5).mean() >= 0.9
 

@@ -104,6 +104,19 @@ def test_compiling_is_not_taken_for_the_pace(clock):
     assert work.seconds_left == pytest.approx(297)
 
 
+@pytest.mark.parametrize(("seconds", "spent"), [(1000, 2), (1, 1)])
+def test_a_forecast_stops_long_work_once_its_pace_is_known(clock, seconds, spent):
+    def work():
+        with progress("Working", seconds) as report:
+            for done in range(seconds):
+                clock.now += 1
+                report(done + 1)
+
+    with warnings.catch_warnings(action="error"):
+        assert module.forecast(work) == pytest.approx((0, seconds))
+    assert clock.now == spent
+
+
 def test_durations_have_two_digits_and_a_fitting_unit():
     assert [duration(seconds) for seconds in (0.234, 100, 754, 9000, 4e10)] == [
         "0.23 seconds",

@@ -57,7 +57,7 @@ def test_the_workers_device_sizes_the_chunks_and_is_recorded(address, monkeypatc
     monkeypatch.setattr(queue, "worker_count", on_a_worker(4, 1))
     gpu = type("Device", (), {"device_kind": "H100"})
     monkeypatch.setattr("bib_jax.sweeps.machine.local_devices", on_a_worker([gpu], queue.local_devices()))
-    width = queue._capacity(queue.Request("step"), 3, stored=True).least
+    width = queue._capacity(queue.Request("step"), 3, stored=True)[0]
     table = sweep({}, dask=address, out=tmp_path, runs=4 * width)
     assert len(parts(tmp_path)) == 1
     assert set(table["device"]) == {"H100"} != {Machine.here().device}

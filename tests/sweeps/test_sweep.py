@@ -10,7 +10,7 @@ import bib_jax as bib
 from bib_jax.files.export import write_csv
 from bib_jax.model import checks, grid
 from bib_jax.simulation import progress
-from bib_jax.sweeps import timing
+from bib_jax.sweeps import run
 from bib_jax.sweeps.chunks import Workers
 from bib_jax.sweeps.design import design
 from bib_jax.sweeps.report import make_report, paired_differences
@@ -187,9 +187,9 @@ def test_a_long_sweep_gives_its_time_during_its_first_chunk(monkeypatch, tmp_pat
 def test_the_time_of_trials_is_scaled_up_to_the_sweep(monkeypatch):
     def at_a_nanosecond_a_round(chunk):
         tiles = -(-chunk.spans[0].stop // chunk.width)
-        return None, 1e-9 * tiles * chunk.width * chunk.points[0].experiment.horizon
+        return 0.0, 1e-9 * tiles * chunk.width * chunk.points[0].experiment.horizon
 
-    monkeypatch.setattr(timing, "run_chunk", at_a_nanosecond_a_round)
+    monkeypatch.setattr(run, "time_chunk", at_a_nanosecond_a_round)
     over = {"horizon": [10**6, 10**8, 10**9], "environment.sigma": [1, 2]}
     job = SweepJob(design(ENVIRONMENT, bib.UCB(), horizon=None, runs=10**6, over=over), Workers(), None)
     assert job.expected_seconds() == pytest.approx(2 * 1.101 * 10**6, rel=0.01)

@@ -1,14 +1,14 @@
 """Algorithm 2 of Budgeted Improving Bandits."""
 
 import warnings
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
-from bib_jax.agents.balanced import BalancedEstimator, BelievingAgent
+from bib_jax.agents.balanced import BelievingAgent
 from bib_jax.agents.elimination.leap import LeapState
 from bib_jax.agents.elimination.loop import EliminationState
 from bib_jax.agents.elimination.relaxation import RELIABLE_RHO, EliminationRelaxation
@@ -28,6 +28,9 @@ from bib_jax.numerics.types import Key, PerArm, Scalar
 from bib_jax.theory import radii
 from bib_jax.theory.models import theorems_for
 from bib_jax.theory.rates import elimination_upper_bound
+
+_LOOPS_TO_PAY = 100
+"""Measured: from about this many loops on, leaping is faster than stepping."""
 
 
 def _checked_radius(name: str, value: Any) -> Any:
@@ -69,7 +72,6 @@ class SuccessiveElimination(BelievingAgent, Leaping, Relaxing, Guaranteed):
     radius: Any = field(_checked_radius, default="paper")
     observation_bound: Scalar | None = field(checks.number, 0, above=True, default=None, kw_only=True)
     retrain_when_settled: bool = field(checks.flag, default=False, static=True, kw_only=True)
-    relaxation_is_sequential: ClassVar[bool] = True
 
     def is_capped(self, problem: Problem) -> bool:
         """Whether the radius and the observations used depend on the schedule."""
@@ -92,8 +94,7 @@ class SuccessiveElimination(BelievingAgent, Leaping, Relaxing, Guaranteed):
         ), np.inf
 
     def init(self, problem: Problem, key: Key) -> EliminationState:
-        believed, rho = self.believed(problem), real(self.rho_and_cap(problem, np.zeros(()))[0])
-        return EliminationState.first(BalancedEstimator.empty(believed), rho, real(believed.unit))
+        return EliminationState.first(self.believed(problem))
 
     def wants_retraining(self, state: EliminationState, context: Context) -> Array:
         due = context.due | self._hurries(state.active, context)
@@ -111,16 +112,20 @@ class SuccessiveElimination(BelievingAgent, Leaping, Relaxing, Guaranteed):
         return True
 
     def retrain(self, state: EliminationState, context: Context, key: Key) -> EliminationState:
-        return state.next_epoch(self.believed(context.problem).standard_variances(context.last_retraining))
+        return state.next_epoch(self.believed(context.problem), context.last_retraining)
 
     def act(self, state: EliminationState, context: Context, key: Key) -> tuple[EliminationState, Array]:
         return state, state.arm
 
     def update(self, state: EliminationState, context: Context, feedback: Feedback) -> EliminationState:
-        if not self.is_capped(context.problem):
-            return state.after(feedback.observation, True)
-        rho, cap = self.rho_and_cap(context.problem, context.planned_length)
-        return replace(state, rho=real(rho)).after(feedback.observation, real(state.estimator.count) < cap)
+        state = state.after_pull(feedback.observation)
+
+        def end_the_loop() -> EliminationState:
+            rho, cap = self.rho_and_cap(context.problem, context.planned_length)
+            unit, counts = self.believed(context.problem).unit, real(state.estimator.count) < cap
+            return state.after_loop(real(rho), real(unit), counts)
+
+        return lax.cond(state.arm == context.problem.arms, end_the_loop, lambda: state)
 
     def can_drop(self, problem: Problem, plan: Plan, largest_gap: float) -> bool:
         """Whether, under the cap, the radius ever gets within six deviations of `largest_gap`."""
@@ -141,6 +146,9 @@ class SuccessiveElimination(BelievingAgent, Leaping, Relaxing, Guaranteed):
 
     def why_no_leaps(self, environment: Environment, problem: Problem) -> str | None:
         return why_no_clock(environment) or self.why_mistaken(problem)
+
+    def leaps_pay_from(self, problem: Problem) -> float:
+        return _LOOPS_TO_PAY * problem.arms
 
     def leap_init(self, context: Context, key: Key) -> LeapState:
         return LeapState.first(context, *self.rho_and_cap(context.problem, context.planned_length))

@@ -1,117 +1,66 @@
-"""Elimination round by round. A round reads and writes one arm, so its cost does not grow with the arms."""
+"""Elimination round by round, as in Algorithm 2."""
 
 from typing import Self
 
 import equinox as eqx
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from bib_jax.agents.balanced import BalancedEstimator
 from bib_jax.agents.elimination.scores import drop_margin
-from bib_jax.model.estimators import Pooled
-from bib_jax.model.records import Variances
+from bib_jax.model.records import Problem
 from bib_jax.numerics.arms import one_hot, value_at
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import PerArm
 
 
 class EliminationState(eqx.Module):
-    """Where a loop over the active arms stands.
-
-    Attributes:
-        arm: the next to play.
-        following: for each arm, the next active one. After the last comes the first.
-        earlier: for the arms that this loop has played, their means before that.
-        highest, lowest: the extremes of those arms' `totals`.
-        reference: the last observation of the previous loop. Observations are stored less this.
-        rho, unit: the radius, and the unit in which the information is measured.
-    """
+    """The `estimator` has the whole loops. The loop under way plays the `active` arms in order: it has the
+    `observations` of those before `arm`, which is the next."""
 
     estimator: BalancedEstimator
+    active: PerArm
     arm: Array
-    following: PerArm
-    earlier: PerArm
-    highest: Array
-    lowest: Array
-    reference: Array
-    rho: Array
-    unit: Array
+    observations: PerArm
 
     @classmethod
-    def first(cls, estimator: BalancedEstimator, rho: Array, unit: Array) -> Self:
-        following, zero = _following(jnp.ones(len(estimator.means), bool)), jnp.zeros(())
-        extremes = zero - jnp.inf, zero + jnp.inf
-        return cls(estimator, jnp.int32(0), following, estimator.means, *extremes, zero, rho, unit)
-
-    @property
-    def active(self) -> PerArm:
-        return jnp.roll(self.following, 1) == lax.iota(jnp.int32, len(self.following))
+    def first(cls, problem: Problem) -> Self:
+        everything = jnp.ones(problem.arms, bool)
+        return cls(BalancedEstimator.empty(problem), everything, _first(everything), jnp.zeros(problem.arms))
 
     @property
     def between_loops(self) -> Array:
-        return self.arm == self.following[-1]
+        return self.arm == _first(self.active)
 
     @property
     def estimates(self) -> PerArm:
-        """After the last whole loop, and −∞ for a dropped arm."""
-        played = lax.iota(jnp.int32, len(self.following)) < self.arm
-        whole = replace(self.estimator, means=jnp.where(played, self.earlier, self.estimator.means))
-        return jnp.where(self.active, whole.pooled.estimate, -jnp.inf)
+        """After the last whole loop, up to a common offset; and −∞ for a dropped arm."""
+        return jnp.where(self.active, self.estimator.pooled.estimate, -jnp.inf)
 
-    @property
-    def floor(self) -> Array:
-        """The last whole loop dropped the arms whose estimates were below this."""
-        deviation = self.unit * lax.rsqrt(self.estimator.pooled.information)
-        return self.estimates.max() - drop_margin(self.rho, deviation)
+    def next_epoch(self, problem: Problem, last_retraining: Array) -> Self:
+        """It discards a loop that a wrapper's retraining has interrupted."""
+        variances = problem.standard_variances(last_retraining)
+        estimator = self.estimator.next_epoch(self.estimator.pooled, variances)
+        return replace(self, estimator=estimator, arm=_first(self.active))
 
-    def next_epoch(self, variances: Variances) -> Self:
-        """Starting from the last whole loop discards one that a wrapper's retraining interrupted."""
-        past = Pooled(jnp.where(self.active, self.estimates, 0), self.estimator.pooled.information)
-        return replace(
-            self,
-            estimator=self.estimator.next_epoch(past, variances),
-            arm=self.following[-1],
-            highest=jnp.full_like(self.highest, -jnp.inf),
-            lowest=jnp.full_like(self.lowest, jnp.inf),
-        )
+    def after_pull(self, observation: Array) -> Self:
+        """`arm` is then the next active one, or the number of arms if the loop is over."""
+        arms = jnp.arange(len(self.active), dtype=jnp.int32)
+        observations = jnp.where(arms == self.arm, observation, self.observations)
+        return replace(self, observations=observations, arm=_first(self.active & (arms > self.arm)))
 
-    def after(self, observation: Array, counts: bool | Array) -> Self:
-        """After a pull of `arm`. Its observation is used only if this loop `counts`."""
-        played, next_arm = one_hot(self.arm, len(self.following)), value_at(self.following, self.arm)
-        estimator = self.estimator.observe(played & counts, observation - self.reference)
-        # An arm's total at the end of the loop is known as soon as it has been played.
-        totals, variance = estimator.totals(counts)
-        total = value_at(totals, self.arm)
-        highest = jnp.where(self.highest > total, self.highest, total)
-        lowest = jnp.minimum(self.lowest, total)  # It keeps a NaN, which drops every arm.
-
-        def survives(lag: Array) -> Array:
-            return (lag * (1 / self.unit)) ** 2 <= drop_margin(self.rho, 1.0) ** 2 * variance
-
-        def without_the_dropped() -> PerArm:
-            # Not `highest`, which XLA may have rounded differently.
-            best = jnp.where(self.active, totals, -jnp.inf).max()
-            return _following(self.active & survives(best - totals))
-
-        loop_ends = next_arm <= self.arm
-        following = lax.cond(
-            loop_ends & ~survives(highest - lowest), without_the_dropped, lambda: self.following
-        )
-        return replace(
-            self,
-            estimator=estimator.counted(loop_ends & counts),
-            arm=jnp.where(loop_ends, following[-1], next_arm),
-            following=following,
-            earlier=jnp.where(played, self.estimator.means, self.earlier),
-            highest=jnp.where(loop_ends, -jnp.inf, highest),
-            lowest=jnp.where(loop_ends, jnp.inf, lowest),
-            reference=jnp.where(loop_ends, observation, self.reference),
-        )
+    def after_loop(self, rho: Array, unit: Array, counts: Array) -> Self:
+        """Learn from the loop, if it `counts`, and drop the arms that trail by more than 2ρ/√I."""
+        centred = self.observations - value_at(self.observations, _first(self.active))
+        state = replace(self, estimator=self.estimator.observe(self.active & counts, centred).counted(counts))
+        estimates, deviation = state.estimates, unit / jnp.sqrt(state.estimator.pooled.information)
+        close = estimates >= estimates.max() - drop_margin(rho, deviation)
+        # XLA may compute the estimates twice, and round them differently. That must not drop the best arm.
+        best = one_hot(jnp.argmax(estimates), len(estimates)) & ~jnp.isnan(estimates)
+        active = self.active & (close | best)
+        return replace(state, active=active, arm=_first(active))
 
 
-def _following(active: PerArm) -> PerArm:
-    """For each arm the next active one, going round; or the number of arms if there is none."""
-    arms = len(active)
-    from_here = lax.cummin(jnp.where(active, lax.iota(jnp.int32, arms), arms), reverse=True)
-    later = jnp.roll(from_here, -1)
-    return jnp.where(later == arms, from_here[0], later)
+def _first(arms: PerArm) -> Array:
+    """The first arm in a mask, or the number of arms if there is none."""
+    return jnp.where(arms, jnp.arange(len(arms), dtype=jnp.int32), len(arms)).min()

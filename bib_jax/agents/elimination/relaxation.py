@@ -25,7 +25,7 @@ _FEW_PULLS = (1.03, 12)
 """The relaxation does not count whole loops. That costs over 4% if arms fall after this many pulls."""
 _FIRST_STEP, _FINEST_STEP = 0.01, 5e-4
 _SPREAD = 0.03
-"""Each sampled I* stands for an even spread of ± this share round it. Where a bias caps the information,
+"""Each sampled I* stands for an even spread of ± this share around it. Where a bias caps the information,
 regret jumps as the cap passes I*, and a single point would hide that from the gradient."""
 
 

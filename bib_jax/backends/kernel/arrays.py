@@ -59,8 +59,12 @@ class Array(NamedTuple):
     def buffer(self) -> Node:
         """A buffer that holds the elements."""
         element = self.element
-        if element.op == "load" and element.args[1] is self.position and element.args[0].size == self.size:
-            return element.args[0]
+        if (
+            element.op == "load"
+            and element["position"] is self.position
+            and element["buffer"].size == self.size
+        ):
+            return element["buffer"]
         return self.copy()
 
     def copy(self) -> Node:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-_UNFENCED = 8
-"""Of the spread lines that can serve as fences, one in so many does."""
+_BARRIER_EVERY = 8
+"""A scheduling barrier is inserted after every eighth eligible instruction."""
 
 
 class Blocks:
@@ -17,7 +17,7 @@ class Blocks:
         self._lines: list[str] = []
         self._names = itertools.count()
         self._results: dict[str, str] = {}
-        """Lines that can serve as fences, each with its result as an operand."""
+        """The instructions that are eligible for a barrier, each with its result as an operand."""
 
     def put(self, instruction: str) -> str:
         """Write an instruction, and return the name of its result."""
@@ -46,18 +46,8 @@ class Blocks:
         self._lines.append(f"br label %{then_to or after}")
         self._close(then_to or inside, after)
 
-    def either(self, flag: str, if_set: Callable[[], None], otherwise: Callable[[], None]) -> None:
-        """Two branches, each written by a function."""
-        first, second, after = self._label(), self._label(), self._label()
-        self._lines.append(f"br i1 {flag}, label %{first}, label %{second}")
-        for label, write in ((first, if_set), (second, otherwise)):
-            self._lines.append(f"{label}:")
-            write()
-            self._lines.append(f"br label %{after}")
-        self._close(first, after)
-
     def interleave(self, spread: Sequence[Callable[[], None]], main: Callable[[], None]) -> None:
-        """Put what the `spread` functions write evenly among what `main` writes. None may need another.
+        """Mix the instructions of the `spread` functions evenly into those of `main`. All are independent.
 
         A processor looks only a little way ahead, so while it waits it can do only work that is near.
         """
@@ -67,7 +57,7 @@ class Blocks:
             edges.append(len(self._lines))
         lines, (*counts, mains) = self._lines[edges[0] :], np.diff(edges).tolist()
         # LLVM's scheduler would undo the order, but it moves nothing past a fake use.
-        for at in [at for at in range(sum(counts)) if lines[at] in self._results][::-_UNFENCED]:
+        for at in [at for at in range(sum(counts)) if lines[at] in self._results][::-_BARRIER_EVERY]:
             lines[at] += f"\ncall void (...) @llvm.fake.use({self._results[lines[at]]})"
         # One function at a time needs fewer registers, but then `main` must be long enough to fill its waits.
         counts = counts if sum(counts) > mains else [sum(counts)]

@@ -9,9 +9,9 @@ import numpy as np
 from bib_jax.backends.kernel import dependence, graph
 from bib_jax.backends.kernel.arrays import Array
 from bib_jax.backends.kernel.expressions import FIRST_RUN, Expressions
-from bib_jax.backends.kernel.graph import Node, equal, select
+from bib_jax.backends.kernel.graph import Node
 from bib_jax.backends.kernel.instructions import Memory
-from bib_jax.backends.kernel.loops import Carried, carried_by
+from bib_jax.backends.kernel.regions import Carried, Loop
 
 
 class Program(NamedTuple):
@@ -26,6 +26,9 @@ class Program(NamedTuple):
         """How many its function takes: the inputs, the outputs and the scratch memory."""
         return len(self.shared) + len(self.own) + len(self.outputs) + 1
 
+    def __str__(self) -> str:
+        return graph.show(output.element for output in self.outputs)
+
 
 class Function(NamedTuple):
     """The IR of `@group(pointers..., i64 first_run)`, and the bytes of scratch memory that it needs."""
@@ -38,11 +41,11 @@ def emit(program: Program, lanes: int, runs: int, side_by_side: bool, short: int
     """For groups of `lanes` out of `runs` runs. Groups that run `side_by_side` cannot share scratch."""
     roots = [output.element for output in program.outputs]
     emitter = _Emitter(roots, program.own, lanes, runs if side_by_side else lanes, short)
-    writer = emitter.writer
+    builder = emitter.builder
     pointers = (f"%p{place}" for place in range(program.pointers))
 
     def for_each_run(dtype: np.dtype, size: int) -> Memory:
-        return Memory(writer.moved(next(pointers), dtype, FIRST_RUN), dtype, size, lanes > 1, runs)
+        return Memory(builder.moved(next(pointers), dtype, FIRST_RUN), dtype, size, lanes > 1, runs)
 
     for buffer in program.shared:
         emitter.bind(buffer, Memory(next(pointers), buffer.dtype, buffer.size, False, 1))
@@ -51,25 +54,26 @@ def emit(program: Program, lanes: int, runs: int, side_by_side: bool, short: int
     for output in program.outputs:
         emitter.fill([(for_each_run(output.element.dtype, output.size), output.element)])
     parameters = ", ".join(f"ptr noalias %p{place}" for place in range(program.pointers - 1))
-    inlining = "alwaysinline" if lanes == 1 else "noinline"  # Inlining drops the fences of `interleave`.
+    inlining = "alwaysinline" if lanes == 1 else "noinline"  # Inlining drops the barriers of `interleave`.
     header = f"define internal void @group({parameters}, ptr noalias %scratch, i64 %first) {inlining} #0 {{"
-    return Function("\n".join([*writer.declarations, header, writer.body, "ret void", "}"]), emitter.scratch)
+    return Function(
+        "\n".join([*builder.declarations, header, builder.body, "ret void", "}"]), emitter.scratch
+    )
 
 
 class _Emitter(Expressions):
     """It adds loops, where nearly all the time is spent."""
 
     def _loop(self, one: Node) -> list[Any]:
-        going, carried, writer = one.args[0], carried_by(one), self.writer
+        (going, carried, _), builder = Loop.of(one), self.builder
+        branches = {each: dependence.skip_idle_stores(each, going) for each in carried}
         state = {
-            each: self._new_state(each.buffer, not each.is_dense or each.branch(going) is not None)
+            each: self._new_state(each.buffer, not each.is_dense or branches[each] is not None)
             for each in carried
         }
         self.fill([(held, each.first) for each, held in state.items()])
-        stages = dependence.stages_ahead(one, self._varying) if writer.lanes > 1 else []
-        slots = {early: writer.slot(early.dtype, self._varies(early)) for stage in stages for early in stage}
-        placed = dependence.placed_by_state(one, self._varying)
-        tables = self._tables_read_at(placed.place) if placed else {}
+        stages = (builder.lanes > 1 and dependence.prepare_ahead(one, self._varying)) or []
+        slots = {early: builder.slot(early.dtype, self._varies(early)) for stage in stages for early in stage}
 
         def current() -> dict[Node, Any]:
             return {each.buffer: self._read(held) for each, held in state.items()}
@@ -78,55 +82,32 @@ class _Emitter(Expressions):
             with self._scope({}):
                 self._assign([slots[early] for early in stage], list(map(self.value, stage.values())))
 
-        def one_pass(known: dict[Node, Any]) -> None:
-            with self._scope(known):
-                ahead = [functools.partial(prepare, stage) for stage in stages]
-                writer.interleave(ahead, lambda: self._update(going, state))
-
         with self._scope(current()):
             prepare({early: early for early in slots})
-        start = writer.loop_start()
-        prepared = {early: writer.get(slot) for early, slot in slots.items()}
-        with self._scope(tables | current() | prepared), writer.only_if(writer.any(self.value(going)), start):
-            if placed:  # While the runs agree on the place, a pass needs no masks.
-                common, agree = writer.agreement(self.value(placed.place), placed.buffer.size)
-                writer.either(agree, lambda: one_pass({placed.place: common}), lambda: one_pass({}))
-            else:
-                one_pass({})
+        start = builder.loop_start()
+        prepared = {early: builder.get(slot) for early, slot in slots.items()}
+        with self._scope(current() | prepared), builder.only_if(builder.any(self.value(going)), start):
+            ahead = [functools.partial(prepare, stage) for stage in stages]
+            builder.interleave(ahead, lambda: self._update(state, branches))
         return list(current().values())
 
-    def _tables_read_at(self, place: Node) -> dict[Node, Memory]:
-        """Copies in memory, which can be indexed, of the short buffers that a loop only reads."""
-        buffers = [reader.args[0] for reader in self._readers[place] if reader.op == "load"]
-        tables = {
-            buffer: self._new_buffer(buffer.dtype, buffer.size, self._varies(buffer))
-            for buffer in buffers
-            if isinstance(self._known.get(buffer), list)
-        }
-        self.fill([(memory, Array.of(buffer, (buffer.size,)).element) for buffer, memory in tables.items()])
-        return tables
-
-    def _update(self, going: Node, state: dict[Carried, Any]) -> None:
-        """End a pass of a loop. Everything that reads the old state comes before what overwrites it."""
-        writer, dense = self.writer, []
+    def _update(self, state: dict[Carried, Any], branches: dict[Carried, Node | None]) -> None:
+        """End an iteration. Everything that reads the old state comes before what overwrites it."""
+        builder, dense = self.builder, []
         branched, points = collections.defaultdict(list), collections.defaultdict(list)
         for each, held in state.items():
-            position = graph.index(each.buffer.size)
-            if (taken := each.branch(going)) is not None:
-                for scalar in dependence.outside([each.value], each.value.free - {position}):
+            if (taken := branches[each]) is not None:
+                for scalar in dependence.outside([each.value], each.value.free - {each.position}):
                     self.value(scalar)
                 branched[self.value(taken)].append((held, each.value))
-            elif each.is_dense:
-                dense.append((held, each.value))
-            elif isinstance(held, Memory):
-                points[self.value(each.place), held.layout].append((held, self.value(each.value)))
+            elif each.is_dense or not isinstance(held, Memory):
+                dense.append((held, each.new))
             else:
-                old = graph.load(each.buffer, position)
-                dense.append((held, select(equal(position, each.place), each.value, old)))
+                points[self.value(each.place), held.layout].append((held, self.value(each.value)))
         self.fill(dense)
         for flags, targets in branched.items():
-            with writer.only_if(writer.any(flags)), self._scope({}):
+            with builder.only_if(builder.any(flags)), self._scope({}):
                 self.fill(targets)
         for (place, _), stores in points.items():
             blends = place.varying and stores[0][0].size <= self._short
-            (writer.blend if blends else writer.scatter)(stores, place)
+            (builder.blend if blends else builder.scatter)(stores, place)

@@ -15,8 +15,9 @@ import numpy as np
 from bib_jax.backends.kernel import dependence, graph
 from bib_jax.backends.kernel.arrays import Array
 from bib_jax.backends.kernel.graph import INDEX, Node, constant, equal, select
-from bib_jax.backends.kernel.instructions import Memory, Value, Writer, literal
-from bib_jax.backends.kernel.loops import Fold
+from bib_jax.backends.kernel.instructions import Builder, Memory, Value, literal
+from bib_jax.backends.kernel.passes import compiler_pass
+from bib_jax.backends.kernel.regions import Branch, Fold
 
 FIRST_RUN = Value("%first", np.dtype(np.int64))
 _WORTH_KEEPING = 4
@@ -24,11 +25,11 @@ _WORTH_KEEPING = 4
 
 
 class Expressions:
-    """A node whose `op` is, say, "fold" is written by the method `_fold`, and any other by the `Writer`."""
+    """A node whose `op` is, say, "fold" is written by the method `_fold`, and any other by the `Builder`."""
 
     def __init__(self, roots: list[Node], own: list[Node], lanes: int, sharing: int, short: int) -> None:
         self._short = short
-        self.writer, self.scratch, self._sharing = Writer(lanes), 0, sharing
+        self.builder, self.scratch, self._sharing = Builder(lanes), 0, sharing
         self._known: collections.ChainMap[Any, Any] = collections.ChainMap()
         nodes = graph.walk(roots, lambda one: one.args)
         self._readers = collections.defaultdict(list)
@@ -39,7 +40,7 @@ class Expressions:
 
     def bind(self, buffer: Node, memory: Memory) -> None:
         if memory.size <= self._short:
-            self._known[buffer] = [self.writer.load(memory, literal(at, INDEX)) for at in range(memory.size)]
+            self._known[buffer] = [self.builder.load(memory, literal(at, INDEX)) for at in range(memory.size)]
             return
         self._known[buffer] = memory
         if memory.varying:  # A copy has a group's elements next to each other, where the cache can hold them.
@@ -52,7 +53,7 @@ class Expressions:
             if one in self._known or ("kept", one) in self._known:
                 return ()
             if one.op == "when":
-                return one.args[: one.detail]
+                return Branch.of(one).needed
             return dependence.invariants(one) if one.binds else one.args
 
         for one in graph.walk([root], needs):
@@ -63,34 +64,34 @@ class Expressions:
     def _write(self, one: Node) -> Any:
         if ("kept", one) in self._known:
             memory, position = self._known["kept", one]
-            return self.writer.load(memory, self._known[position])
+            return self.builder.load(memory, self._known[position])
         if method := getattr(self, f"_{one.op}", None):
             return method(one)
-        return self.writer.apply(one.op, *(self._known[arg] for arg in one.args), dtype=one.dtype)
+        return self.builder.apply(one.op, *(self._known[arg] for arg in one.args), dtype=one.dtype)
 
     def _constant(self, one: Node) -> Any:
         if one.size > self._short:
-            return self.writer.table(one.value)
+            return self.builder.table(one.value)
         return (
             [literal(value, one.dtype) for value in one.value] if one.size else literal(one.value, one.dtype)
         )
 
     def _load(self, one: Node) -> Value:
-        (buffer, place), writer = one.args, self.writer
+        buffer, place, builder = one["buffer"], one["position"], self.builder
         held, position = self._known[buffer], self._known[place]
         if isinstance(held, Memory) and not position.varying:
             in_range = place is graph.index(held.size)
-            return writer.load(held, position if in_range else writer.capped(position, held.size - 1))
+            return builder.load(held, position if in_range else builder.capped(position, held.size - 1))
         if buffer.size > self._short:
-            # One pass over the lanes also fetches what will be read at this place from other buffers.
+            # One loop over the lanes also fetches what will be read at this place from other buffers.
             others = [each for each in self._readers[place] if each.op == "load" and each not in self._known]
-            buffers = {each: self._known.get(each.args[0]) for each in [one, *others]}
+            buffers = {each: self._known.get(each["buffer"]) for each in [one, *others]}
             loads = {
                 each: memory
                 for each, memory in buffers.items()
                 if isinstance(memory, Memory) and memory.layout == held.layout
             }
-            self._known.update(zip(loads, writer.gather(list(loads.values()), position), strict=True))
+            self._known.update(zip(loads, builder.gather(list(loads.values()), position), strict=True))
             return self._known[one]
         if place.op == "constant":
             return held[np.clip(place.value, 0, len(held) - 1)]
@@ -103,13 +104,13 @@ class Expressions:
 
     def _table(self, one: Node) -> Any:
         if one.size <= self._short:
-            return list(map(self.value, _elements(one.args[1], one.size)))
+            return list(map(self.value, _elements(one["element"], one.size)))
         memory = self._new_buffer(one.dtype, one.size, self._varies(one))
-        self.fill([(memory, one.args[1])])
+        self.fill([(memory, one["element"])])
         return memory
 
     def _fold(self, one: Node) -> list[Value]:
-        position, fold = one.args[0], Fold.of(one)
+        position, fold = one["position"], Fold.of(one)
 
         def combine(firsts: list[Value], seconds: list[Value]) -> list[Value]:
             with self._scope(dict(zip([*fold.firsts, *fold.seconds], firsts + seconds, strict=True))):
@@ -121,12 +122,14 @@ class Expressions:
             terms = [
                 list(map(self.value, graph.rewritten(fold.terms, {position: place}))) for place in places
             ]
-            if all(term.dtype.kind != "f" for term in fold.terms):  # In a chain, a mask costs nothing.
+            if all(
+                term.dtype.kind != "f" for term in fold.terms
+            ):  # Integers are quick, so they are combined in a chain.
                 return functools.reduce(combine, terms, initial)
             while len(terms) > 1:  # Floats are slower, and a processor works on a tree's branches at once.
                 terms = [*map(combine, terms[::2], terms[1::2]), *terms[len(terms) & ~1 :]]
             return combine(initial, terms[0])
-        totals = [self.writer.slot(first.dtype, self._varies(one)) for first in initial]
+        totals = [self.builder.slot(first.dtype, self._varies(one)) for first in initial]
         self._assign(totals, initial)
         with self._each_element(position, one.detail, fold.terms):
             self._assign(totals, combine(self._read(totals), list(map(self.value, fold.terms))))
@@ -134,19 +137,19 @@ class Expressions:
 
     def _assign(self, slots: list[Value], values: list[Value]) -> None:
         for slot, value in zip(slots, values, strict=True):
-            self.writer.set(slot, value)
+            self.builder.set(slot, value)
 
     def _when(self, one: Node) -> list[Any]:
-        fields = one.args[one.detail :]
-        buffers = [self._new_state(buffer, seldom_written=buffer.size > 1) for buffer in fields[::2]]
+        branch = Branch.of(one)
+        buffers = [self._new_state(buffer, seldom_written=buffer.size > 1) for buffer in branch.buffers]
         for slot in (slot for buffer in buffers if not isinstance(buffer, Memory) for slot in buffer):
-            self.writer.set(slot, literal(0, slot.dtype))
-        with self.writer.only_if(self.writer.any(self.value(one.args[0]))), self._scope({}):
-            self.fill(list(zip(buffers, fields[1::2], strict=True)))
+            self.builder.set(slot, literal(0, slot.dtype))
+        with self.builder.only_if(self.builder.any(self.value(one["taken"]))), self._scope({}):
+            self.fill(list(zip(buffers, branch.elements, strict=True)))
         return list(map(self._read, buffers))
 
     def _result(self, one: Node) -> Any:
-        return self._known[one.args[0]][one.detail]
+        return self._known[one["region"]][one.detail]
 
     _total = _result
 
@@ -162,35 +165,41 @@ class Expressions:
                 continue
             for at, value in enumerate([self.value(each) for each in _elements(element, size)]):
                 if isinstance(buffer, Memory):
-                    self.writer.store(buffer, literal(at, INDEX), value)
+                    self.builder.store(buffer, literal(at, INDEX), value)
                 else:
-                    self.writer.set(buffer[at], value)
+                    self.builder.set(buffer[at], value)
         for size, group in long.items():
             with self._each_element(graph.index(size), size, [element for _, element in group]) as position:
                 for memory, value in [(memory, self.value(element)) for memory, element in group]:
-                    self.writer.store(memory, position, value)
+                    self.builder.store(memory, position, value)
 
     @contextlib.contextmanager
     def _each_element(self, position: Node, count: int, roots: Sequence[Node]) -> Iterator[Value]:
-        """A loop over a long array, which keeps the costly elements that a later loop would compute again."""
+        """A loop over a long array."""
+        costly = self.keep_costly_elements(position, roots) or []
+        kept = {one: self._new_buffer(one.dtype, count, self._varies(one)) for one in costly}
+        with self.builder.counting(count) as at, self._scope({position: at}):
+            for one, memory in kept.items():
+                self.builder.store(memory, at, self.value(one))
+            yield at
+        self._known.update({("kept", one): (memory, position) for one, memory in kept.items()})
+
+    @compiler_pass
+    def keep_costly_elements(self, position: Node, roots: Sequence[Node]) -> list[Node] | None:
+        """The costly elements that a loop over an array should store, since a later loop needs them too."""
         inner = graph.walk(
             roots, lambda one: one.args if position in one.free and ("kept", one) not in self._known else ()
         )
         here, bound = set(inner), {free for free in self._known if isinstance(free, Node)} | {position}
-        kept = {
-            one: self._new_buffer(one.dtype, count, self._varies(one))
+        return [
+            one
             for one in inner
             if position in one.free
             and one.free <= bound
             and ("kept", one) not in self._known
             and any(reader not in here and not reader.binds for reader in self._readers[one])
             and graph.cost(one, position) >= _WORTH_KEEPING
-        }
-        with self.writer.counting(count) as at, self._scope({position: at}):
-            for one, memory in kept.items():
-                self.writer.store(memory, at, self.value(one))
-            yield at
-        self._known.update({("kept", one): (memory, position) for one, memory in kept.items()})
+        ] or None
 
     @contextlib.contextmanager
     def _scope(self, bindings: dict[Node, Any]) -> Iterator[None]:
@@ -202,21 +211,21 @@ class Expressions:
         return one in dependence.varying_nodes(graph.walk([one], lambda each: each.args), self._varying)
 
     def _new_buffer(self, dtype: np.dtype, size: int, varying: bool) -> Memory:
-        start, alone = self.scratch, self._sharing == self.writer.lanes
+        start, alone = self.scratch, self._sharing == self.builder.lanes
         stride = self._sharing if varying or not alone else 1
         elements = (size + 1) * stride  # `scatter` needs a spare place.
         self.scratch += -(-elements * dtype.itemsize // 64) * 64
-        pointer = "%scratch" if alone else self.writer.moved("%scratch", dtype, FIRST_RUN)
+        pointer = "%scratch" if alone else self.builder.moved("%scratch", dtype, FIRST_RUN)
         return Memory(pointer, dtype, size, varying, stride, start)
 
     def _new_state(self, buffer: Node, seldom_written: bool) -> Any:
         # Vectors that seldom change would only be moved to and fro between registers and the stack.
         if buffer.size > self._short or (seldom_written and buffer in self._varying):
             return self._new_buffer(buffer.dtype, buffer.size, buffer in self._varying)
-        return [self.writer.slot(buffer.dtype, buffer in self._varying) for _ in range(buffer.size)]
+        return [self.builder.slot(buffer.dtype, buffer in self._varying) for _ in range(buffer.size)]
 
     def _read(self, state: Any) -> Any:
-        return state if isinstance(state, Memory) else list(map(self.writer.get, state))
+        return state if isinstance(state, Memory) else list(map(self.builder.get, state))
 
 
 def _elements(element: Node, size: int) -> list[Node]:

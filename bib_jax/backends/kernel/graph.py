@@ -1,16 +1,20 @@
 """One run's program as a graph of scalar operations.
 
 Equal expressions are the same `Node`, so nothing is computed twice, and `is` compares expressions. Making a
-node simplifies it, but never in a way that changes how it rounds.
+node works out constant whole numbers, which positions need, and drops steps such as adding 0. That never
+changes how it rounds. `operations.py` lists the operations, and `show` prints a graph.
 """
 
 import functools
+import itertools
 import operator
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+
+from bib_jax.backends.kernel.operations import COMMUTATIVE, COMPARISONS, OPERATIONS
 
 BOOL, INDEX = np.dtype(bool), np.dtype(np.int32)
 Operand: TypeAlias = "Node | float | np.generic"
@@ -34,10 +38,15 @@ class Node:
     def __init__(
         self, op: str, dtype: Any, args: tuple["Node", ...], detail: Any, size: int, binds: Iterable["Node"]
     ) -> None:
+        names, variadic = OPERATIONS[op].operands, OPERATIONS[op].variadic
+        assert len(args) == len(names) or variadic, f"{op} takes the operands {names}"
         self.op, self.dtype, self.args, self.detail, self.size = op, np.dtype(dtype), args, detail, size
         free = frozenset().union(*(arg.free for arg in args)).difference(binds)
         self.free: frozenset[Node] = frozenset([self]) if op in ("variable", "index") else free
         self.binds = tuple(binds)
+
+    def __getitem__(self, operand: str) -> "Node":
+        return self.args[OPERATIONS[self.op].operands.index(operand)]
 
     def like(self, value: Operand) -> "Node":
         """A node, or a constant of this node's type."""
@@ -132,26 +141,16 @@ def select(condition: Node, chosen: Operand, otherwise: Operand) -> Node:
     return node("select", typed.dtype, condition, chosen, otherwise)
 
 
-_FOLDED: dict[str, Callable[..., Any]] = {
-    **{op: getattr(operator, op) for op in ("add", "sub", "mul", "eq", "lt", "le", "xor")},
-    "and": operator.and_,
-    "or": operator.or_,
-    "rem": np.fmod,
-    "div": lambda a, b: (a - np.fmod(a, b)) // b,
-}
-"""What is worked out at once for whole numbers, as positions in arrays need. LLVM folds the rest."""
-
-
 def apply(op: str, *args: Node, dtype: Any = None) -> Node:
     """An operation on scalars, whose result has the first one's type unless it is a comparison."""
     first, last, whole = args[0], args[-1], args[0].dtype.kind != "f"
-    dtype = BOOL if op in ("eq", "lt", "le") else first.dtype if dtype is None else dtype
-    if whole and all(arg.op == "constant" for arg in args) and (op in _FOLDED or op == "convert"):
+    dtype = BOOL if op in COMPARISONS else first.dtype if dtype is None else dtype
+    if whole and all(arg.op == "constant" for arg in args) and (fold := OPERATIONS[op].fold):
         with np.errstate(all="ignore"):
-            return constant(_FOLDED.get(op, np.asarray)(*(arg.value for arg in args)), dtype)
+            return constant(fold(*(arg.value for arg in args)), dtype)
     if op == "eq" and whole and first is last:
         return constant(True, BOOL)
-    if op in ("add", "mul", "and", "or", "xor") and first.op == "constant":
+    if op in COMMUTATIVE and first.op == "constant":
         first, last = args = last, first
     if last.is_constant(0) and op in ("add", "sub", "or", "xor", "shift_left", "shift_right"):
         return first
@@ -207,5 +206,19 @@ def _remade(old: Node, args: list[Node]) -> Node:
 
 def cost(element: Node, position: Node) -> int:
     """Roughly how many instructions an array's element takes."""
-    weights = {"index": 0, "load": 0, "div": 8, "sqrt": 8, "fold": 64}
-    return sum(weights.get(one.op, 1) for one in depending([element], [position]))
+    return sum(OPERATIONS[one.op].cost for one in depending([element], [position]))
+
+
+def show(roots: Iterable[Node]) -> str:
+    """A line for each node under the roots, after its operands."""
+    nodes = walk(roots, lambda one: one.args)
+    names = {one: f"%{number}" for number, one in enumerate(nodes)}
+
+    def line(one: Node) -> str:
+        labels = itertools.chain((f"{name}=" for name in OPERATIONS[one.op].operands), itertools.repeat(""))
+        operands = [label + names[arg] for label, arg in zip(labels, one.args, strict=False)]
+        detail = [] if one.detail is None else [str(one.value if one.op == "constant" else one.detail)]
+        shape = f"[{one.size}]" if one.size else ""
+        return f"{names[one]}: {one.dtype}{shape} = {one.op}({', '.join(operands + detail)})"
+
+    return "\n".join(map(line, nodes))

@@ -13,29 +13,11 @@ import numpy as np
 
 from bib_jax.backends.kernel.blocks import Blocks
 from bib_jax.backends.kernel.graph import BOOL, INDEX
+from bib_jax.backends.kernel.operations import COMPARISONS, OPERATIONS
 
 _ADDRESS, _BYTE = np.dtype(np.int64), np.dtype(np.uint8)
 _GATHERED, _SCATTERED = 8, 4
 """The lanes that one pass of a gather or a scatter moves. A group has a multiple of both."""
-_BINARY = {  # For floats, signed integers, and unsigned ones.
-    "add": ("fadd", "add", "add"),
-    "sub": ("fsub", "sub", "sub"),
-    "mul": ("fmul", "mul", "mul"),
-    "div": ("fdiv", "sdiv", "udiv"),
-    "rem": ("", "srem", "urem"),
-    "eq": ("fcmp oeq", "icmp eq", "icmp eq"),
-    "lt": ("fcmp olt", "icmp slt", "icmp ult"),
-    "le": ("fcmp ole", "icmp sle", "icmp ule"),
-    "shift_left": ("", "shl", "shl"),
-    "shift_right": ("", "ashr", "lshr"),
-    **{op: ("", op, op) for op in ("and", "or", "xor")},
-}
-_INTRINSICS = {
-    "fma": "fmuladd",
-    "exact_fma": "fma",
-    "abs": "fabs",
-    **{op: op for op in ("sqrt", "floor", "roundeven", "copysign")},
-}
 
 
 class Value(NamedTuple):
@@ -76,7 +58,7 @@ def _in_memory(dtype: np.dtype) -> np.dtype:
     return _BYTE if dtype == BOOL else dtype
 
 
-class Writer(Blocks):
+class Builder(Blocks):
     """The body of one function, for groups of `lanes` runs, and the `declarations` that it needs."""
 
     def __init__(self, lanes: int) -> None:
@@ -112,7 +94,7 @@ class Writer(Blocks):
     def apply(self, op: str, *args: Value, dtype: np.dtype | None = None) -> Value:
         """One of the graph's scalar operations."""
         first, varying = args[0], any(arg.varying for arg in args)
-        dtype = BOOL if op in ("eq", "lt", "le") else args[-1].dtype if dtype is None else dtype
+        dtype = BOOL if op in COMPARISONS else args[-1].dtype if dtype is None else dtype
         if op in ("least", "most"):
             reduction = "vector.reduce." + ("smin" if op == "least" else "smax")
             return (
@@ -126,18 +108,16 @@ class Writer(Blocks):
         operands = [
             self.typed(arg, varying and (op != "select" or place > 0)) for place, arg in enumerate(args)
         ]
-        if op in _INTRINSICS:
-            name = self._intrinsic(_INTRINSICS[op], self.type(dtype, varying), *operands)
-        elif op in _BINARY:
-            second = operands[1].removeprefix(self.type(first.dtype, varying))
-            name = self.put(
-                f"{_BINARY[op][{'f': 0, 'i': 1}.get(first.dtype.kind, 2)]} {operands[0]},{second}"
-            )
-        elif op in ("convert", "bitcast"):
+        llvm = OPERATIONS[op].llvm
+        if isinstance(llvm, str):
+            name = self._intrinsic(llvm, self.type(dtype, varying), *operands)
+        elif llvm:
+            if len(operands) == 2:  # LLVM writes the type of two operands once.
+                operands[1] = operands[1].removeprefix(f"{self.type(first.dtype, varying)} ")
+            name = self.put(f"{llvm[{'f': 0, 'i': 1}.get(first.dtype.kind, 2)]} {', '.join(operands)}")
+        else:
             cast = op if op == "bitcast" else _cast(first.dtype, dtype)
             name = self.put(f"{cast} {operands[0]} to {self.type(dtype, varying)}")
-        else:
-            name = self.put(f"{'fneg' if op == 'neg' else op} {', '.join(operands)}")
         if dtype.itemsize >= 4 and op in ("add", "xor", "fma"):  # LLVM may merge others into their readers.
             self._results[self._lines[-1]] = self.typed(Value(name, dtype, varying))
         return Value(name, dtype, varying)
@@ -145,13 +125,6 @@ class Writer(Blocks):
     def any(self, flags: Value) -> str:
         """Whether a flag is set in some lane, for a branch."""
         return self._intrinsic("vector.reduce.or", "i1", self.typed(flags)) if flags.varying else flags.name
-
-    def agreement(self, positions: Value, size: int) -> tuple[Value, str]:
-        """The first lane's position; and, for a branch, whether it is in range and all lanes have it."""
-        first = Value(self.put(f"extractelement {self.typed(positions)}, i32 0"), INDEX)
-        same = self._intrinsic("vector.reduce.and", "i1", self.typed(self.apply("eq", positions, first)))
-        inside = self.put(f"icmp ult {self.typed(first)}, {size}")
-        return first, self.put(f"and i1 {same}, {inside}")
 
     def slot(self, dtype: np.dtype, varying: bool) -> Value:
         """A variable, which LLVM keeps in a register."""

@@ -18,7 +18,7 @@ def _joined(high: Node, low: Node) -> Node:
 
 
 def _halves(key: Node) -> tuple[Any, Any]:
-    return (key.args[0], key.args[1]) if key.op == "pair" else ((key >> 32).to(np.uint32), key.to(np.uint32))
+    return (key["high"], key["low"]) if key.op == "pair" else ((key >> 32).to(np.uint32), key.to(np.uint32))
 
 
 def wrap(shape: Shape, words: Array) -> Array:

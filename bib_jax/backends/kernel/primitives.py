@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 from jax.extend.core import Literal
 
-from bib_jax.backends.interface import ALIKE, RUNS, UnsupportedError
+from bib_jax.backends.interface import RUNS, UnsupportedError
 from bib_jax.backends.kernel import arrays, elementary, graph, keys, loops, powers, reductions, scalars
 from bib_jax.backends.kernel.arrays import Array, Shape
 from bib_jax.backends.kernel.elementary import exp, maximum, minimum
@@ -120,7 +120,7 @@ def _while(
     shapes: list[Shape], *operands: Array, cond_jaxpr: Any, body_jaxpr: Any, **counts: int
 ) -> list[Array]:
     tested, used = counts["cond_nconsts"], counts["cond_nconsts"] + counts["body_nconsts"]
-    # A choice between two arrays is made once, or each pass that reads an element would read it from both.
+    # A choice between two arrays is made once, or each iteration would read its elements from both.
     fixed = [x.stored() if x.element.op == "select" else x for x in operands[:used]]
 
     def flags(state: list[Array]) -> Array:
@@ -131,7 +131,7 @@ def _while(
         rows = flags(state)
         return reductions.reduce(operator.or_, (), rows, axes=tuple(range(len(rows.shape)))).element
 
-    def one_pass(state: list[Array]) -> list[Array]:
+    def iterate(state: list[Array]) -> list[Array]:
         after = evaluate(body_jaxpr, *fixed[tested:], *state)
         if not cond_jaxpr.out_avals[0].shape:
             return after
@@ -141,7 +141,7 @@ def _while(
             for new, old in zip(after, state, strict=True)
         ]
 
-    return loops.while_loop(going, one_pass, operands[used:])
+    return loops.while_loop(going, iterate, operands[used:])
 
 
 def _scan(
@@ -153,7 +153,7 @@ def _scan(
         fixed, carried = more["num_consts"], more["num_carry"]
     inputs, zero = [x.stored() for x in operands[fixed + carried :]], Array(constant(0, INDEX))
 
-    def one_pass(state: list[Array]) -> list[Array]:
+    def iterate(state: list[Array]) -> list[Array]:
         count, *rest = state
         row = length - 1 - count.element if reverse else count.element
         rows = [arrays.build(x.shape[1:], lambda at, x=x: x.read([row, *at])) for x in inputs]  # type: ignore[misc]
@@ -170,7 +170,7 @@ def _scan(
     stacks = [Array(constant(0, dtype_of(y)), shape) for y, shape in pairs]
     state = [zero, *operands[fixed : fixed + carried], *stacks]
     if length:
-        state = loops.while_loop(lambda state: state[0].element < length, one_pass, state)
+        state = loops.while_loop(lambda state: state[0].element < length, iterate, state)
     return state[1:]
 
 
@@ -196,10 +196,6 @@ def _over_runs(op: str, shape: Shape, x: Array, *, axes: Any) -> Array:
     if math.prod(shape) != 1:
         raise UnsupportedError("a collective operation on an array")
     return Array(graph.node(op, x.element.dtype, x.element), shape)
-
-
-def _named(shape: Shape, x: Array, *, name: str) -> Array:
-    return Array(graph.node("most", x.element.dtype, x.element), shape) if name == ALIKE else x
 
 
 def _is_precision(value: Any) -> bool:
@@ -314,7 +310,7 @@ RULES: dict[str, Rule] = {
         **_any("dimension_numbers", "slice_sizes"),
     ),
     "iota": Rule(arrays.iota, frozenset(), ["shape"], **_any("dtype", "dimension")),
-    "name": Rule(_named, ALL_TYPES, name=anything),
+    "name": Rule(lambda shape, x: x, ALL_TYPES, ["name"]),
     "optimization_barrier": Rule(lambda shapes, *operands: list(operands), ALL_TYPES),
     "pad": Rule(arrays.pad, ORDERED, padding_config=anything),
     "reshape": Rule(arrays.reshape, ALL_TYPES, ["new_sizes"], dimensions=anything),

@@ -15,14 +15,14 @@ def add(a: Node, b: Node) -> Node:
     """A product is fused into a sum here and nowhere else, so that all targets round alike."""
     for product, other in ((a, b), (b, a)):
         if product.op == "mul" and a.dtype.kind == "f":
-            return fma(product.args[0], product.args[1], other)
+            return fma(product["left"], product["right"], other)
     return a + b
 
 
 def subtract(a: Node, b: Node) -> Node:
     if a.dtype.kind == "f" and a.op == "mul" and a is not b:
-        return fma(a.args[0], a.args[1], -b)
-    return fma(-b.args[0], b.args[1], a) if a.dtype.kind == "f" and b.op == "mul" and a is not b else a - b
+        return fma(a["left"], a["right"], -b)
+    return fma(-b["left"], b["right"], a) if a.dtype.kind == "f" and b.op == "mul" and a is not b else a - b
 
 
 def _safe_divisor(a: Node, b: Node) -> Node:
@@ -83,9 +83,9 @@ def bitcast(x: Node, *, new_dtype: Any) -> Node:
 def is_equal(a: Node, b: Node) -> Node:
     """A test of `arange(n) == i` is made on positions, whatever the integers' type: loops look for that."""
     for one, other in ((a, b), (b, a)):
-        if one.op == "convert" and one.args[0].op == "index" and one.dtype == np.int64:
+        if one.op == "convert" and one["value"].op == "index" and one.dtype == np.int64:
             fits = equal(other.to(INDEX).to(np.int64), other)
-            return equal(one.args[0], select(fits, other.to(INDEX), -1))
+            return equal(one["value"], select(fits, other.to(INDEX), -1))
     return equal(a, b)
 
 

@@ -13,22 +13,22 @@ from bib_jax.numerics.trees import as_arrays, replace
 from bib_jax.numerics.types import State
 
 
-class Ruling(eqx.Module):
-    """A rule's `state`, and the round `next_due` that it last named. It is `sound` until it names a NaN."""
+class RuleState(eqx.Module):
+    """A rule's `state`, and the round `next_due` that it last named. It is `valid` until it names a NaN."""
 
     state: State
     next_due: Array
-    sound: Array
+    valid: Array
 
     @classmethod
-    def of(cls, rule: ScheduleRule, state: State, context: Context, sound: bool | Array = True) -> Self:
+    def of(cls, rule: ScheduleRule, state: State, context: Context, valid: bool | Array = True) -> Self:
         """Ask the rule, before `context.round`."""
         time = real(rule.next_time(state, context))
         if time.shape != ():
             raise ValueError(f"{type(rule).__name__}.next_time must return one time, got shape {time.shape}")
         time = jnp.where(context.retrainings < rule.retrainings, time, jnp.inf)
         due = Plan.of(jnp.where(time > 1, time, 1)[None], 1, context.problem.horizon).due[0]
-        return as_arrays(cls(state, due, sound & ~jnp.isnan(time)))
+        return as_arrays(cls(state, due, valid & ~jnp.isnan(time)))
 
     def applied(self, context: Context) -> Context:
         """The context, with the rule's time in place of the plan's."""
@@ -39,5 +39,5 @@ class Ruling(eqx.Module):
     def after(self, rule: ScheduleRule, context: Context, feedback: Feedback, holding: bool | Array) -> Self:
         """Once the rule has seen the feedback up to `context.round`. Its time stands during a hold."""
         state = rule.update(self.state, context, feedback.as_observed())
-        asked = self.of(rule, state, context.at(context.round + 1), self.sound)
+        asked = self.of(rule, state, context.at(context.round + 1), self.valid)
         return replace(asked, next_due=jnp.where(holding, self.next_due, asked.next_due))

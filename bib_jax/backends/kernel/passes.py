@@ -1,0 +1,43 @@
+"""The switch for the compiler's passes. A pass only makes a kernel faster, and changes no result.
+
+To add one, write a function that returns None where it has nothing to do, and mark it `@compiler_pass`. One
+that rewrites a `Loop` goes in `loop_passes.py`, and in its list. A test then asks you for a
+setting in which it fires.
+"""
+
+import contextlib
+import contextvars
+import functools
+from collections.abc import Callable, Iterator
+from typing import ParamSpec, TypeVar
+
+P, T = ParamSpec("P"), TypeVar("T")
+PASSES: list[str] = []
+_switches = contextvars.ContextVar[tuple[tuple[str, ...], set[str]]]("switches")
+
+
+def compiler_pass(function: Callable[P, T | None]) -> Callable[P, T | None]:
+    """While it is switched off, the function returns None."""
+    PASSES.append(function.__name__)
+
+    @functools.wraps(function)
+    def switched(*arguments: P.args, **options: P.kwargs) -> T | None:
+        off, fired = _switches.get(((), set()))
+        result = None if function.__name__ in off else function(*arguments, **options)
+        if result is not None:
+            fired.add(function.__name__)
+        return result
+
+    return switched
+
+
+@contextlib.contextmanager
+def without(*names: str) -> Iterator[set[str]]:
+    """Kernels that this thread traces inside lack these passes. It yields the names of those that fire."""
+    if unknown := set(names) - set(PASSES):
+        raise ValueError(f"there is no pass {unknown.pop()!r}; the passes are {', '.join(PASSES)}")
+    token = _switches.set((names, fired := set[str]()))
+    try:
+        yield fired
+    finally:
+        _switches.reset(token)

@@ -1,0 +1,65 @@
+"""The compiler's table, its printer and its passes."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import bib_jax as bib
+from bib_jax.backends.backend import Backend
+from bib_jax.backends.kernel import graph, passes
+from bib_jax.backends.kernel.call import Kernel
+from bib_jax.simulation.driver import Driver
+from bib_jax.simulation.experiment import Experiment
+from bib_jax.simulation.step import StepEngine
+from bib_jax.simulation.tiles import Tile
+
+UCB, THOMPSON, ELIMINATION = bib.UCB(), bib.ThompsonSampling(), bib.SuccessiveElimination(1.0)
+FIRES_FOR = {
+    "drop_twin_counters": UCB,
+    "store_in_place": UCB,
+    "cache_costly_elements": UCB,
+    "read_only_term": UCB,
+    "prepare_ahead": UCB,
+    "skip_idle_stores": ELIMINATION,
+    "keep_costly_elements": THOMPSON,
+}
+
+
+@functools.cache
+def played(agent, *off):
+    """Every array of 32 runs after 200 rounds, and the passes that fired."""
+    driver = Driver(StepEngine(), Backend("kernel", jax.default_backend()))
+    tile = Tile.of(Experiment.of(bib.Stationary(np.arange(14) / 14), agent, None, 200).setup, 200, 32)
+    with passes.without(*off) as fired:
+        carry = jax.jit(lambda tile: driver.advance(tile, driver.start(tile, 32), 200)[0])(tile)
+    return jax.tree.leaves(carry), fired
+
+
+@pytest.mark.parametrize("name", passes.PASSES)
+def test_each_pass_fires_and_changes_no_result(name):
+    (with_it, fired), (without_it, others) = played(FIRES_FOR[name]), played(FIRES_FOR[name], name)
+    assert name in fired - others
+    for one, other in zip(with_it, without_it, strict=True):
+        np.testing.assert_array_equal(one, other)
+
+
+def test_a_graph_is_printed_with_its_operands_names():
+    kernel = Kernel(lambda _, x: jnp.sqrt(x) / 2, (), jnp.ones(3))
+    assert str(kernel.program).splitlines() == [
+        "%0: float32[1] = variable()",
+        "%1: int32 = constant(0)",
+        "%2: float32 = load(buffer=%0, position=%1)",
+        "%3: float32 = sqrt(value=%2)",
+        "%4: float32 = constant(2.0)",
+        "%5: float32 = div(left=%3, right=%4)",
+    ]
+
+
+def test_an_operation_must_be_in_the_table_and_have_its_operands():
+    with pytest.raises(KeyError, match="cube"):
+        graph.node("cube", float, graph.variable(float))
+    with pytest.raises(AssertionError, match="takes the operands"):
+        graph.node("add", float, graph.variable(float))
