@@ -46,6 +46,8 @@ from .model.holding import AveragedFeedback as AveragedFeedback
 from .model.leaps import Leaping as Leaping
 from .model.leaps import Lookahead as Lookahead
 from .model.leaps import Stretch as Stretch
+from .model.metrics import Metric as Metric
+from .model.metrics import Round as Round
 from .model.profiles import FlooredPowerLaw as FlooredPowerLaw
 from .model.profiles import PowerLaw as PowerLaw
 from .model.profiles import Profile as Profile
@@ -60,6 +62,7 @@ from .model.relaxations import Instances as Instances
 from .model.relaxations import Relaxation as Relaxation
 from .model.relaxations import Relaxing as Relaxing
 from .model.rules import ScheduleRule as ScheduleRule
+from .model.stopping import Stopping as Stopping
 from .model.streams import run_key as run_key
 from .model.wrapper import Wrapper as Wrapper
 from .numerics.arms import add_at as add_at

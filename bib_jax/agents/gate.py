@@ -77,6 +77,9 @@ class Gate(Wrapper):
     def is_holding(self, state: GateState) -> Array:
         return state.free & super().is_holding(state)
 
+    def is_done(self, state: GateState, context: Context) -> Array:
+        return state.free & super().is_done(replace(state, round=state.round - 1), context)
+
     def act(self, state: GateState, context: Context, key: Key) -> tuple[GateState, Array]:
         acted, arm = super().act(state, context, key)
         arm = jnp.asarray(arm, jnp.int32)

@@ -7,11 +7,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bib_jax.model import checks
+from bib_jax.model.capabilities import why_features_forbid
 from bib_jax.model.holding import AveragedFeedback, why_no_holds
 from bib_jax.model.leaps import Leaping, Lookahead, Stretch
 from bib_jax.model.parts import field
 from bib_jax.model.protocols import Environment
 from bib_jax.model.records import Context, Feedback, Problem
+from bib_jax.model.stopping import Stopping
 from bib_jax.model.wrapper import Wrapper
 from bib_jax.numerics.arms import one_hot, value_at
 from bib_jax.numerics.precision import real
@@ -120,6 +122,20 @@ class Hold(Wrapper, Leaping):
     def is_holding(self, state: HoldState) -> Array:
         return state.left > 0
 
+    def is_done(self, state: HoldState, context: Context) -> Array:
+        """The inner agent is asked after each of its own updates, and so between two holds."""
+        done = super().is_done(state, context)
+        return done if state.left is None else done & ~self.is_holding(state)
+
+    @property
+    def leaps_end_when_done(self) -> bool:
+        return not isinstance(self, Stopping)
+
+    def check(self, environment: Environment, problem: Problem) -> None:
+        if reason := why_features_forbid(environment):
+            raise ValueError(f"Hold plays one arm for many rounds, but {reason}")
+        super().check(environment, problem)
+
     def act(self, state: HoldState, context: Context, key: Key) -> tuple[HoldState, Array]:
         def start() -> HoldState:
             started, arm, rounds = self._start(state, context, key)
@@ -197,5 +213,6 @@ def _before_retraining(context: Context) -> Context:
         last_retraining=jnp.where(done > 0, value_at(times, done - 1), 0),
         retrain_times=jnp.where(one_hot(done, len(times)), context.plan.due[-1], times),
         next_due=context.round,
+        choice=None,
         planned_length=value_at(jnp.diff(context.plan.edges), done),
     )

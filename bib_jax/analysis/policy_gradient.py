@@ -27,7 +27,6 @@ from bib_jax.numerics.types import Key
 from bib_jax.simulation import rounds
 from bib_jax.simulation.costs import check_memory
 from bib_jax.simulation.experiment import Setup
-from bib_jax.simulation.rollout import with_due_retraining
 from bib_jax.simulation.rounds import Epoch
 from bib_jax.simulation.tiles import Layout
 
@@ -84,13 +83,12 @@ def _run(setup: Setup, epoch: Epoch, horizon: int) -> tuple[Array, Array]:
     @jax.checkpoint  # Or else a network's every activation would be kept, in every round.
     def step(carry: Any, _: None) -> tuple[Any, tuple[Array, Array]]:
         round, epoch, run = carry
-        epoch, run = with_due_retraining(setup, epoch, run, round)
-        logits = cast(Policy, setup.agent).logits(run.agent, run.context(epoch, round))
-        run, feedback = rounds.play(setup, epoch, run, round)
+        epoch, run, played = rounds.play_round(setup, epoch, run, round)
+        logits = cast(Policy, setup.agent).logits(played.agent_state_before, played.context)
         tally = Tally(round, run.pulls, epoch.context.retrain_times)
         choice, delay = rounds.regrets(setup, run.environment, tally)
-        log_chance = value_at(jax.nn.log_softmax(logits), feedback.arm).astype(float)
-        return (round + 1, epoch, rounds.recentred(run, round)), (log_chance, choice + delay)
+        log_chance = value_at(jax.nn.log_softmax(logits), played.feedback.arm).astype(float)
+        return (round + 1, epoch, run), (log_chance, choice + delay)
 
     return lax.scan(step, _first(setup, epoch), length=horizon)[1]
 

@@ -29,8 +29,9 @@ from bib_jax.model.streams import derived_seed, run_key
 from bib_jax.numerics.statistics import standard_error, with_error
 from bib_jax.numerics.trees import padded_blocks, replace
 from bib_jax.simulation.batch import Batch, execute
-from bib_jax.simulation.choice import driver_for, in_double, resolve_engine
+from bib_jax.simulation.choice import driver_for, in_double, metric_names, resolve_engine
 from bib_jax.simulation.costs import batch_bytes, check_memory
+from bib_jax.simulation.driver import METRIC
 from bib_jax.simulation.experiment import Experiment, Setup
 from bib_jax.simulation.progress import progress
 from bib_jax.simulation.request import Request
@@ -98,6 +99,7 @@ class Scorer:
         engine: as in `simulate`.
         variants: the experiment at the extremes of any numbers that will vary, for the choice of an engine.
         price: what a retraining adds to `totals`, and so to `means` and `peaks`.
+        metric: the name of one of the experiment's metrics, to score in place of the regret.
     """
 
     def __init__(
@@ -106,18 +108,22 @@ class Scorer:
         engine: str = "auto",
         variants: Sequence[Experiment] = (),
         price: float = 0.0,
+        metric: str | None = None,
     ) -> None:
-        self.price = price
+        self.price, self._metric, self._variants = price, metric, [experiment, *variants]
         self._known: dict[str, Any] = {}  # Copies of a scorer share it.
         self._points, self._streams = Points.of([experiment.setup]), np.zeros(1, int)
         self.experiment, self.setup = experiment, experiment.setup
         self.horizon, self.budget = experiment.horizon, experiment.budget
         environment, agent = experiment.environment, experiment.agent
         self.request = resolve_engine(Request(engine), [experiment, *variants])
+        if metric is not None:
+            checks.choice("metric", metric, metric_names(experiment, driver_for(self.request).engine))
         known = (
-            not why_no_relaxation(environment, agent, experiment.problem)
+            metric is None
+            and not why_no_relaxation(environment, agent, experiment.problem)
             and cast(Relaxing, agent).relaxation_is_exact
-            and all(eqx.tree_equal(one.agent, agent) for one in variants)
+            and all(eqx.tree_equal((one.agent, one.environment), (agent, environment)) for one in variants)
         )
         self.exact = engine == "auto" and known and environment.scalable and experiment.rule is None
         self.method = "exact" if self.exact else self.request.engine
@@ -182,12 +188,17 @@ class Scorer:
             points = self._points.repeated(scales.size // self._points.count)
             point, run = np.divmod(np.arange(scales.size * runs), runs)
             run += runs * self._streams.repeat(len(run) // len(self._streams))
-            driver, double = driver_for(self.request), in_double(self.request, self.experiment)
+            driver, double = (
+                driver_for(self.request),
+                any(in_double(self.request, one) for one in self._variants),
+            )
             points, arms = points.under(plans, scales.ravel()), self.experiment.problem.arms
             results = execute(Batch(driver, double, points, arms, point, run, seed, rounds))
             regrets, done = results["choice"] + results["delay"], results["retrain_times"]
             if np.isnan(regrets).any():
                 raise ValueError(f"{self.setup.agent!r} produced NaN or named no arm, so it cannot be scored")
+            if self._metric and np.isnan(regrets := results[METRIC + self._metric]).any():
+                raise ValueError(f"the metric {self._metric!r} is NaN in some runs, so it cannot be scored")
         costs = self.price * (np.asarray(done) <= self.horizon).sum(axis=-1)
         return regrets.reshape(*scales.shape, runs, len(rounds)), costs.reshape(*scales.shape, runs)
 
@@ -284,8 +295,9 @@ class Scorer:
     def _range(self) -> list[float]:
         if "range" not in self._known:
             with jax.enable_x64(True):
-                ends = _range_of(self.setup.environment, self.budget, float(self.horizon))
-            self._known["range"] = list(map(float, ends))
+                horizon = float(self.horizon)
+                ends = [_range_of(one.setup.environment, self.budget, horizon) for one in self._variants]
+            self._known["range"] = [float(min(floor for floor, _ in ends)), float(ends[0][1])]
         return self._known["range"]
 
     @property

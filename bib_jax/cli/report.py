@@ -19,6 +19,10 @@ def report(
         list[str] | None,
         typer.Option(metavar="NAME=TEXT", help="Rename an axis or a value in the figure and in LaTeX."),
     ] = None,
+    metric: Annotated[str, typer.Option(help="The column to report on.")] = "regret",
+    best: Annotated[
+        str | None, typer.Option(help="lowest or highest: the value that LaTeX sets in bold.")
+    ] = None,
     figure: output.Figure = Path("report.png"),
     json: output.Json = False,
 ) -> None:
@@ -30,30 +34,30 @@ def report(
             raise ValueError(f"{option} must be outside the store, or start with '_', got {str(path)!r}")
     import bib_jax as bib
     from bib_jax.files.export import write_csv
-    from bib_jax.files.labels import with_defaults
     from bib_jax.numerics.statistics import with_error
-    from bib_jax.sweeps.report import make_report
+    from bib_jax.sweeps.report import joined, make_report
 
-    made = make_report(folder, every_scalar=runs_csv is not None)
+    made = make_report(folder, every_scalar=runs_csv is not None, metric=metric)
     output.check_outputs(
         outputs, [path for path in outputs.values() if path and _is_named_in(made.source, path)]
     )
     labels = _labels(made.summary, label or [])
     gap = {0: "", None: "This sweep may be unfinished."}.get(made.missing)
     note = f"This sweep is unfinished: {made.missing:,} runs are missing." if gap is None else gap
-    tabular = f"% {note}\n" * bool(note) + bib.latex_table(made.runs, labels=labels) if latex else ""
+    tabular = bib.latex_table(made.runs, labels=labels, metric=metric, best=best) if latex else ""
     # The figure checks its options as it is drawn, so it is saved first: after that, nothing is refused.
     if drawn := len(made.summary) > 0 and not made.summary["failed"].all():
-        points = with_defaults(
-            made.summary.merge(made.curves.drop(columns=[*made.axes, "runs"]), "left"), made.summary
-        )
+        points = joined(made.summary, made.curves)
         output.save_figure(figure, lambda: bib.plots.overview(points, x=x, labels=labels, note=note))
     for table, path in ((made.summary, csv), (made.runs, runs_csv)):
         if path:
             write_csv(table, path)
     if latex:
-        latex.write_text(f"{tabular}\n", "utf-8")
-    rows, failed = made.summary.to_dict("records"), int(made.runs["failed"].sum())
+        latex.write_text(f"% {note}\n" * bool(note) + f"{tabular}\n", "utf-8")
+    rows, failed = (
+        made.summary.to_dict("records"),
+        int(made.summary["failed"].sum() if len(made.summary) else 0),
+    )
     differences = {axis: table.to_dict("records") for axis, table in made.differences.items()}
     if json:
         counts = {
@@ -63,7 +67,13 @@ def report(
             "failed_runs": failed,
         }
         return output.print_json(
-            counts | {"summary": rows, "differences": differences, "figure": figure if drawn else None}
+            counts
+            | {
+                "metric": metric,
+                "summary": rows,
+                "differences": differences,
+                "figure": figure if drawn else None,
+            }
         )
 
     print(f"{len(made.runs):,} runs at {len(rows):,} points.")
@@ -86,7 +96,7 @@ def report(
     print()
     counted = [*made.axes, "runs", *["failed"] * bool(failed)]
     output.print_table(
-        [shown(row, "regret", counted, ["q05", "median", "q95", "max_worst_loss"]) for row in rows]
+        [shown(row, metric, counted, ["q05", "median", "q95", "max_worst_loss"]) for row in rows]
     )
     for axis, pairs in differences.items():
         print(f"\nPaired differences on shared seeds, by {axis}:\n")
@@ -106,7 +116,7 @@ def _is_named_in(study: str, path: Path) -> bool:
 
 def _labels(summary: Any, given: list[str]) -> dict[Any, str]:
     """What `--label` replaces. A name may hold `=` too, so the longest that the sweep has is taken."""
-    from bib_jax.files.labels import Labels, axes_in
+    from bib_jax.files.labels import Labels, axes_in, metric_of
     from bib_jax.model import plain_checks
 
     names, paths = Labels(summary), axes_in(summary)
@@ -114,7 +124,7 @@ def _labels(summary: Any, given: list[str]) -> dict[Any, str]:
         (path, value) for path in paths for value in summary[path].dropna().unique() if isinstance(value, str)
     ]
     shown = [*map(names.axis, paths), *(names.value(*one) for one in texts)]
-    known, labels = [*shown, *paths, *(value for _, value in texts)], {}
+    known, labels = [*shown, metric_of(summary), *paths, *(value for _, value in texts)], {}
     for one in given:
         name = max((name for name in known if one.startswith(f"{name}=")), key=len, default=None)
         if name is None:

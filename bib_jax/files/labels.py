@@ -48,9 +48,15 @@ def gaps_up_to(table: pd.DataFrame) -> str:
 
 
 def with_defaults(table: pd.DataFrame, source: pd.DataFrame) -> pd.DataFrame:
-    """A table that was made from `source`, with its record of the defaults that its cells leave out."""
-    table.attrs["defaults"] = source.attrs.get("defaults", {})
+    """A table that was made from `source`, with its record of its metric, and of the defaults that its cells
+    leave out."""
+    table.attrs = dict(source.attrs)
     return table
+
+
+def metric_of(table: pd.DataFrame) -> str:
+    """What a summary's figures are of."""
+    return table.attrs.get("metric", "regret")
 
 
 class Labels:
@@ -71,6 +77,10 @@ class Labels:
         alike = sum(str(other).rpartition(".")[2] == field for other in axes_in(self._table))
         is_ours = "." in str(path) or path in _SYMBOLS
         return self._chosen(path, _field(field) if is_ours and alike < 2 else str(path))
+
+    def quantity(self, name: str) -> str:
+        """`stop round` for the metric `stop_round`."""
+        return self._chosen(name, name.replace("_", " "))
 
     def value(self, path: str, value: Any) -> str:
         """One value of an axis."""

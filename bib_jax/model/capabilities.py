@@ -53,6 +53,18 @@ def why_lapsed(part: Any, declarer: type, capability: type) -> str | None:
     return None
 
 
+def shows_features(environment: Any) -> bool:
+    """Whether an environment has an `observe` of its own, besides that of the base class."""
+    return sum("observe" in vars(base) for base in type(environment).__mro__) > 1
+
+
+def why_features_forbid(environment: Any) -> str | None:
+    """None unless the environment shows features, which may call for another arm in every round."""
+    if shows_features(environment):
+        return f"{type(environment).__name__} shows features, so each of its rounds must be played by itself"
+    return None
+
+
 class InformationClock(eqx.Module):
     """A capability of environments: a promise that observations are Gaussian, with the problem's variances.
 
@@ -85,7 +97,7 @@ class InformationClock(eqx.Module):
 
 def why_no_clock(environment: Any) -> str | None:
     """The environment's own answer. A class may also declare the clock by just answering None."""
-    reason = environment.why_no_clock()
+    reason = why_features_forbid(environment) or environment.why_no_clock()
     if reason or not why_undeclared(environment, InformationClock):
         return reason
     return why_lapsed(environment, defining_class(type(environment), "why_no_clock"), InformationClock)
@@ -120,4 +132,5 @@ class ManyRounds(eqx.Module):
 
 def why_no_many_rounds(environment: Any) -> str | None:
     """None if the environment can draw many rounds at once, else what is missing."""
-    return why_undeclared(environment, ManyRounds) or environment.why_no_many_rounds()
+    reason = why_features_forbid(environment) or why_undeclared(environment, ManyRounds)
+    return reason or environment.why_no_many_rounds()

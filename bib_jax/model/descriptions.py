@@ -51,7 +51,7 @@ def describe(value: Any, *, simple_defaults_only: bool = False) -> Any:
         if values.size <= _LONGEST_LISTED:
             return values.tolist()
         return {"shape": list(values.shape), "sha256": hashlib.sha256(values.tobytes()).hexdigest()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | range):
         return [inner(item) for item in value]
     if isinstance(value, dict):
         return {str(name): inner(item) for name, item in value.items()}

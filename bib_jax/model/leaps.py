@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bib_jax.model.capabilities import why_no_many_rounds, why_undeclared
+from bib_jax.model.capabilities import why_features_forbid, why_no_many_rounds, why_undeclared
 from bib_jax.model.protocols import Agent, Environment
 from bib_jax.model.records import Context, Feedback, Problem
 from bib_jax.numerics.arms import one_hot
@@ -147,7 +147,12 @@ class Leaping(eqx.Module):
 
     leaps_show_feedback: ClassVar[bool] = False
     """A promise that each leap plays one arm, stops at the horizon, and puts its feedback in the `Stretch`.
-    Leaps can then measure safety and the realised reward, and follow a `ScheduleRule`."""
+    Leaps can then update a `Metric`, and follow a `ScheduleRule`."""
+
+    @property
+    def leaps_end_when_done(self) -> bool:
+        """A promise, for an agent that can stop, that a leap never goes on once the agent is done."""
+        return False
 
     @abc.abstractmethod
     def leap(self, state: State, context: Context, lookahead: Lookahead, key: Key) -> tuple[State, Stretch]:
@@ -176,4 +181,8 @@ class Leaping(eqx.Module):
 
 def why_no_leaps(environment: Environment, agent: Agent, problem: Problem) -> str | None:
     """None if this pair can leap, else what is missing."""
-    return why_undeclared(agent, Leaping) or cast(Leaping, agent).why_no_leaps(environment, problem)
+    if reason := why_undeclared(agent, Leaping) or why_features_forbid(environment):
+        return reason
+    if agent.can_stop and not cast(Leaping, agent).leaps_end_when_done:
+        return f"{type(agent).__name__} could be done within a leap, since leaps_end_when_done is false"
+    return cast(Leaping, agent).why_no_leaps(environment, problem)

@@ -8,10 +8,18 @@ import jax
 import numpy as np
 from jax import Array
 
-from bib_jax.model.capabilities import InformationClock, defining_class, overridden, why_undeclared
+from bib_jax.model.capabilities import (
+    InformationClock,
+    defining_class,
+    overridden,
+    shows_features,
+    why_undeclared,
+)
 from bib_jax.model.parts import Part
 from bib_jax.model.records import Context, Feedback, Plan, Problem, Tally
+from bib_jax.model.stopping import Stopping
 from bib_jax.model.units import Magnitudes
+from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import Key, PerArm, PerRetraining, Scalar, State
 
 
@@ -42,7 +50,15 @@ class Environment(Part):
         100
     """
 
-    round_methods: ClassVar[tuple[str, ...]] = ("problem", "init", "retrain", "step", "regret", "gaps")
+    round_methods: ClassVar[tuple[str, ...]] = (
+        "problem",
+        "init",
+        "retrain",
+        "observe",
+        "step",
+        "regret",
+        "gaps",
+    )
     """The methods that decide what happens in a round. A subclass that overrides one loses the capabilities
     that it would inherit. Add the names of your own helpers, if others may override them."""
 
@@ -55,8 +71,24 @@ class Environment(Part):
         """The state before round 1."""
 
     def retrain(self, state: State, context: Context, key: Key) -> State:
-        """The state after a retraining, which `context` already counts."""
+        """The state after a retraining, which `context` already counts. It has the agent's `choice`."""
         return state
+
+    def observe(self, state: State, context: Context, key: Key) -> tuple[State, Any]:
+        """The new state, and any pytree to show the agent before it acts. That becomes `context.features`."""
+        return state, None
+
+    def problem_with_features(self, horizon: Scalar) -> Problem:
+        """`problem`, with the shapes of what `observe` shows. A run is given this one."""
+        problem = self.problem(horizon)
+        if not shows_features(self):
+            return problem
+        shapes = jax.eval_shape(
+            lambda: self.observe(self.init(key := jax.random.key(0)), Context.start(problem), key)[1]
+        )
+        leaves, structure = jax.tree.flatten(shapes)
+        plain = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
+        return replace(problem, flat_features=(structure, plain))
 
     @abc.abstractmethod
     def step(self, state: State, context: Context, arm: Array, key: Key) -> tuple[State, Feedback]:
@@ -122,7 +154,7 @@ class Agent(Part):
     A subclass defines `init`, `act` and `update`; the rest is optional. Parameters go in fields, and
     whatever changes during a run goes in the state. Methods are pure and written for one run.
     `testing.check_agent` checks a new one. For long horizons see `AveragedFeedback` and `Leaping`, and for
-    gradients `Relaxing`.
+    gradients `Relaxing`. To end a run early, see `Stopping`.
 
     Examples:
         >>> class Greedy(bib.Agent):
@@ -139,7 +171,14 @@ class Agent(Part):
         [1, 9]
     """
 
-    round_methods: ClassVar[tuple[str, ...]] = ("init", "wants_retraining", "retrain", "act", "update")
+    round_methods: ClassVar[tuple[str, ...]] = (
+        "init",
+        "wants_retraining",
+        "retraining_choice",
+        "retrain",
+        "act",
+        "update",
+    )
     """As for `Environment`."""
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -156,6 +195,11 @@ class Agent(Part):
     def wants_retraining(self, state: State, context: Context) -> Array:
         """Whether to retrain before this round, as one boolean; by default, when the plan says so."""
         return context.due
+
+    def retraining_choice(self, state: State, context: Context, key: Key) -> Any:
+        """Any pytree that says what to retrain, or how hard. It is asked just before a retraining, with the
+        context from before that, and every part's `retrain` reads it as `context.choice`."""
+        return None
 
     def retrain(self, state: State, context: Context, key: Key) -> State:
         """The state after a retraining, which `context` already counts."""
@@ -189,6 +233,11 @@ class Agent(Part):
         return self.waits_for_plan
 
     @property
+    def can_stop(self) -> bool:
+        """Whether it declares `Stopping`, or wraps an agent that does."""
+        return isinstance(self, Stopping)
+
+    @property
     def promised_loss(self) -> Scalar:
         """The loss that its safety budget allows for. By default it is the field `allowed_loss`, or 0."""
         return vars(self).get("allowed_loss", 0.0)
@@ -198,12 +247,17 @@ class Agent(Part):
         return False
 
 
+def checked_flag(agent: Agent, method: str, flag: Any) -> Any:
+    """What one of an agent's methods returned, which must be one boolean."""
+    if np.shape(flag) != () or getattr(flag, "dtype", type(flag)) != np.dtype(bool):
+        found = jax.typeof(flag).str_short() if eqx.is_array(flag) else repr(flag)
+        raise ValueError(f"{type(agent).__name__}.{method} must return one boolean, got {found}")
+    return flag
+
+
 def checked_wish(agent: Agent, wish: Any) -> Any:
-    """What an agent's `wants_retraining` returned, which must be one boolean."""
-    if np.shape(wish) != () or getattr(wish, "dtype", type(wish)) != np.dtype(bool):
-        found = jax.typeof(wish).str_short() if eqx.is_array(wish) else repr(wish)
-        raise ValueError(f"{type(agent).__name__}.wants_retraining must return one boolean, got {found}")
-    return wish
+    """The same, for `wants_retraining`."""
+    return checked_flag(agent, "wants_retraining", wish)
 
 
 class Schedule(Part):

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple, Self
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -89,6 +90,13 @@ class Problem(eqx.Module):
     phi: Scalar = 0.0
     increment_bound: Scalar = 0.0
     profile: Profile = eqx.field(default_factory=lambda: PowerLaw(0.0))
+    flat_features: Any = eqx.field(static=True, default=None, repr=False)
+    """`features`, as its structure and its leaves, since a static field must be hashable."""
+
+    @property
+    def features(self) -> Any:
+        """What `context.features` will be like, with a `shape` and a `dtype` for each array; or None."""
+        return self.flat_features and jax.tree.unflatten(*self.flat_features)
 
     @property
     def biased(self) -> bool:
@@ -215,6 +223,8 @@ class Context(eqx.Module):
         retrain_times: their rounds, with T + 1 for those still to come; shape (budget,).
         next_due: the round at which the next one falls due, or T + 1.
         planned_length: the planned length of the current epoch j, t̃_{j+1} − t̃_j.
+        features: what the environment's `observe` showed, in `act`, `step` and `update`; elsewhere None.
+        choice: the agent's `retraining_choice`, in `retrain`; elsewhere None.
 
     Examples:
         >>> context = bib.Context.start(bib.ImprovableArms([0.5, 0.4]).problem(100), [10, 50])
@@ -233,6 +243,8 @@ class Context(eqx.Module):
     retrain_times: Array
     next_due: Array
     planned_length: Array
+    features: Any = None
+    choice: Any = None
 
     @classmethod
     def start(cls, problem: Problem, times: Any = None) -> Self:
@@ -264,7 +276,16 @@ class Context(eqx.Module):
 
     def at(self, round: int | Array) -> Self:
         """The context of a later round of the same epoch."""
-        return replace(self, round=jnp.asarray(round, dtype=int), due=self.next_due <= round)
+        now = jnp.asarray(round, dtype=int)
+        return replace(self, round=now, due=self.next_due <= round, features=None, choice=None)
+
+    def with_features(self, features: Any) -> Self:
+        """The context for `act`, `step` and `update`."""
+        return replace(self, features=features)
+
+    def with_choice(self, choice: Any) -> Self:
+        """The context for `retrain`."""
+        return replace(self, choice=choice)
 
     def with_clock(self, round: Array) -> Self:
         """The same context with another round number: for a wrapper whose inner agent keeps its own time."""

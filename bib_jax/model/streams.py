@@ -25,6 +25,8 @@ class Stream(enum.IntEnum):
     AGENT_ROUND = 3
     LEAP = 4
     RULE_EPOCH = 5
+    FEATURES = 6
+    CHOICE = 7
 
 
 def stream_starts(key: Key) -> random.Words:

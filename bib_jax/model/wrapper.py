@@ -1,11 +1,14 @@
 """The base class of agents that change how another agent behaves."""
 
+from typing import Any, cast
+
 from jax import Array
 
 from bib_jax.model import checks
 from bib_jax.model.parts import field
 from bib_jax.model.protocols import Agent, Environment, checked_wish
 from bib_jax.model.records import Context, Feedback, Plan, Problem
+from bib_jax.model.stopping import Stopping
 from bib_jax.numerics.types import Key, PerArm, Scalar, State
 
 
@@ -13,8 +16,8 @@ class Wrapper(Agent):
     """An agent around an `inner` agent. It forwards every method that a subclass does not override.
 
     Its state is the inner agent's. To keep more, override `init`, `inner_state` and `with_inner_state`. To
-    show the inner agent another clock, override `inner_context`. A wrapper has none of the inner agent's
-    capabilities, since it plays other rounds.
+    show the inner agent another clock, override `inner_context`. A wrapper stops when the inner agent
+    does. It has none of that agent's other capabilities, since it plays other rounds.
 
     Args:
         inner: any agent.
@@ -49,6 +52,21 @@ class Wrapper(Agent):
     def wants_retraining(self, state: State, context: Context) -> Array:
         seen = self.inner_state(state), self.inner_context(state, context)
         return checked_wish(self.inner, self.inner.wants_retraining(*seen))
+
+    def retraining_choice(self, state: State, context: Context, key: Key) -> Any:
+        return self.inner.retraining_choice(self.inner_state(state), self.inner_context(state, context), key)
+
+    @property
+    def can_stop(self) -> bool:
+        return super().can_stop or self.inner.can_stop
+
+    def is_done(self, state: State, context: Context) -> Array:
+        """As in `Stopping`."""
+        return cast(Stopping, self.inner).is_done(self.inner_state(state), self.inner_context(state, context))
+
+    def recommend(self, state: State) -> int | Array:
+        """As in `Stopping`."""
+        return cast(Stopping, self.inner).recommend(self.inner_state(state)) if self.inner.can_stop else -1
 
     @property
     def waits_for_plan(self) -> bool:

@@ -44,6 +44,8 @@ def _method(task: Task) -> str:
     settings, agent = task.settings, task.variants[0].setup.agent
     if settings.objective not in REGRETS:
         return "direct"
+    if settings.metric or any(knob.path.startswith("environment.") for knob in settings.knobs):
+        return "smoothing"
     if settings.schedule is None and all(_relaxes(one, bool(settings.knobs)) for one in task.variants):
         return "clock"
     only_the_agent = not task.count and all(knob.path.startswith("agent.") for knob in settings.knobs)

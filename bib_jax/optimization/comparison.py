@@ -17,7 +17,7 @@ from bib_jax.optimization.optimize import is_scored_by_worst_case, optimize_case
 from bib_jax.optimization.result import OptimizedSchedule
 from bib_jax.optimization.robust import ratio
 from bib_jax.optimization.settings import Settings, checked_settings
-from bib_jax.optimization.tasks import case_for, environments_of
+from bib_jax.optimization.tasks import case_for, environments_of, given_parts
 from bib_jax.schedules import STANDARD
 from bib_jax.simulation.costs import batch_bytes, check_memory
 from bib_jax.simulation.experiment import Experiment, planned_times, shared_budget
@@ -219,7 +219,11 @@ def _entrants(
             checks.refuse(f"the schedule {name!r}", times, f"within the budget of {case.budget} retrainings")
         agent = best.agent if best and name == "optimized" else case.agent
         spare = rule or padded(times, case.budget, case.horizon)
-        experiment = Experiment.of(actual or case.environment, agent, spare, case.horizon)
+        environment = actual or case.environment
+        if best and name == "optimized":
+            tuned = {path: value for path, value in best.tuned.items() if path.startswith("environment.")}
+            environment = grid.changed({"environment": environment}, tuned)["environment"]
+        experiment = Experiment.of(environment, agent, spare, case.horizon)
         entrants[name] = dataclasses.replace(experiment, times=times, budget=case.budget)
     return entrants
 
@@ -277,9 +281,7 @@ def _rows(
     standard = {name: total for name, total in zip(entrants, totals, strict=True) if name in STANDARD}
     against = "closed_form" if "closed_form" in standard else min(standard, key=standard.__getitem__)
     baseline = standard[against]
-    given = {
-        knob.path: knob.read({"agent": case.agent, "schedule": settings.schedule}) for knob in settings.knobs
-    }
+    given = {knob.path: knob.read(given_parts(case, settings)) for knob in settings.knobs}
     rows = [
         {
             "schedule": name,
@@ -315,5 +317,6 @@ def _rows(
 def _kept(given: dict[str, Any], row: str) -> dict[str, Any]:
     """The tuned paths' values in a row that was not tuned. Another schedule lacks the schedule's."""
     return {
-        path: value if row == "given" or path.startswith("agent.") else None for path, value in given.items()
+        path: value if row == "given" or not path.startswith("schedule.") else None
+        for path, value in given.items()
     }

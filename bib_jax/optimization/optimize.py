@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bib_jax.analysis.scoring import Score
+from bib_jax.analysis.scoring import Score, Scorer
 from bib_jax.model import checks
 from bib_jax.model.protocols import Agent, Environment
 from bib_jax.model.streams import derived_seed
@@ -49,6 +49,8 @@ def optimize_schedule(
     schedule: Any = None,
     robust_to: Mapping[str, Any] | None = None,
     cost: float = 0.0,
+    metric: Any = None,
+    metrics: Mapping[str, Any] | None = None,
 ) -> OptimizedSchedule:
     """The retraining times, and any other numbers, that minimise an objective.
 
@@ -71,13 +73,16 @@ def optimize_schedule(
         samples: behind each value of the objective; more is slower and more precise.
         runs: for the final measurement, as in `worst_case_regret`; 0 skips it, and the judging too. A
             simulated search is judged on up to 4 times as many at each gap scale, or 32 times with `tune`.
-        tune: bounds for numbers of the agent or of `schedule`, by their paths as in `sweep`. They are chosen
-            together with the times, or alone with `retrainings=0`.
+        tune: bounds for numbers of the agent, the environment or `schedule`, by their paths as in `sweep`.
+            They are chosen together with the times, or alone with `retrainings=0`.
         schedule: a schedule or a rule to follow, in place of finding times. It needs `tune`.
         robust_to: axes over the environment, as in `sweep`. The objective becomes the largest ratio, over
             those environments, to the best that can be had in each.
         cost: the price of a retraining, in units of regret. The search then also chooses how many. The
             benchmark keeps the whole budget, and the result carries it.
+        metric: what to minimise in place of regret, by simulation: a `Metric`, a function of the run, or the
+            name of one, such as `"stop_round"`.
+        metrics: as in `simulate`, for `metric` to name.
 
     Examples:
         >>> environment = bib.ImprovableArms([1, 0, 0, 0, 0], feedback="full")
@@ -87,7 +92,9 @@ def optimize_schedule(
         >>> len(bib.optimize_schedule(environment, best.agent, retrainings=3, horizon=10**6, cost=10).times)
         2
     """
-    settings = checked_settings(objective, optimizer, steps, starts, samples, tune, schedule, robust_to, cost)
+    settings = checked_settings(
+        objective, optimizer, steps, starts, samples, tune, schedule, robust_to, cost, metric, metrics
+    )
     runs = None if runs is None else checks.integer("runs", runs, 0, 10**9)
     case = case_for(environment, agent, retrainings, horizon, settings)
     return optimize_cases([case], settings, checks.seed(seed), runs)[0]
@@ -114,6 +121,10 @@ def optimize_cases(
         least: list[Any] = [None] * len(cases)
         for index, bests in enumerate(zip(*alone, strict=True)):
             seen = np.array([best.winner.found.value for best in bests])
+            if settings.metric and not (seen > 0).all():
+                raise ValueError(
+                    f"robust_to takes ratios, so the metric {settings.metric!r} must be positive"
+                )
             questions[index] = [dataclasses.replace(goal, least=seen) for goal in questions[index]]
             least[index] = seen if runs == 0 else np.array([best.totals[0] for best in bests])
         with work.part(max(environments, 1)):
@@ -185,6 +196,12 @@ def _result(verdict: Verdict, least: np.ndarray | None, seed: int, runs: int | N
         )
     else:
         ratios = ratio(values_in_each(goal, candidate, derived_seed(seed, _SEARCH)), least)
+    objective = score
+    if settings.metric and verdict.scores:  # The scores so far are of the metric.
+        plain = Scorer(experiment.measuring())
+        (score,) = plain.score(
+            task.scoring(candidate[None])[1], rigour.worst_case, runs, derived_seed(seed, _SELECTION)
+        )
     return OptimizedSchedule(
         times=times,
         objective=settings.objective if isinstance(settings.objective, str) else "function",
@@ -206,9 +223,13 @@ def _result(verdict: Verdict, least: np.ndarray | None, seed: int, runs: int | N
         least=least,
         ratios=ratios,
         heavy_tail=verdict.heavy_tail is not None,
-        largest_gap=task.scorer.largest_gap if rigour.worst_case else np.nan,
+        largest_gap=Scorer(experiment).largest_gap if rigour.worst_case else np.nan,
         peak_at_end=score.peak_at_end,
         budget=task.case.budget,
+        environment=parts["environment"],
+        metric=settings.metric or "regret",
+        value=objective.regret,
+        value_stderr=objective.stderr,
     )
 
 

@@ -19,7 +19,8 @@ class OptimizedSchedule:
     Attributes:
         times: whole rounds, shape (retrainings,); T + 1 means that the retraining is best left unspent.
             With a `cost` there may be fewer, and under a rule there are none.
-        agent: the agent, with any tuned numbers.
+        agent, environment: with any tuned numbers.
+        metric, value, value_stderr: the name of what was minimised, and its mean as measured.
         schedule: the `schedule` that was given, with any tuned numbers; or None.
         tuned: the value that was chosen for each path of `tune`.
         objective: its name, or `"function"`.
@@ -74,6 +75,10 @@ class OptimizedSchedule:
     largest_gap: float = np.nan
     peak_at_end: bool = False
     budget: int = 0
+    environment: Any = None
+    metric: str = "regret"
+    value: float = np.nan
+    value_stderr: float = np.nan
 
     def __repr__(self) -> str:
         regret = with_error(self.regret, self.stderr)
@@ -81,6 +86,10 @@ class OptimizedSchedule:
             measured = f"measured regret {regret}"
         else:
             measured = f"{_MEASURES[self.measure]}, which is not the objective, {regret}"
+        if self.metric != "regret":
+            measured = (
+                f"measured {self.metric} {with_error(self.value, self.value_stderr)}, and regret {regret}"
+            )
         chosen = [] if isinstance(self.schedule, ScheduleRule) else [f"times {self.times.tolist()}"]
         chosen += [f"{path} = {value:.4g}" for path, value in self.tuned.items()]
         if self.ratios is None:

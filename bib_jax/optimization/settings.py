@@ -6,6 +6,7 @@ from typing import Any
 
 from bib_jax.analysis.cases import REGRETS
 from bib_jax.model import checks
+from bib_jax.model.metrics import checked_metrics
 from bib_jax.optimization.objectives import checked_objective
 from bib_jax.optimization.tuning import Knob, checked_knobs
 
@@ -23,6 +24,8 @@ class Settings:
     schedule: Any = None
     robust_to: Mapping[str, Any] | None = None
     cost: float = 0.0
+    metric: str | None = None
+    metrics: Mapping[str, Any] | None = None
 
 
 def checked_settings(
@@ -35,6 +38,8 @@ def checked_settings(
     schedule: Any = None,
     robust_to: Any = None,
     cost: Any = 0.0,
+    metric: Any = None,
+    metrics: Any = None,
 ) -> Settings:
     """All that can be checked without the environment and the agent."""
     if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
@@ -42,6 +47,8 @@ def checked_settings(
     if robust_to is not None and not isinstance(robust_to, Mapping):
         example = "such as {'environment.alpha': [0.25, 0.5, 1]}"
         checks.refuse("robust_to", robust_to, f"a mapping from paths to values, {example}")
+    if not isinstance(metric, str | None):
+        metric, metrics = "metric", {"metric": metric}
     settings = Settings(
         checked_objective(objective),
         optimizer,
@@ -52,9 +59,19 @@ def checked_settings(
         schedule,
         robust_to or None,
         checks.number("cost", cost, 0),
+        None if metric == "regret" else metric,
+        checked_metrics(metrics),
     )
-    if objective not in REGRETS and (settings.knobs or settings.robust_to or settings.cost):
-        checks.refuse("objective", objective, "'worst_case' or 'instance' with tune, robust_to or cost")
+    if objective not in REGRETS and (
+        settings.knobs or settings.robust_to or settings.cost or settings.metric
+    ):
+        checks.refuse(
+            "objective", objective, "'worst_case' or 'instance' with tune, robust_to, cost or metric"
+        )
+    if settings.metrics and metric is None:
+        raise ValueError("`metrics` only defines them; name the one to minimise with `metric`")
+    for knob in (knob for knob in settings.knobs if knob.path in (robust_to or ())):
+        raise ValueError(f"{knob.path!r} is both tuned and in robust_to; keep one")
     if schedule is not None and not settings.knobs:
         raise ValueError("`schedule` fixes the times, so without `tune` there is nothing left to optimise")
     return settings

@@ -35,7 +35,7 @@ class Task:
         return np.append(closed_form_times(self.case.problem, self.count), positions)
 
     def parts(self, candidate: np.ndarray) -> dict[str, Any]:
-        """A candidate's `"agent"` and `"schedule"`."""
+        """A candidate's `"environment"`, `"agent"` and `"schedule"`."""
         parts = grid.changed(self._given, values_at(self.settings.knobs, candidate[self.count :]))
         return parts | ({"schedule": candidate[: self.count]} if self.settings.schedule is None else {})
 
@@ -44,9 +44,9 @@ class Task:
         case, parts = self.case, self.parts(candidate)
         if self.settings.schedule is None:
             parts["schedule"] = padded(parts["schedule"], case.budget, case.horizon)
-        return Experiment.of(case.environment, parts["agent"], parts["schedule"], case.horizon).under(
-            case.budget
-        )
+        experiment = Experiment.of(parts["environment"], parts["agent"], parts["schedule"], case.horizon)
+        flags = {"reward": self.settings.metric == "reward", "safety": self.settings.metric == "worst_loss"}
+        return experiment.under(case.budget).measuring(self.settings.metrics, **flags)
 
     @functools.cached_property
     def variants(self) -> list[Experiment]:
@@ -57,7 +57,12 @@ class Task:
 
     @functools.cached_property
     def scorer(self) -> Scorer:
-        return Scorer(self.variants[0], variants=self.variants[1:], price=self.settings.cost)
+        return Scorer(
+            self.variants[0],
+            variants=self.variants[1:],
+            price=self.settings.cost,
+            metric=self.settings.metric,
+        )
 
     def scoring(self, candidates: np.ndarray) -> tuple[Scorer, np.ndarray]:
         """A scorer for these candidates, of shape (candidates, size), and the times to give it."""
@@ -69,7 +74,7 @@ class Task:
 
     @property
     def _given(self) -> dict[str, Any]:
-        return {"agent": self.case.agent, "schedule": self.settings.schedule}
+        return given_parts(self.case, self.settings)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -88,6 +93,11 @@ class Goal:
         return type(self)(self.tasks[index], (self.tasks[index],))
 
 
+def given_parts(case: Experiment, settings: Settings) -> dict[str, Any]:
+    """The parts that `tune` can reach, by the first words of its paths."""
+    return {"environment": case.environment, "agent": case.agent, "schedule": settings.schedule}
+
+
 def case_for(environment: Any, agent: Any, retrainings: Any, horizon: Any, settings: Settings) -> Experiment:
     """From a caller's arguments. A given schedule sets the number of retrainings."""
     if settings.schedule is not None:
@@ -101,7 +111,7 @@ def case_for(environment: Any, agent: Any, retrainings: Any, horizon: Any, setti
 
 def goals_for(case: Experiment, settings: Settings) -> list[Goal]:
     """A goal for each number of retrainings that may be the best. All of them have the case's budget."""
-    check_knobs_fit(settings.knobs, {"agent": case.agent, "schedule": settings.schedule})
+    check_knobs_fit(settings.knobs, given_parts(case, settings))
     most = len(case.times) if settings.schedule is None else 0
     cases = [_case_at(point, case, settings) for point in environments_of(case, settings)]
     goals = []

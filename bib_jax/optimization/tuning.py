@@ -51,8 +51,10 @@ def checked_knobs(tune: Any) -> tuple[Knob, ...]:
         checks.refuse("tune", tune, f"a mapping from at most {_MOST_KNOBS} paths to their bounds, {example}")
     knobs = []
     for path, written in (tune or {}).items():
-        if not (isinstance(path, str) and path.startswith(("agent.", "schedule."))):
-            checks.refuse("a path in tune", path, "text that starts with 'agent.' or 'schedule.'")
+        if not (isinstance(path, str) and path.startswith(("agent.", "schedule.", "environment."))):
+            checks.refuse(
+                "a path in tune", path, "text that starts with 'agent.', 'schedule.' or 'environment.'"
+            )
         bounds = checks.array(f"the bounds of {path!r}", written, (1,))
         if len(bounds) != 2 or bounds[0] >= bounds[1]:
             checks.refuse(f"the bounds of {path!r}", written, "two numbers, the lower one first")

@@ -11,10 +11,11 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from bib_jax.files.labels import PARTS, Labels, checked_axes, varied, with_defaults
+from bib_jax.files.labels import PARTS, Labels, checked_axes, varied
 from bib_jax.plots import style
 from bib_jax.plots.panels import MOST_COLUMNS, combinations, is_numeric
 from bib_jax.plots.sweeps import heat_map, regret_curves, response
+from bib_jax.sweeps.report import joined, summarize, with_curves, with_metric
 
 _MOST_LINES = 8
 _MOST_PANELS = 24
@@ -24,7 +25,12 @@ Axis = list[str]
 
 
 def overview(
-    table: pd.DataFrame, *, x: str | None = None, labels: Mapping[Any, str] | None = None, note: str = ""
+    table: pd.DataFrame,
+    *,
+    x: str | None = None,
+    labels: Mapping[Any, str] | None = None,
+    note: str = "",
+    metric: str | None = None,
 ) -> Figure:
     """Draw a whole sweep in one figure, as `bib-jax report` does. Nothing is averaged.
 
@@ -37,6 +43,7 @@ def overview(
             an axis with too many names for a line each.
         labels: as in `response`.
         note: text to put under the panels.
+        metric: as in `response`.
 
     Returns:
         The figure, as wide as one or two columns of a paper.
@@ -49,12 +56,8 @@ def overview(
         ['UCB', 'Thompson sampling']
         >>> figure.savefig("sweep.pdf")
     """
-    if "run" in table:
-        from bib_jax.sweeps.report import summarize, with_curves
-
-        table = with_defaults(
-            summarize(table).merge(with_curves(table).loc[:, "point":].drop(columns="runs"), "left"), table
-        )
+    table = with_metric(table, metric)
+    table = joined(summarize(table), with_curves(table)) if "run" in table else table
     names, notes = Labels(table, labels), [note]
     if failed := int(table["failed"].sum()):
         notes.append(f"{failed:,} runs gave NaN, so their points are not drawn.")

@@ -1,6 +1,6 @@
 """Figures of tables with a row per point, and of simulated runs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,9 +8,11 @@ import pandas as pd
 from matplotlib import colors, ticker
 from matplotlib.axes import Axes
 
-from bib_jax.files.labels import checked_axes, varied
+from bib_jax.files.labels import checked_axes, metric_of, varied
+from bib_jax.model import plain_checks
 from bib_jax.plots import style
 from bib_jax.plots.panels import Panels, Paths, combinations, is_numeric
+from bib_jax.sweeps.report import summarize, with_curves, with_metric
 
 if TYPE_CHECKING:
     from bib_jax.simulation.result import SimulationResult
@@ -19,13 +21,15 @@ _MOST_TICKS = 6
 _MOST_NAMES = 16
 
 
-def summary_of(table: pd.DataFrame) -> pd.DataFrame:
+def summary_of(table: pd.DataFrame, metric: str | None = None) -> pd.DataFrame:
     """A row per point, from either that or a sweep's row per run."""
-    if "run" not in table:
-        return table
-    from bib_jax.sweeps.report import summarize
+    table = with_metric(table, metric)
+    return summarize(table) if "run" in table else table
 
-    return summarize(table)
+
+def _name(panels: Panels, table: pd.DataFrame, label: str = "regret") -> str:
+    """What is drawn: the caller's `label`, or else the table's metric."""
+    return panels.names.quantity(metric_of(table)) if label == "regret" else label
 
 
 def regret_curves(
@@ -36,13 +40,18 @@ def regret_curves(
     col: Paths = None,
     labels: Mapping[Any, str] | None = None,
     ax: Any = None,
+    metric: str | None = None,
+    xscale: str | None = None,
+    marks: Sequence[float] = (),
 ) -> Any:
     """Draw mean regret over time with 95% intervals, a line for each point or schedule.
 
     Args:
         table: from `sweep`, or from `compare` with `checkpoints`.
         by: the column that names the lines; by default all the axes that vary within a panel.
-        row, col, labels, ax: as in `response`.
+        row, col, labels, ax, metric: as in `response`.
+        xscale: `"linear"` or `"log"`; by default linear if the checkpoints are evenly spaced.
+        marks: rounds to mark with a vertical line, such as those of the retrainings.
 
     Examples:
         >>> environment, agent = bib.Stationary([0.5, 0.4, 0.3]), bib.UCB()
@@ -51,27 +60,33 @@ def regret_curves(
         >>> [line.get_label() for line in bib.plots.regret_curves(table).lines]
         ['noise scale = 0.5', 'noise scale = 1']
     """
-    if "run" in table:
-        from bib_jax.sweeps.report import with_curves
-
-        table = with_curves(table)
+    table = with_metric(table, metric)
+    table = with_curves(table) if "run" in table else table
     if "curve" not in table:
-        raise ValueError("regret_curves needs a table from sweep, or from compare(..., checkpoints=...)")
-    panels = Panels(table[[not np.isnan(curve[-1]) for curve in table["curve"]]], row, col, labels, ax)
-    table = panels.table
+        raise ValueError(
+            "regret_curves needs a table with curves: from sweep, or compare(..., checkpoints=...)"
+        )
+    panels = Panels(table[[not np.isnan(curve).all() for curve in table["curve"]]], row, col, labels, ax)
+    table, quantity = panels.table, style.text(_name(panels, table))
     lines = checked_axes(table, "by", by) or (["label"] if "label" in table else [])
     if not lines or table.duplicated(lines + panels.paths).any():
         lines += [path for path in varied(table) if path not in lines + panels.paths]
     lines = lines or ["schedule"] * ("schedule" in table)
-    xscale = style.scale_for(np.concatenate(list(table["checkpoints"])))
-    finals = [curve[-1] for curve in table["curve"]]
+    is_even = all(np.ptp(np.diff(rounds)) <= 1 for rounds in table["checkpoints"] if len(rounds) > 1)
+    xscale = xscale or ("linear" if is_even else style.scale_for(np.concatenate(list(table["checkpoints"]))))
+    plain_checks.choice("xscale", xscale, ("linear", "log"))
+    finals = [np.nanmax(curve) for curve in table["curve"]]
     yscale = style.scale_for(finals)
     for one, panel in panels:
-        style.axes(one, "round", "regret", xscale=xscale, yscale=yscale)
+        style.axes(one, "round", quantity, xscale=xscale, yscale=yscale)
+        for mark in plain_checks.array("marks", marks, (1,), 0):
+            one.axvline(mark, color=style.GREY, linewidth=0.6, linestyle=":")
         for rows, name, look in panels.lines(panel, lines):
             for point in rows.to_dict("records"):
                 margins = style.margins(point["curve_stderr"], point.get("runs"))
-                style.band(one, point["checkpoints"], point["curve"], margins, name, look)
+                known = ~np.isnan(point["curve"])
+                rounds, curve, margins = np.broadcast_arrays(point["checkpoints"], point["curve"], margins)
+                style.band(one, rounds[known], curve[known], margins[known], name, look)
     # The first rounds' regret is tiny, and would take most of the room on a log scale.
     least = min(finals) / 50
     curves = zip(table["checkpoints"], table["curve"], strict=True)
@@ -92,6 +107,7 @@ def response(
     label: str = "regret",
     labels: Mapping[Any, str] | None = None,
     ax: Any = None,
+    metric: str | None = None,
 ) -> Any:
     """Draw mean regret against one axis of a sweep, with 95% intervals.
 
@@ -108,6 +124,7 @@ def response(
         label: the name of the vertical axis.
         labels: text to show in place of an axis's path, a value in the table, or a default label.
         ax: the axes to draw on, or an array with one for each panel; by default new ones.
+        metric: the name of a column to draw in place of `regret`.
 
     Returns:
         The axes. With `row` or `col`, an array of them, shape (rows, columns).
@@ -122,13 +139,13 @@ def response(
         >>> [ax.get_title() for ax in axes.flat]
         ['sd = 0.1', 'sd = 0.3', 'sd = 1']
     """
-    table = summary_of(table)
+    table = summary_of(table, metric)
     checked_axes(table, "x", x)
     panels = Panels(table, row, col, labels, ax)
     lines = panels.rivals(x) if by is None else checked_axes(table, "by", by)
     places = [one[x] for one in combinations(table.dropna(subset=x), [x])]
     numeric, count = is_numeric(table[x]), len(combinations(table, lines))
-    names = style.text(panels.names.axis(x)), panels.quantity(label, x, *lines)
+    names = style.text(panels.names.axis(x)), panels.quantity(_name(panels, table, label), x, *lines)
     is_even = not numeric or (len(places) > 2 and np.ptp(np.diff(places)) < 1e-6 * np.ptp(places))
     scales = {
         "xscale": "linear" if is_even else style.scale_for(places),
@@ -186,12 +203,13 @@ def safety_cost(
     col: Paths = None,
     labels: Mapping[Any, str] | None = None,
     ax: Any = None,
+    metric: str | None = None,
 ) -> Any:
     """Draw what safety costs: mean regret against the allowed loss.
 
     Args:
         table: from a sweep over `"agent.allowed_loss"`, and perhaps over `"agent"` too.
-        row, col, labels, ax: as in `response`.
+        row, col, labels, ax, metric: as in `response`.
 
     Examples:
         >>> environment, agent = bib.Stationary([0.5, 0.4, 0.3]), bib.ConservativeUCB(0.1)
@@ -200,7 +218,7 @@ def safety_cost(
         >>> bib.plots.safety_cost(table).get_xlabel()
         'allowed loss'
     """
-    return response(table, "agent.allowed_loss", row=row, col=col, labels=labels, ax=ax)
+    return response(table, "agent.allowed_loss", row=row, col=col, labels=labels, ax=ax, metric=metric)
 
 
 def heat_map(
@@ -214,6 +232,7 @@ def heat_map(
     labels: Mapping[Any, str] | None = None,
     norm: Any = None,
     ax: Any = None,
+    metric: str | None = None,
 ) -> Any:
     """Draw mean regret over two axes of a sweep. Any other is averaged over, and the colour bar says so.
 
@@ -222,7 +241,7 @@ def heat_map(
         x, y: the paths of the two axes.
         label: the name of the colour bar.
         norm: matplotlib's; by default a log scale if the values span more than a decade.
-        row, col, labels, ax: as in `response`.
+        row, col, labels, ax, metric: as in `response`.
 
     Examples:
         >>> environment, agent = bib.Stationary([0.5, 0.4, 0.3]), bib.UCB()
@@ -231,7 +250,7 @@ def heat_map(
         >>> bib.plots.heat_map(table, "agent.noise_scale", "environment.sigma").images[0].get_size()
         (3, 2)
     """
-    table = summary_of(table)
+    table = summary_of(table, metric)
     checked_axes(table, "x and y", [x, y])
     panels = Panels(table, row, col, labels, ax)
     xs, ys = ([one[path] for one in combinations(table.dropna(subset=path), [path])] for path in (x, y))
@@ -254,7 +273,7 @@ def heat_map(
             ink = "white" if np.asarray(norm(value)) < 0.55 else "black"
             written = "" if np.isnan(value) else f"{value:,.0f}" if abs(value) >= 10 else f"{value:.2g}"
             one.text(along, up, written, ha="center", va="center", color=ink, size=style.font_size(one) - 1)
-    style.colour_bar(image, panels.used, panels.quantity(label, x, y))
+    style.colour_bar(image, panels.used, panels.quantity(_name(panels, table, label), x, y))
     return panels.finish()
 
 

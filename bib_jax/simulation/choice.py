@@ -2,27 +2,33 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import cast
+from typing import Any, cast
+
+import jax
 
 from bib_jax.backends.backend import Backend
 from bib_jax.backends.devices import local_devices
-from bib_jax.model.capabilities import why_undeclared
+from bib_jax.model.capabilities import overridden, why_undeclared
 from bib_jax.model.holding import AveragedFeedback
 from bib_jax.model.leaps import Leaping, why_no_leaps
+from bib_jax.model.metrics import Metric
+from bib_jax.model.records import Tally
+from bib_jax.numerics import random
+from bib_jax.simulation import rounds
 from bib_jax.simulation.driver import Driver
-from bib_jax.simulation.experiment import Experiment
+from bib_jax.simulation.engine import Engine
+from bib_jax.simulation.experiment import Experiment, Setup
 from bib_jax.simulation.leap import LeapEngine
 from bib_jax.simulation.request import Request
 from bib_jax.simulation.step import StepEngine
+from bib_jax.simulation.tiles import Tile
 
 
 def resolve_engine(request: Request, experiments: Sequence[Experiment]) -> Request:
     """The request with one engine named for all these experiments, so that their runs are paired."""
     if request.engine not in ("auto", "leap"):
         return request
-    reason = next(
-        filter(None, (why_not_leaping(one, request.reward or request.safety) for one in experiments)), None
-    )
+    reason = next(filter(None, map(why_not_leaping, experiments)), None)
     if reason and request.engine == "leap":
         raise ValueError(f"engine='leap' cannot run this: {reason}; use engine='step'")
     long = (one.horizon >= cast(Leaping, one.agent).leaps_pay_from(one.problem) for one in experiments)
@@ -34,8 +40,8 @@ def driver_for(request: Request) -> Driver:
     """The driver for a resolved request, on this machine's devices."""
     backend = Backend(request.backend, local_devices()[0].platform)
     if request.engine == "leap":
-        return Driver(LeapEngine(float(request.tolerance), request.reward, request.safety), backend)
-    return Driver(StepEngine(request.reward, request.safety), backend)
+        return Driver(LeapEngine(float(request.tolerance)), backend)
+    return Driver(StepEngine(), backend)
 
 
 def in_double(request: Request, experiment: Experiment) -> bool:
@@ -43,13 +49,37 @@ def in_double(request: Request, experiment: Experiment) -> bool:
     return request.engine == "leap" or experiment.needs_double
 
 
-def why_not_leaping(experiment: Experiment, rewards: bool = False) -> str | None:
-    """None if the experiment can leap, else why not. `rewards` asks for safety or the realised reward too."""
+def why_not_leaping(experiment: Experiment) -> str | None:
+    """None if the experiment can leap, else why not."""
+    agent, metrics = cast(Leaping, experiment.agent), experiment.metrics.metrics
     if reason := why_no_leaps(experiment.environment, experiment.agent, experiment.problem):
         return reason
-    if cast(Leaping, experiment.agent).leaps_show_feedback:
-        return why_undeclared(experiment.rule, AveragedFeedback) if experiment.rule else None
-    blind = f"{type(experiment.agent).__name__}'s leaps show no feedback, so"
-    if rewards:
-        return f"{blind} it measures neither safety nor the realised reward"
-    return f"{blind} it cannot follow {type(experiment.rule).__name__}" if experiment.rule else None
+    updated = (metric for metric in metrics if overridden(type(metric), Metric, ["update"]))
+    for observer in filter(None, [*updated, experiment.rule]):
+        if not agent.leaps_show_feedback:
+            return f"{type(agent).__name__}'s leaps show no feedback, which {type(observer).__name__} needs"
+        if reason := why_undeclared(observer, AveragedFeedback):
+            return reason
+    try:
+        metric_names(experiment, LeapEngine())
+    except (AttributeError, TypeError) as error:
+        return f"a metric cannot read the state that {type(agent).__name__} has when it leaps ({error})"
+    return None
+
+
+def metric_names(experiment: Experiment, engine: Engine) -> list[str]:
+    """The names of the numbers that the experiment's metrics give. Nothing is run."""
+    if not experiment.metrics.metrics:
+        return []
+    with jax.enable_x64(True):
+        return list(_first_values.eval_shape(Tile.of(experiment.setup, experiment.horizon, 1), engine))
+
+
+@jax.jit(static_argnums=1)  # So that it is traced once for all of a grid's points.
+def _first_values(tile: Tile, engine: Engine) -> Any:
+    def values(setup: Setup, words: Any) -> Any:
+        epoch = rounds.Epoch.first(setup, tile.horizon, random.key_from(words))
+        run, times = engine.start(setup, epoch), epoch.context.retrain_times
+        return rounds.metric_values(setup, run, Tally(tile.horizon, engine.pulls(run, tile.horizon), times))
+
+    return tile.map(values, tile.keys)

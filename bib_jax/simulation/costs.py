@@ -16,7 +16,8 @@ _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.
 
 def result_bytes(experiment: Experiment, checkpoints: int) -> int:
     """The results of one run."""
-    return 8 * (experiment.problem.arms + experiment.budget + 3 * checkpoints + 5)
+    curves = 3 + len(experiment.metrics.metrics)
+    return 8 * (experiment.problem.arms + experiment.budget + curves * (checkpoints + 1) + 2)
 
 
 def batch_bytes(experiment: Experiment, runs: int, checkpoints: int = 1, points: int = 1) -> int:

@@ -21,10 +21,14 @@ from bib_jax.simulation.experiment import Setup
 from bib_jax.simulation.rounds import Epoch
 from bib_jax.simulation.tiles import Tile
 
+METRIC, FINAL = "metric ", "final "
+"""Among the results, a metric's curve is under METRIC + its name, and its last value under FINAL + that."""
+
 
 class Carry(eqx.Module):
-    """A run that has made `moves` moves and passed `measured` checkpoints. `curves` has an entry for each
-    checkpoint. In a tile, every array has one more axis, the last, with a run in each lane."""
+    """A run that has made `moves` moves and passed `measured` checkpoints. `curves` has the two regrets and
+    the metrics at each checkpoint. In a tile, every array has a last axis of lanes.
+    """
 
     moves: Array
     epoch: Epoch
@@ -50,9 +54,8 @@ class Driver:
         def one(setup: Setup, words: random.Words, wanted: Array) -> Carry:
             epoch, count = Epoch.first(setup, tile.horizon, random.key_from(words)), len(tile.checkpoints)
             run = self.engine.start(setup, epoch)
-            curves = {
-                name: jnp.zeros(count) for name in ["choice", "delay", *self.engine.curves(run, tile.horizon)]
-            }
+            names = _measures(self.engine, setup, epoch, run, tile.horizon)
+            curves = {name: jnp.zeros(count) for name in names}
             return Carry(
                 jnp.zeros((), int), epoch, run, jnp.where(wanted, 0, count).astype(jnp.int32), curves
             )
@@ -76,14 +79,11 @@ class Driver:
         """The results, with runs on the last axis. Hosts call this in float64, whatever the runs used."""
 
         def one(setup: Setup, carry: Carry) -> dict[str, Array]:
-            final = _measures(self.engine, setup, carry.epoch, carry.run, tile.horizon)
-            curves = {
-                name: curve.astype(float).at[-1].set(final[name]) for name, curve in carry.curves.items()
-            }
-            pulls, times = self.engine.pulls(carry.run, tile.horizon), carry.epoch.context.retrain_times
-            return (
-                curves | self.engine.totals(carry.run) | {"pulls": pulls, "retrain_times": times.astype(int)}
-            )
+            final = _measures(self.engine, setup, carry.epoch, carry.run, tile.horizon, at_the_end=True)
+            curves = {name: real(curve).at[-1].set(real(final[name])) for name, curve in carry.curves.items()}
+            tally = _tally(self.engine, carry.epoch, carry.run, tile.horizon)
+            counts = {"pulls": tally.pulls, "retrain_times": tally.retrain_times.astype(int)}
+            return curves | counts | {FINAL + name: final[name] for name in final if name.startswith(METRIC)}
 
         return tile.map(one, carry)
 
@@ -98,8 +98,10 @@ def _advance(engine: Engine, setup: Setup, carry: Carry, checkpoints: Array, amo
         moves, epoch, run = play_until(engine, setup, carry.epoch, carry.run, carry.moves, checkpoint, stop)
         # If the checkpoint was not reached, the next call writes over these values.
         values = _measures(engine, setup, epoch, run, checkpoint)
-        curves = {name: curve.at[carry.measured].set(values[name]) for name, curve in carry.curves.items()}
-        reached = ~any_run(engine.played(run, moves) < checkpoint)
+        curves = {
+            name: curve.at[carry.measured].set(real(values[name])) for name, curve in carry.curves.items()
+        }
+        reached = ~any_run(engine.played(run, moves) < run.last_round(checkpoint))
         return Carry(moves, epoch, run, carry.measured + reached.astype(jnp.int32), curves)
 
     return lax.while_loop(
@@ -115,16 +117,16 @@ def play_until(
     Retraining is rare, so it happens in an outer loop, and the inner one holds nothing but moves.
     """
     can_retrain = len(epoch.context.retrain_times) > 0
-    watched = engine.uneven or (can_retrain and not setup.waits_for_plan)
+    watched = engine.uneven or setup.agent.can_stop or (can_retrain and not setup.waits_for_plan)
 
     def behind(run: Any, moves: Array) -> Array:
-        return engine.played(run, moves) < checkpoint
+        return engine.played(run, moves) < run.last_round(checkpoint)
 
     def granted(epoch: Epoch, run: Any, moves: Array) -> Array:
         round = engine.played(run, moves) + 1
         return behind(run, moves) & (can_retrain and engine.retraining_granted(setup, epoch, run, round))
 
-    def one_stretch(state: tuple[Array, Epoch, Any]) -> tuple[Array, Epoch, Any]:
+    def one_epoch_at_most(state: tuple[Array, Epoch, Any]) -> tuple[Array, Epoch, Any]:
         moves, epoch, run = state
         before = epoch, run
         if can_retrain:
@@ -148,15 +150,24 @@ def play_until(
 
     return lax.while_loop(
         lambda state: any_run(behind(state[2], state[0])) & (state[0] < stop),
-        one_stretch,
+        one_epoch_at_most,
         (moves, epoch, run),
     )
 
 
-def _measures(engine: Engine, setup: Setup, epoch: Epoch, run: Any, round: Array) -> dict[str, Array]:
-    tally = Tally(round, engine.pulls(run, round), epoch.context.retrain_times)
+def _tally(engine: Engine, epoch: Epoch, run: Any, limit: Array) -> Tally:
+    round = run.last_round(limit)
+    return Tally(round, engine.pulls(run, round), epoch.context.retrain_times)
+
+
+def _measures(
+    engine: Engine, setup: Setup, epoch: Epoch, run: Any, round: Array, at_the_end: bool = False
+) -> dict[str, Array]:
+    tally = _tally(engine, epoch, run, round)
     choice, delay = rounds.regrets(setup, run.environment, tally)
-    return {"choice": choice, "delay": delay} | engine.curves(run, round)
+    passed = None if at_the_end else engine.has_passed(run, tally.round)
+    metrics = rounds.metric_values(setup, run, tally, passed)
+    return {"choice": choice, "delay": delay} | {METRIC + name: value for name, value in metrics.items()}
 
 
 @jax.jit(static_argnames="driver")

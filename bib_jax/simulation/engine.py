@@ -12,7 +12,7 @@ from bib_jax.simulation.rounds import Epoch
 class Engine(Protocol):
     """How one run moves forward. A move is one round or one leap. The driver calls these for a batch.
 
-    `run` is the engine's own record of a run, and `moves` counts the moves that the batch has made.
+    `run` is of the engine's own subclass of `rounds.States`, and `moves` counts the batch's moves.
     """
 
     name: ClassVar[str]
@@ -46,8 +46,5 @@ class Engine(Protocol):
     def pulls(self, run: Any, round: Array) -> PerArm:
         """Each arm's pulls by the end of `round`, which the latest move has reached."""
 
-    def curves(self, run: Any, round: Array) -> dict[str, Array]:
-        """What to record at a checkpoint that the latest move has reached, besides regret."""
-
-    def totals(self, run: Any) -> dict[str, Array]:
-        """What to record at the end only."""
+    def has_passed(self, run: Any, round: Array) -> Array | None:
+        """Whether the latest move went beyond this round; or None if no move can."""

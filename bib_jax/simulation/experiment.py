@@ -11,12 +11,14 @@ import jax
 import numpy as np
 
 from bib_jax.model import checks, units
+from bib_jax.model.metrics import checked_metrics
 from bib_jax.model.parts import rechecked
 from bib_jax.model.protocols import Agent, Environment, Schedule
 from bib_jax.model.records import Plan, Problem, budget_for, checked_times
 from bib_jax.model.rules import ScheduleRule, unwrap_schedule
 from bib_jax.numerics.precision import is_double
 from bib_jax.numerics.types import PerRetraining, Scalar
+from bib_jax.simulation.metrics import Metrics
 
 FLOAT32_ROUNDS = 2**24
 """Host functions work in float64 beyond this horizon, where float32 cannot tell rounds apart."""
@@ -32,6 +34,7 @@ class Setup(eqx.Module):
     plan: Plan
     gap_scale: Scalar = 1.0
     rule: ScheduleRule | None = None
+    metrics: Metrics = eqx.field(default_factory=Metrics)
 
     @property
     def waits_for_plan(self) -> bool:
@@ -42,6 +45,11 @@ class Setup(eqx.Module):
     def instance(self) -> Environment:
         """The environment at this gap scale."""
         return self.environment.scaled(self.gap_scale) if self.environment.scalable else self.environment
+
+    @property
+    def measures(self) -> Metrics:
+        """The metrics, for these parts."""
+        return self.metrics.with_parts(self.instance, self.agent)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -58,6 +66,7 @@ class Experiment:
     problem: Problem
     budget: int
     rule: ScheduleRule | None = None
+    metrics: Metrics = dataclasses.field(default_factory=Metrics)
 
     @classmethod
     def of(cls, environment: Any, agent: Any, schedule: Any, horizon: Any) -> Self:
@@ -65,7 +74,7 @@ class Experiment:
         horizon = checks.horizon(horizon)
         environment = rechecked(checks.instance("environment", environment, Environment))
         agent = rechecked(checks.instance("agent", agent, Agent))
-        problem = environment.problem(horizon)
+        problem = environment.problem_with_features(horizon)
         agent.check(environment, problem)
         if schedule is None and problem.budget is None and not agent.waits_for_plan:
             raise ValueError(
@@ -79,7 +88,18 @@ class Experiment:
         times = planned_times(schedule, environment, horizon)
         budget = budget_for(problem, max(len(times), carried if problem.budget is None else 0))
         environment.check(horizon, budget)
-        return cls(environment, agent, times, horizon, problem, budget, rule)
+        return cls(environment, agent, times, horizon, problem, budget, rule).measuring()
+
+    def measuring(self, metrics: Any = None, *, reward: bool = False, safety: bool = False) -> Self:
+        """The experiment with a caller's metrics, and those of its flags."""
+        reward, safety = checks.flag("reward", reward), checks.flag("safety", safety)
+        # A loss is a share of arm 0's reward, which means nothing if that is negative.
+        if safety and (default := self.environment.default_range()) and default[0] < 0:
+            checks.refuse("arm 0's mean", default[0], "at least 0 for safety=True")
+        measured = Metrics.of(
+            checked_metrics(metrics), reward=reward, safety=safety, stops=self.agent.can_stop
+        )
+        return dataclasses.replace(self, metrics=measured)
 
     def under(self, budget: int) -> Self:
         """The experiment with at least this budget, unless its environment sets one."""
@@ -100,7 +120,7 @@ class Experiment:
     @functools.cached_property
     def setup(self) -> Setup:
         plan = Plan.of(self.times, self.budget, self.horizon)
-        return Setup(self.environment.centered(), self.agent, plan, rule=self.rule)
+        return Setup(self.environment.centered(), self.agent, plan, rule=self.rule, metrics=self.metrics)
 
     @functools.cached_property
     def magnitudes(self) -> units.Magnitudes:
@@ -114,7 +134,12 @@ class Experiment:
             self.horizon > FLOAT32_ROUNDS
             or not self.magnitudes.runs_fit(*units.FLOAT32_AMPLE)
             or self._field_beyond(np.int32) is not None
-            or any(map(_is_beyond_float32, jax.tree.leaves((self.agent, self.environment, self.rule))))
+            or any(
+                map(
+                    _is_beyond_float32,
+                    jax.tree.leaves((self.agent, self.environment, self.rule, self.metrics)),
+                )
+            )
         )
 
     def _field_beyond(self, dtype: type[np.integer]) -> str | None:

@@ -1,4 +1,4 @@
-"""What a caller asks an engine to measure."""
+"""Which engine a caller asks for, and at which rounds to measure."""
 
 import dataclasses
 from typing import Any
@@ -7,26 +7,21 @@ import numpy as np
 
 from bib_jax.backends.backend import BACKENDS
 from bib_jax.model import checks, limits
-from bib_jax.model.protocols import Environment
 
 _ENGINES = ("auto", "step", "leap")
 
 
 @dataclasses.dataclass(frozen=True)
 class Request:
-    """The engine and the back end that a caller asks for, and what they must measure."""
+    """The engine and the back end that a caller asks for."""
 
     engine: str = "auto"
-    reward: bool = False
-    safety: bool = False
     tolerance: float = 1e-6
     backend: str = "auto"
 
     def __post_init__(self) -> None:
         checks.choice("engine", self.engine, _ENGINES)
         checks.choice("backend", self.backend, BACKENDS)
-        checks.flag("reward", self.reward)
-        checks.flag("safety", self.safety)
         checks.number("leap_tolerance", self.tolerance, 0, 1, above=True)
 
 
@@ -43,10 +38,3 @@ def checked_checkpoints(checkpoints: Any, horizon: int) -> np.ndarray:
     if not 1 <= len(rounds) <= limits.MAX_CHECKPOINTS or (rounds % 1).any() or (np.diff(rounds) <= 0).any():
         checks.refuse("checkpoints", checkpoints, f"1 to {limits.MAX_CHECKPOINTS:,} increasing whole rounds")
     return rounds.astype(int)
-
-
-def check_safety_is_defined(environment: Environment) -> None:
-    """A loss is a share of arm 0's reward, which means nothing if that is negative."""
-    default = environment.default_range()
-    if default and default[0] < 0:
-        checks.refuse("arm 0's mean", default[0], "at least 0 for safety=True")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from bib_jax.numerics.statistics import standard_error, with_error
+from bib_jax.simulation.driver import FINAL, METRIC
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,6 +30,9 @@ class SimulationResult:
             max(0, max_t [1 − Σ_{s≤t} μ_{I_s} / Σ_{s≤t} μ_0]). Shape (runs,).
         default_curve, shortfall_curve: with `safety=True`, Σ μ_0 and Σ (μ_0 − μ_I) up to each checkpoint.
         allowed_loss: the agent's, or 0 if it has none.
+        metrics: each metric's value at the end, by its name; shape (runs,). The reward and the worst loss are
+            among them, and so are `stop_round` and `recommended_arm` if the agent can stop.
+        metric_curves: the same at each checkpoint, shape (runs, checkpoints).
 
     Examples:
         >>> result = bib.simulate(bib.Stationary([0.5, 0.4, 0.3]), bib.UCB(), horizon=100, runs=8)
@@ -53,15 +57,21 @@ class SimulationResult:
     default_curve: np.ndarray | None = None
     shortfall_curve: np.ndarray | None = None
     allowed_loss: float = 0.0
+    metrics: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    metric_curves: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(cls, results: dict[str, Any], checkpoints: np.ndarray, **more: object) -> Self:
         """From an engine's results, whose curves end at the horizon even if `checkpoints` do not."""
-        curves = {
-            f"{name}_curve": results[name][:, : len(checkpoints)]
-            for name in ("choice", "delay", "default", "shortfall")
-            if name in results
-        }
+        names, count = (
+            [key.removeprefix(METRIC) for key in results if key.startswith(METRIC)],
+            len(checkpoints),
+        )
+        curves = {name: results[METRIC + name][:, :count] for name in names}
+        default, shortfall = curves.pop("default", None), curves.pop("shortfall", None)
+        metrics = {name: _widened(results[FINAL + METRIC + name]) for name in curves}
+        if "worst_loss" in metrics:
+            metrics["worst_loss"] = metrics["worst_loss"].round(6)
         return cls(
             choice_regret=results["choice"][:, -1],
             delay_regret=results["delay"][:, -1],
@@ -70,9 +80,14 @@ class SimulationResult:
             checkpoints=checkpoints,
             backend=results["backend"].name,
             backend_reason=results["backend"].reason,
-            reward=results.get("reward"),
-            worst_loss=results["worst_loss"].round(6) if "worst_loss" in results else None,
-            **curves,  # type: ignore[arg-type]
+            choice_curve=results["choice"][:, :count],
+            delay_curve=results["delay"][:, :count],
+            reward=metrics.get("reward"),
+            worst_loss=metrics.get("worst_loss"),
+            default_curve=default,
+            shortfall_curve=shortfall,
+            metrics=metrics,
+            metric_curves=curves,
             **more,  # type: ignore[arg-type]
         )
 
@@ -113,9 +128,8 @@ class SimulationResult:
         """A table with a row per run."""
         import pandas as pd
 
-        names = ("regret", "choice_regret", "delay_regret", "reward", "worst_loss")
-        columns = {"run": np.arange(len(self.pulls))}
-        columns |= {name: values for name in names if (values := getattr(self, name)) is not None}
+        columns = {"run": np.arange(len(self.pulls)), "regret": self.regret}
+        columns |= {"choice_regret": self.choice_regret, "delay_regret": self.delay_regret} | self.metrics
         columns |= {f"pulls_{arm}": pulls for arm, pulls in enumerate(self.pulls.T)}
         columns |= {f"retrain_time_{j}": times for j, times in enumerate(self.retrain_times.T, 1)}
         return pd.DataFrame(columns)
@@ -125,10 +139,11 @@ class SimulationResult:
             with_error(values.mean(), float(standard_error(values)))
             for values in (self.regret, self.choice_regret, self.delay_regret)
         )
+        up_to = "up to " if "stop_round" in self.metrics else ""
         failed = int(np.isnan(self.regret).sum())
         return (
             f"regret {regret} (choice {choice}, delay {delay}); "
-            f"{len(self.pulls):,} runs of {self.horizon:,} rounds, {self.engine} engine"
+            f"{len(self.pulls):,} runs of {up_to}{self.horizon:,} rounds, {self.engine} engine"
             + (
                 f" on XLA, since {self.backend_reason}"
                 if self.backend == "xla" and self.backend_reason
@@ -136,3 +151,8 @@ class SimulationResult:
             )
             + (f"; {failed:,} runs gave NaN" if failed else "")
         )
+
+
+def _widened(values: np.ndarray) -> np.ndarray:
+    """In 64 bits, whatever the precision of the runs."""
+    return values.astype({"f": np.float64, "i": np.int64}.get(values.dtype.kind, values.dtype))

@@ -1,25 +1,26 @@
-"""The definition of a run (Algorithm 1 of the paper): its start, a retraining, a round, and its regret.
+"""The definition of a run: its start, one round, and what is measured. `play_round` is the whole round.
 
 Everything here is written for one run. `rollout`, both engines and `testing` are built from it.
 """
 
 from collections.abc import Callable
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from bib_jax.model.estimators import recentred_if_due
-from bib_jax.model.protocols import checked_wish
-from bib_jax.model.records import Context, Feedback, Tally
+from bib_jax.model.metrics import Round, RunSoFar
+from bib_jax.model.protocols import checked_flag, checked_wish
+from bib_jax.model.records import Context, Tally
+from bib_jax.model.stopping import Stopping
 from bib_jax.model.streams import Stream, stream_starts
 from bib_jax.numerics import random
-from bib_jax.numerics.arms import add_at, as_arm, value_at
+from bib_jax.numerics.arms import add_at, as_arm
 from bib_jax.numerics.precision import is_traced, real
-from bib_jax.numerics.sums import Total
-from bib_jax.numerics.trees import as_arrays, replace
+from bib_jax.numerics.trees import as_arrays, replace, select
 from bib_jax.numerics.types import Key, PerArm, Scalar, State
 from bib_jax.simulation.experiment import Setup
 from bib_jax.simulation.rule_state import RuleState
@@ -33,102 +34,85 @@ class Epoch(eqx.Module):
 
     @classmethod
     def first(cls, setup: Setup, horizon: Scalar, key: Key) -> Self:
-        context = Context.following(
-            setup.instance.problem(real(horizon) if is_traced(horizon) else float(horizon)), setup.plan
+        problem = setup.instance.problem_with_features(
+            real(horizon) if is_traced(horizon) else float(horizon)
         )
-        return as_arrays(cls(context, stream_starts(key)))
+        return as_arrays(cls(Context.following(problem, setup.plan), stream_starts(key)))
 
     def key(self, stream: Stream, position: int | Array) -> Key:
         high, low = self.streams
         return random.key_at((high[stream.value], low[stream.value]), position)
 
 
-class Safety(eqx.Module):
-    """Sums so far of arm 0's reward and of the shortfall from it, and the worst ratio of the two."""
-
-    default: Total
-    shortfall: Total
-    worst_loss: Array
-
-    @classmethod
-    def zero(cls) -> Self:
-        return cls(Total.zero(), Total.zero(), jnp.zeros(()))
-
-    def after(self, rewards: PerArm, arm: Array, rounds: Scalar = 1.0) -> "Safety":
-        """After so many rounds of one arm. Within them the ratio is monotone, so only the last counts."""
-        default = self.default.plus(rounds * rewards[0])
-        shortfall = self.shortfall.plus(rounds * (rewards[0] - value_at(rewards, arm)))
-        loss = jnp.where(shortfall.rounded > 0, shortfall.rounded / default.rounded, 0)
-        return Safety(default, shortfall, jnp.maximum(self.worst_loss, loss))
-
-
 class States(eqx.Module):
-    """The environment's state, the agent's, and that of the schedule if it is a rule."""
+    """The states of the environment, the agent, the schedule if it is a rule, and each metric.
+
+    `stop_round` is None unless the agent can stop. Until it does, that is T + 1.
+    """
 
     environment: State
     agent: State
     rule_state: RuleState | None
+    metrics: tuple[State, ...]
+    stop_round: Array | None
 
     def context(self, epoch: Epoch, round: int | Array) -> Context:
         """The context of this round."""
         context = epoch.context.at(round)
         return self.rule_state.applied(context) if self.rule_state else context
 
+    def last_round(self, limit: Array) -> Array:
+        """The last round up to `limit` that this run plays."""
+        return limit if self.stop_round is None else jnp.minimum(limit, self.stop_round.astype(int))
+
 
 class Run(States):
-    """All that changes from round to round. `reward` and `safety` are None unless they were asked for."""
+    """All that changes from round to round."""
 
     pulls: PerArm
-    reward: Total | None
-    safety: Safety | None
 
 
 AnyStates = TypeVar("AnyStates", bound=States)
 
 
-def start(setup: Setup, epoch: Epoch, *, reward: bool = False, safety: bool = False) -> Run:
+def start(setup: Setup, epoch: Epoch) -> Run:
     """The run before round 1."""
-    run = Run(
-        environment=setup.instance.init(epoch.key(Stream.ENVIRONMENT_EPOCH, 0)),
-        agent=setup.agent.init(epoch.context.problem, epoch.key(Stream.AGENT_EPOCH, 0)),
-        rule_state=first_rule_state(setup, epoch),
-        pulls=jnp.zeros(epoch.context.problem.arms, int),
-        reward=Total.zero() if reward else None,
-        safety=Safety.zero() if safety else None,
+    agent = setup.agent.init(epoch.context.problem, epoch.key(Stream.AGENT_EPOCH, 0))
+    return as_arrays(Run(*first_states(setup, epoch, agent), jnp.zeros(epoch.context.problem.arms, int)))
+
+
+def first_states(setup: Setup, epoch: Epoch, agent: State) -> tuple[Any, ...]:
+    """The fields of `States` before round 1, given the agent's."""
+    context, rule = epoch.context, setup.rule
+    return (
+        setup.instance.init(epoch.key(Stream.ENVIRONMENT_EPOCH, 0)),
+        agent,
+        rule and RuleState.of(rule, rule.init(context.problem, epoch.key(Stream.RULE_EPOCH, 0)), context),
+        tuple(metric.init(context.problem) for metric in setup.measures.metrics),
+        context.plan.due[-1] if setup.agent.can_stop else None,
     )
-    return as_arrays(run)
 
 
-def first_rule_state(setup: Setup, epoch: Epoch) -> RuleState | None:
-    """What the rule says before round 1, if there is one."""
-    if setup.rule is None:
-        return None
-    state = setup.rule.init(epoch.context.problem, epoch.key(Stream.RULE_EPOCH, 0))
-    return RuleState.of(setup.rule, state, epoch.context)
+def play_round(setup: Setup, epoch: Epoch, run: Run, round: Array) -> tuple[Epoch, Run, Round]:
+    """One whole round: a retraining if the agent wants one, and then the play.
 
-
-def update_rule(
-    setup: Setup, run: AnyStates, context: Context, feedback: Feedback, holding: bool | Array = False
-) -> AnyStates:
-    """The run once the rule, if there is one, has seen this feedback."""
-    if setup.rule is None or run.rule_state is None:
-        return run
-    after = run.rule_state.after(setup.rule, context, feedback, holding)
-    return replace(run, rule_state=replace(after, state=_like(run.rule_state.state, after.state, setup.rule)))
-
-
-def recentred(run: Run, round: Array) -> Run:
-    """The run after this round, with its sample means recentred if it is time for that."""
-    agent, rule_state = recentred_if_due((run.agent, run.rule_state), round)
-    return replace(run, agent=agent, rule_state=rule_state)
+    The driver calls the same steps, but from two loops, since retraining is rare.
+    """
+    if setup.plan.budget:
+        epoch, run = lax.cond(
+            retraining_granted(setup, epoch, run, round),
+            lambda: retrain(setup, epoch, run, round),
+            lambda: (epoch, run),
+        )
+    run, played = play(setup, epoch, run, round)
+    return epoch, recentre(run, round), played
 
 
 def retraining_granted(setup: Setup, epoch: Epoch, run: Run, round: Array) -> Array:
     """Whether the agent wants to retrain before this round, and the budget allows it."""
     context = run.context(epoch, round)
-    return checked_wish(setup.agent, setup.agent.wants_retraining(run.agent, context)) & (
-        context.budget_left > 0
-    )
+    wanted = checked_wish(setup.agent, setup.agent.wants_retraining(run.agent, context))
+    return wanted & (context.budget_left > 0) & (run.last_round(round) == round)
 
 
 def retrain(
@@ -138,45 +122,66 @@ def retrain(
     round: Array,
     retrain_agent: Callable[..., State] | None = None,
 ) -> tuple[Epoch, AnyStates]:
-    """Retrain before this round. Leaps pass their own `retrain_agent`, in place of the agent's `retrain`."""
-    context = planned = epoch.context.at(round).retrained()
+    """The agent makes its choice, and then all parts retrain. Leaps pass their own `retrain_agent`."""
+    later = replace(epoch, context=epoch.context.at(round).retrained())
+
+    def key(stream: Stream) -> Key:
+        return epoch.key(stream, later.context.retrainings)
+
+    choice = setup.agent.retraining_choice(run.agent, run.context(epoch, round), key(Stream.CHOICE))
+    context = later.context
     if setup.rule and run.rule_state:
-        key = epoch.key(Stream.RULE_EPOCH, context.retrainings)
-        state = _like(
-            run.rule_state.state, setup.rule.retrain(run.rule_state.state, context, key), setup.rule
-        )
-        rule_state = RuleState.of(setup.rule, state, context, run.rule_state.valid)
-        run, context = (
-            replace(run, rule_state=rule_state),
-            replace(rule_state.applied(context), due=context.due),
-        )
-    environment_key = epoch.key(Stream.ENVIRONMENT_EPOCH, context.retrainings)
-    agent_key = epoch.key(Stream.AGENT_EPOCH, context.retrainings)
-    environment = setup.instance.retrain(run.environment, context, environment_key)
-    agent = (retrain_agent or setup.agent.retrain)(run.agent, context, agent_key)
-    return replace(epoch, context=planned), with_states(setup, run, environment, agent)
+        state = setup.rule.retrain(run.rule_state.state, context.with_choice(choice), key(Stream.RULE_EPOCH))
+        state = _like(run.rule_state.state, state, setup.rule)
+        run = replace(run, rule_state=RuleState.of(setup.rule, state, context, run.rule_state.valid))
+        context = replace(run.context(later, round), due=context.due)
+    context = context.with_choice(choice)
+    environment = setup.instance.retrain(run.environment, context, key(Stream.ENVIRONMENT_EPOCH))
+    agent = (retrain_agent or setup.agent.retrain)(run.agent, context, key(Stream.AGENT_EPOCH))
+    return later, with_states(setup, run, environment, agent)
 
 
-def play(setup: Setup, epoch: Epoch, run: Run, round: Array) -> tuple[Run, Feedback]:
-    """Play one round: the agent acts, the environment answers, and the agent learns."""
-    context, instance = run.context(epoch, round), setup.instance
-    agent, arm = setup.agent.act(run.agent, context, epoch.key(Stream.AGENT_ROUND, round))
-    if jnp.shape(arm) != () or not jnp.issubdtype(jnp.result_type(arm), jnp.integer):
-        raise ValueError(
-            f"{type(setup.agent).__name__}.act must return one integer arm, got {jax.typeof(arm)}"
-        )
-    arm = as_arm(arm)
-    environment, feedback = instance.step(
-        run.environment, context, arm, epoch.key(Stream.ENVIRONMENT_ROUND, round)
-    )
-    agent = setup.agent.update(agent, context, feedback.as_observed())
-    after = update_rule(setup, run, context, feedback, setup.agent.is_holding(agent))
-    return replace(
-        with_states(setup, after, environment, agent),
-        pulls=add_at(run.pulls, arm, run.rule_state.valid.astype(int) if run.rule_state else 1),
-        reward=run.reward and run.reward.plus(feedback.reward),
-        safety=run.safety and run.safety.after(instance.safety_rewards(run.environment, context), arm),
-    ), feedback
+def play(setup: Setup, epoch: Epoch, run: Run, round: Array) -> tuple[Run, Round]:
+    """The environment shows its features, the agent acts, the environment answers, and all parts learn."""
+    environment, agent, context = setup.instance, setup.agent, run.context(epoch, round)
+    shown, features = environment.observe(run.environment, context, epoch.key(Stream.FEATURES, round))
+    context = context.with_features(features)
+    acted, arm = agent.act(run.agent, context, epoch.key(Stream.AGENT_ROUND, round))
+    arm = _checked_arm(agent, arm)
+    answered, feedback = environment.step(shown, context, arm, epoch.key(Stream.ENVIRONMENT_ROUND, round))
+    learned = agent.update(acted, context, feedback.as_observed())
+
+    after = with_states(setup, run, answered, learned)
+    played = Round(context, feedback, after.agent, after.environment, run.agent, shown)
+    after = update_observers(setup, after, played, agent.is_holding(learned))
+    after = stop_if_done(setup, after, context.at(round))
+    # If a rule has named a NaN, the pull is not counted, and so the regret is NaN.
+    pulls = add_at(run.pulls, arm, run.rule_state.valid.astype(int) if run.rule_state else 1)
+    return _unless_stopped(run, replace(after, pulls=pulls), round), played
+
+
+def update_observers(setup: Setup, run: AnyStates, played: Round, holding: bool | Array = False) -> AnyStates:
+    """Show a round to the metrics, and to the rule if there is one."""
+    pairs = zip(setup.measures.metrics, run.metrics, strict=True)
+    run = replace(run, metrics=tuple(_like(state, one.update(state, played), one) for one, state in pairs))
+    if setup.rule is None or run.rule_state is None:
+        return run
+    after = run.rule_state.after(setup.rule, played.context, played.feedback, holding)
+    return replace(run, rule_state=replace(after, state=_like(run.rule_state.state, after.state, setup.rule)))
+
+
+def stop_if_done(setup: Setup, run: AnyStates, context: Context) -> AnyStates:
+    """End the run at `context.round`, if its agent is done."""
+    if run.stop_round is None:
+        return run
+    done = checked_flag(setup.agent, "is_done", cast(Stopping, setup.agent).is_done(run.agent, context))
+    return replace(run, stop_round=jnp.where(done, context.round, run.stop_round))
+
+
+def recentre(run: Run, round: Array) -> Run:
+    """The run after this round, with its sample means recentred if it is time for that."""
+    agent, rule_state, metrics = recentred_if_due((run.agent, run.rule_state, run.metrics), round)
+    return _unless_stopped(run, replace(run, agent=agent, rule_state=rule_state, metrics=metrics), round)
 
 
 def regrets(setup: Setup, state: State, tally: Tally) -> tuple[Array, Array]:
@@ -186,10 +191,27 @@ def regrets(setup: Setup, state: State, tally: Tally) -> tuple[Array, Array]:
     return choice.astype(float), jnp.asarray(delay, dtype=float)
 
 
+def metric_values(setup: Setup, run: States, tally: Tally, passed: Array | None = None) -> dict[str, Array]:
+    """Each metric's numbers at `tally.round`. `passed` says whether a leap has gone beyond that."""
+    so_far = RunSoFar(tally.round, tally.pulls, tally.retrain_times.astype(int), run.agent, run.environment)
+    return setup.measures.values(run.metrics, so_far, passed)
+
+
 def with_states(setup: Setup, run: AnyStates, environment: State, agent: State) -> AnyStates:
     """The run with new states, which must have the types of the old ones."""
     environment = _like(run.environment, environment, setup.environment)
     return replace(run, environment=environment, agent=_like(run.agent, agent, setup.agent))
+
+
+def _unless_stopped(before: Run, after: Run, round: Array) -> Run:
+    """A run that has stopped stays as it is, while the others of its group go on."""
+    return after if before.stop_round is None else select(round <= before.stop_round, after, before)
+
+
+def _checked_arm(agent: Any, arm: Any) -> Array:
+    if jnp.shape(arm) != () or not jnp.issubdtype(jnp.result_type(arm), jnp.integer):
+        raise ValueError(f"{type(agent).__name__}.act must return one integer arm, got {jax.typeof(arm)}")
+    return as_arm(arm)
 
 
 def _like(old: State, new: State, owner: Any) -> State:

@@ -1,6 +1,7 @@
 """`simulate`: check the experiment, choose a driver, run a batch, and wrap up the result."""
 
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from bib_jax.simulation.batch import Batch, execute
 from bib_jax.simulation.choice import driver_for, in_double, resolve_engine
 from bib_jax.simulation.costs import batch_bytes, check_memory
 from bib_jax.simulation.experiment import Experiment
-from bib_jax.simulation.request import Request, check_safety_is_defined, checked_checkpoints
+from bib_jax.simulation.request import Request, checked_checkpoints
 from bib_jax.simulation.result import SimulationResult
 from bib_jax.simulation.tiles import Points
 
@@ -30,6 +31,7 @@ def simulate(
     reward: bool = False,
     leap_tolerance: float = 1e-6,
     backend: str = "auto",
+    metrics: Mapping[str, Any] | None = None,
 ) -> SimulationResult:
     """Simulate independent runs on all local cores or devices.
 
@@ -50,6 +52,7 @@ def simulate(
         reward: also measure the realised reward.
         leap_tolerance: the total variation per run that leaping may differ from stepping by.
         backend: `"kernel"`, `"xla"`, or `"auto"` for the kernel wherever it can run the parts.
+        metrics: more to measure, by name: each a `Metric`, or a function of the run so far.
 
     Examples:
         >>> environment, agent = bib.ImprovableArms([0.5, 0.4, 0.3]), bib.SuccessiveElimination("tight")
@@ -57,17 +60,12 @@ def simulate(
         >>> result.engine, result.pulls.shape, result.retrain_times.shape
         ('leap', (50, 3), (50, 3))
     """
-    runs, seed, request = (
-        checks.runs(runs),
-        checks.seed(seed),
-        Request(engine, reward, safety, leap_tolerance, backend),
-    )
+    runs, seed, request = checks.runs(runs), checks.seed(seed), Request(engine, leap_tolerance, backend)
     experiment = Experiment.of(environment, agent, schedule, horizon)
+    experiment = experiment.measuring(metrics, reward=reward, safety=safety)
     rounds = checked_checkpoints(checkpoints, experiment.horizon)
     advice = "ask for fewer runs or checkpoints, or store them with sweep(out=..., collect=False)"
     check_memory(f"{runs:,} runs", batch_bytes(experiment, runs, len(rounds)), advice)
-    if safety:
-        check_safety_is_defined(experiment.environment)
     request = resolve_engine(request, [experiment.reviewed()])
 
     batch = Batch(

@@ -15,16 +15,13 @@ from bib_jax.simulation.rounds import Epoch, Run
 
 @dataclasses.dataclass(frozen=True)
 class StepEngine:
-    """An `Engine` for any agent. `reward` and `safety` say whether to measure those too."""
-
-    reward: bool = False
-    safety: bool = False
+    """An `Engine` for any agent."""
 
     name: ClassVar[str] = "step"
     uneven: ClassVar[bool] = False
 
     def start(self, setup: Setup, epoch: Epoch) -> Run:
-        return rounds.start(setup, epoch, reward=self.reward, safety=self.safety)
+        return rounds.start(setup, epoch)
 
     def played(self, run: Run, moves: Array) -> Array:
         return moves
@@ -48,18 +45,10 @@ class StepEngine:
         return rounds.play(setup, epoch, run, number)[0]
 
     def after_moves(self, run: Run, moves: Array) -> Run:
-        return rounds.recentred(run, moves)
+        return rounds.recentre(run, moves)
 
     def pulls(self, run: Run, round: Array) -> PerArm:
         return run.pulls.astype(int)
 
-    def curves(self, run: Run, round: Array) -> dict[str, Array]:
-        return (
-            {"default": run.safety.default.value, "shortfall": run.safety.shortfall.value}
-            if run.safety
-            else {}
-        )
-
-    def totals(self, run: Run) -> dict[str, Array]:
-        reward = {"reward": run.reward.value} if run.reward else {}
-        return reward | ({"worst_loss": run.safety.worst_loss.astype(float)} if run.safety else {})
+    def has_passed(self, run: Run, round: Array) -> None:
+        return None

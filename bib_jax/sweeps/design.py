@@ -12,12 +12,13 @@ import numpy as np
 from bib_jax.model import checks, grid, limits
 from bib_jax.model.code import record_of, users_code
 from bib_jax.model.descriptions import describe
+from bib_jax.model.metrics import checked_metrics
 from bib_jax.model.protocols import Schedule
 from bib_jax.model.rules import unwrap_schedule
-from bib_jax.simulation.choice import resolve_engine
+from bib_jax.simulation.choice import driver_for, metric_names, resolve_engine
 from bib_jax.simulation.costs import check_memory
 from bib_jax.simulation.experiment import Experiment, carried_budget, shared_budget
-from bib_jax.simulation.request import Request, check_safety_is_defined, checked_checkpoints
+from bib_jax.simulation.request import Request, checked_checkpoints
 from bib_jax.sweeps.size import grid_size
 
 _JSON = json.JSONEncoder(sort_keys=True)
@@ -79,6 +80,16 @@ class Design:
         resolved = resolve_engine(request, [point.experiment for point in self.points])
         return manifest["engine"] if manifest else resolved.engine
 
+    def metric_columns(self, engine: str) -> list[str]:
+        """The names of the points' metrics, less those of the flags `reward` and `safety`."""
+        method = driver_for(Request(engine)).engine
+        names = (name for point in self.points for name in metric_names(point.experiment, method))
+        return [
+            name
+            for name in dict.fromkeys(names)
+            if name not in ("reward", "worst_loss", "default", "shortfall")
+        ]
+
 
 def engine_of(header: dict[str, Any]) -> str:
     """A store's engine. Older stores may say "fused", which was the step engine on the kernel."""
@@ -99,19 +110,18 @@ def design(
     checkpoints: Any = 16,
     safety: bool = False,
     reward: bool = False,
+    metrics: Mapping[str, Any] | None = None,
     collected: float = 0.0,
 ) -> Design:
     """Expand a grid, and check every point of it. Points with the same content count once.
 
     The points must fit in memory; so must the table of the share of the runs that is `collected`.
     """
-    runs, seed, request = (
-        checks.runs(runs),
-        checks.seed(seed),
-        Request(engine, reward, safety, backend=backend),
-    )
+    runs, seed, request = checks.runs(runs), checks.seed(seed), Request(engine, backend=backend)
+    flags = {"safety": checks.flag("safety", safety), "reward": checks.flag("reward", reward)}
+    metrics = checked_metrics(metrics)
     base = {"environment": environment, "agent": agent, "schedule": schedule, "horizon": horizon}
-    size = grid_size(base, over, checkpoints)
+    size = grid_size(base, over, checkpoints, metrics)
     if runs * size.points > limits.MAX_SWEEP_RUNS:
         checks.refuse("runs × grid points", runs * size.points, f"at most {limits.MAX_SWEEP_RUNS:,}")
     grid_bytes, rows = size.points * size.point_bytes, round(collected * runs * size.points)
@@ -122,10 +132,9 @@ def design(
     identify = _once_per_object(lambda part: digest(describe(part)))
     for one in expanded:
         try:
-            made.append(point := _point(one, identify))
+            point = _point(one, identify)
+            made.append(dataclasses.replace(point, experiment=point.experiment.measuring(metrics, **flags)))
             checked_checkpoints(checkpoints, point.experiment.horizon)
-            if safety:
-                check_safety_is_defined(point.experiment.environment)
         except ValueError as error:
             raise grid.at_point(one, error) from None
     budget, points = shared_budget([point.experiment for point in made]), dict[str, Point]()
@@ -135,7 +144,14 @@ def design(
     paths = sorted(expanded[0].labels)
     given = [*(part for name, part in base.items() if name not in paths), *grid.axis_values(expanded)]
     base |= {"schedule": _plain(schedule), "horizon": None if "horizon" in paths else checks.horizon(horizon)}
-    measured = {"checkpoints": describe(checkpoints), "safety": request.safety, "reward": request.reward}
+    measured = (
+        {"checkpoints": describe(checkpoints)} | flags | ({"metrics": describe(metrics)} if metrics else {})
+    )
+    code = record_of(code for part in given for code in users_code(unwrap_schedule(part)))
+    for name, metric in metrics.items():  # By name, since all lambdas have the same one.
+        code |= {
+            f"{kind}, in the metric {name!r}": one for kind, one in record_of(users_code(metric)).items()
+        }
 
     def identity(**options: bool) -> dict[str, Any]:
         fixed = (name for name in base if name not in paths)
@@ -150,7 +166,7 @@ def design(
         request,
         identity(),
         identity(simple_defaults_only=True),
-        record_of(code for part in given for code in users_code(unwrap_schedule(part))),
+        code,
         grid.defaults_in(expanded),
         size.row_bytes,
     )

@@ -3,17 +3,20 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 from pylatexenc import latexencode
 
 from bib_jax.files.escaping import printable
-from bib_jax.files.labels import PARTS, Labels, checked_axes, varied
-from bib_jax.sweeps.report import interval, paired, regrets_by_point, summarize
+from bib_jax.files.labels import PARTS, Labels, checked_axes, metric_of, varied
+from bib_jax.model import plain_checks
+from bib_jax.sweeps.report import interval, paired, regrets_by_point, summarize, with_metric
 
 _MOST_COLUMNS = 4
-_COMMENT = "% Mean regret and half its 95% interval. Bold: below each rival, by a paired t-test at 5%."
+_COMMENT = "% Mean {} and half its 95% interval. Bold: {} each rival, by a paired t-test at 5%."
+_MOST_DECIMALS = 6
 _SIGNS = {"|": r"\textbar{}", "`": r"\textasciigrave{}", '"': r"\texttt{\char34}", "[": "{[}", "*": "{*}"}
 """What the library leaves, though LaTeX would print it wrongly, or read it as part of a row's end."""
 _ENCODER = latexencode.UnicodeToLatexEncoder(
@@ -28,9 +31,14 @@ _ENCODER = latexencode.UnicodeToLatexEncoder(
 
 
 def latex_table(
-    table: pd.DataFrame, *, by: str | Sequence[str] | None = None, labels: Mapping[Any, str] | None = None
+    table: pd.DataFrame,
+    *,
+    by: str | Sequence[str] | None = None,
+    labels: Mapping[Any, str] | None = None,
+    metric: str | None = None,
+    best: str | None = None,
 ) -> str:
-    r"""Write a sweep's mean regrets as a LaTeX `tabular`, for the package booktabs.
+    r"""Write a sweep's mean regrets, or those of a metric, as a LaTeX `tabular`, for the package booktabs.
 
     Each mean has the half-width of its 95% interval. Among rivals in the same setting, the lowest is bold if
     a paired t-test at the 5% level puts it below each of the others. Up to four rivals get a column each.
@@ -41,6 +49,8 @@ def latex_table(
             schedules, or else their fields.
         labels: text to show in place of an axis's path, a value in the table, or a default label. It is
             escaped, like all other text.
+        metric: as in `summarize`.
+        best: `"lowest"` or `"highest"`, for the bold type. By default it is the highest only for the reward.
 
     Examples:
         >>> environment, agent = bib.Stationary([0.5, 0.4, 0.3]), bib.UCB()
@@ -59,7 +69,10 @@ def latex_table(
     """
     if not (isinstance(table, pd.DataFrame) and "run" in table and len(table)):
         raise ValueError("latex_table needs a table from sweep or load, with at least one run")
-    points = summarize(table)
+    table = with_metric(table, metric)
+    points, quantity = summarize(table), metric_of(table)
+    best = best or ("highest" if quantity == "reward" else "lowest")
+    sign = 1 if plain_checks.choice("best", best, ("lowest", "highest")) == "lowest" else -1
     names, axes = Labels(points, labels), varied(points)
     rivals = checked_axes(points, "by", by) or [path for path in axes if path in PARTS]
     rivals = rivals or [path for path in axes if path.partition(".")[0] in PARTS]
@@ -75,20 +88,25 @@ def latex_table(
         return [escaped(names.axis(path)) for path in paths]
 
     settings = [
-        (values(setting, others), _cells(group, regrets)) for setting, group in _settings(points, others)
+        (values(setting, others), _cells(group, regrets, sign))
+        for setting, group in _settings(points, others)
     ]
     entries = points.drop_duplicates(rivals or "point").to_dict("records")
     if others and rivals and len(entries) <= _MOST_COLUMNS:
         head = heads(others) + [escaped(names.point({path: one[path] for path in rivals})) for one in entries]
         found = [(keys, {values(one, rivals): cell for one, cell in cells}) for keys, cells in settings]
-        rows = [[*keys, *(cells.get(values(one, rivals), "--") for one in entries)] for keys, cells in found]
+        rows = [[*keys, *(cells.get(values(one, rivals)) for one in entries)] for keys, cells in found]
         blocks, numbers = [rows], len(entries)
     else:
-        head, numbers = [*heads(others + rivals), "regret"], 1
+        head, numbers = [*heads(others + rivals), escaped(names.quantity(quantity))], 1
         blocks = [[[*keys, *values(one, rivals), cell] for one, cell in cells] for keys, cells in settings]
         blocks = blocks if rivals else [[row for block in blocks for row in block]]
 
-    lines = [_COMMENT]
+    body = [row for block in blocks for row in block]
+    for column in range(-numbers, 0):
+        for row, text in zip(body, _column([row[column] for row in body]), strict=True):
+            row[column] = text
+    lines = [_COMMENT.format(printable(quantity), "below" if sign > 0 else "above")]
     lines += [rf"\begin{{tabular}}{{{'l' * (len(head) - numbers)}{'r' * numbers}}}", r"\toprule", _row(head)]
     for block in blocks:
         lines += [r"\midrule", *map(_row, block)]
@@ -125,24 +143,48 @@ def _settings(points: pd.DataFrame, paths: list[str]) -> list[tuple[dict[str, An
     ]
 
 
-def _cells(group: pd.DataFrame, regrets: Mapping[Any, pd.Series]) -> list[tuple[dict[Any, Any], str]]:
+class _Cell(NamedTuple):
+    """A mean, which is NaN if a run failed; half its interval; and whether it beats each rival."""
+
+    mean: float
+    margin: float
+    wins: bool
+
+    @property
+    def is_exact(self) -> bool:
+        return not self.margin > 1e-9 * abs(self.mean)
+
+    @property
+    def decimals(self) -> int:
+        """Those that give the margin two digits, or an exact mean up to six."""
+        if self.is_exact:
+            return len(np.format_float_positional(self.mean, 6, fractional=False).partition(".")[2])
+        return max(0, 1 - math.floor(math.log10(self.margin)))
+
+
+def _cells(
+    group: pd.DataFrame, regrets: Mapping[Any, pd.Series], sign: int
+) -> list[tuple[dict[Any, Any], Any]]:
     points = group.to_dict("records")
-    best = min(points, key=lambda one: math.inf if one["failed"] else one["mean"])
-    gaps = (paired(regrets[one["point"]], regrets[best["point"]]) for one in points if one is not best)
+    best = min(points, key=lambda one: math.inf if one["failed"] else sign * one["mean"])
+    gaps = (sign * paired(regrets[one["point"]], regrets[best["point"]]) for one in points if one is not best)
     wins = len(points) > 1 and all(interval(gap)["low"] > 0 for gap in gaps)
-    return [
-        (one, rf"{{\boldmath {_number(one)}}}" if wins and one is best else _number(one)) for one in points
-    ]
+    return [(one, _Cell(one["mean"], one["high"] - one["mean"], wins and one is best)) for one in points]
 
 
-def _number(point: Mapping[str, Any]) -> str:
-    """The margin to two digits, and the mean to match."""
-    mean, margin = point["mean"], point["high"] - point["mean"]
-    if point["failed"]:
-        return "NaN"
-    if not margin > 1e-9 * abs(mean):
-        written = re.sub(r"e\+?(-?)0*(\d+)", r" \\times 10^{\1\2}", f"{mean:,.6g}")
-    else:
-        decimals = max(0, 1 - math.floor(math.log10(margin)))
-        written = rf"{mean:,.{decimals}f} \pm {margin:,.{decimals}f}"
-    return f"${written.replace(',', '{,}')}$"
+def _column(cells: list[Any]) -> list[str]:
+    """All with the decimals that the most precise cell needs. A tiny exact mean gets an exponent instead."""
+    numbers = [cell for cell in cells if cell and not math.isnan(cell.mean)]
+    tiny = [cell for cell in numbers if cell.is_exact and cell.decimals > _MOST_DECIMALS]
+    decimals = max((cell.decimals for cell in numbers if cell not in tiny), default=0)
+
+    def text(cell: _Cell) -> str:
+        written = f"{cell.mean:,.{decimals}f}" + (
+            "" if cell.is_exact else rf" \pm {cell.margin:,.{decimals}f}"
+        )
+        if cell in tiny:
+            written = re.sub(r"e\+?(-?)0*(\d+)", r" \\times 10^{\1\2}", f"{cell.mean:.6g}")
+        written = f"${written.replace(',', '{,}')}$"
+        return rf"{{\boldmath {written}}}" if cell.wins else written
+
+    return ["--" if cell is None else "NaN" if math.isnan(cell.mean) else text(cell) for cell in cells]

@@ -12,7 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import stats
 
-from bib_jax.files.labels import with_defaults
+from bib_jax.files.labels import metric_of, with_defaults
+from bib_jax.model import plain_checks
 from bib_jax.numerics.statistics import standard_error
 from bib_jax.sweeps.rows import schema_of
 from bib_jax.sweeps.store import Reader, to_frame
@@ -36,13 +37,29 @@ def interval(values: np.ndarray) -> dict[str, float]:
     return {"mean": mean, "stderr": stderr, "low": mean - margin, "high": mean + margin}
 
 
-def summarize(table: pd.DataFrame) -> pd.DataFrame:
-    """Summarise a sweep's regrets, with a row for each point.
+def with_metric(table: pd.DataFrame, metric: str | None) -> pd.DataFrame:
+    """The table with a metric in the place of the regret, so that every summary and figure is of that."""
+    if metric in (None, metric_of(table)):
+        return table
+    if "run" not in table:
+        raise ValueError(f"this table is a summary of {metric_of(table)!r}; for {metric!r}, give the runs")
+    results = table.loc[:, "regret":].select_dtypes("number")
+    values = table[plain_checks.choice("metric", metric, list(results))].mask(table["failed"])
+    curves = {"regret_curve": table[f"{metric}_curve"]} if f"{metric}_curve" in table else {}
+    others = table.drop(columns="regret_curve", errors="ignore")
+    chosen = others.assign(regret=values, failed=values.isna(), **curves)
+    chosen.attrs = table.attrs | {"metric": metric}
+    return chosen
+
+
+def summarize(table: pd.DataFrame, *, metric: str | None = None) -> pd.DataFrame:
+    """Summarise a sweep's regrets, or one of its metrics, with a row for each point.
 
     If a run gave NaN, so do all its point's figures: the runs that fail are not a random sample.
 
     Args:
         table: from `sweep` or `load`.
+        metric: the name of a column to summarise in place of `regret`.
 
     Returns:
         The axes; the numbers of `runs` that gave a regret and that `failed`; regret's `mean` and `stderr`,
@@ -54,6 +71,7 @@ def summarize(table: pd.DataFrame) -> pd.DataFrame:
         >>> bib.summarize(table)["runs"].tolist()
         [10, 10]
     """
+    table = with_metric(table, metric)
     rows, axes = [], axes_of(table)
     for point, group in table.groupby("point", sort=False, observed=True):
         values, failed = group["regret"].to_numpy(), int(group["failed"].sum())
@@ -157,10 +175,19 @@ def _mean_curves(tables: Iterable[pa.Table]) -> dict[str, dict[str, Any]]:
 def with_curves(table: pd.DataFrame, curves: dict[str, dict[str, Any]] | None = None) -> pd.DataFrame:
     """A row per point: its axes, its mean curve and its number of `runs`."""
     if curves is None:
-        curves = _mean_curves([pa.Table.from_pandas(table[_CURVE_COLUMNS])])
+        curves = (
+            _mean_curves([pa.Table.from_pandas(table[_CURVE_COLUMNS])]) if "regret_curve" in table else {}
+        )
     points = table.drop_duplicates("point")[[*axes_of(table), "point"]]
     rows = (row for row in points.to_dict("records") if row["point"] in curves)
     return with_defaults(pd.DataFrame(row | curves[row["point"]] for row in rows), table)
+
+
+def joined(summary: pd.DataFrame, curves: pd.DataFrame) -> pd.DataFrame:
+    """A summary with the columns of its mean curves, if it has any."""
+    if curves.empty:
+        return summary
+    return with_defaults(summary.merge(curves.loc[:, "point":].drop(columns="runs"), "left"), summary)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -176,11 +203,25 @@ class Report:
     source: str
 
 
-def make_report(folder: Path, every_scalar: bool = False) -> Report:
+def make_report(folder: Path, every_scalar: bool = False, metric: str = "regret") -> Report:
     """Read a store once, keeping only the columns that it needs, and one part's curves at a time."""
     reader = Reader(folder)
     schema = schema_of(reader.manifest)
-    needed = {*reader.manifest["axes"], "run", "regret", "delay_regret", "failed", "worst_loss", "point"}
+    needed = {
+        *reader.manifest["axes"],
+        "run",
+        "regret",
+        "delay_regret",
+        "failed",
+        "worst_loss",
+        "point",
+        metric,
+    }
+    measured = [
+        one.name for one in schema if one.type == pa.float64() and one.name not in reader.manifest["axes"]
+    ]
+    curve = f"{plain_checks.choice('metric', metric, measured)}_curve"
+    curve_columns = ["point", "checkpoints", curve] if curve in schema.names else []
     scalars = [
         one.name for one in schema if not pa.types.is_list(one.type) and (every_scalar or one.name in needed)
     ]
@@ -196,14 +237,16 @@ def make_report(folder: Path, every_scalar: bool = False) -> Report:
     kept = [compact(schema.empty_table())]
 
     def tables() -> Iterable[pa.Table]:
-        for table in reader.tables(list(dict.fromkeys([*scalars, *_CURVE_COLUMNS, "retrain_times"]))):
+        for table in reader.tables(list(dict.fromkeys([*scalars, *curve_columns, "retrain_times"]))):
             kept.append(compact(table))
-            yield table
+            if curve_columns:
+                yield table.select(curve_columns).rename_columns(_CURVE_COLUMNS)
 
     curves = _mean_curves(tables())
     runs = to_frame(kept, list(reader.manifest["points"]), reader.manifest)
     del runs["retrain_times"]
+    chosen = with_metric(runs, metric)
     compared = [axis for axis in ("agent", "schedule") if axis in runs and runs[axis].nunique() > 1]
-    differences = {axis: paired_differences(runs, axis) for axis in compared}
-    summaries = summarize(runs), differences, with_curves(runs, curves)
+    differences = {axis: paired_differences(chosen, axis) for axis in compared}
+    summaries = summarize(chosen), differences, with_curves(chosen, curves)
     return Report(axes_of(runs), runs, reader.missing_runs(), *summaries, reader.manifest.get("source", ""))

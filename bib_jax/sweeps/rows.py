@@ -35,6 +35,7 @@ def schema_of(header: dict[str, Any]) -> pa.Schema:
     fields |= {"failed": pa.bool_()}
     fields |= {"reward": pa.float64()} if reward else {}
     fields |= {"worst_loss": pa.float64(), "safety_budget": real} if safety else {}
+    fields |= dict.fromkeys(header.get("metrics", []), pa.float64())
     fields |= {
         "pulls": whole,
         "retrain_times": whole,
@@ -42,6 +43,7 @@ def schema_of(header: dict[str, Any]) -> pa.Schema:
         "regret_curve": real,
         "delay_curve": real,
     }
+    fields |= {f"{name}_curve": real for name in header.get("metrics", [])}
     return pa.schema(fields | {"point": pa.string(), "engine": pa.string(), "device": pa.string()})
 
 
@@ -75,6 +77,11 @@ def to_rows(
         "failed": np.isnan(result.regret),
         "checkpoints": np.broadcast_to(result.checkpoints, result.choice_curve.shape),
     }
+    # Beside agents that stop, one that cannot plays every round, and recommends nothing.
+    finals = {"stop_round": result.horizon, "recommended_arm": -1} | result.metrics
+    curves = {"stop_round": result.checkpoints, "recommended_arm": -1} | result.metric_curves
+    made |= {name: np.broadcast_to(values, len(run)).astype(float) for name, values in finals.items()}
+    made |= {f"{name}_curve": np.broadcast_to(one, result.choice_curve.shape) for name, one in curves.items()}
 
     def column(field: pa.Field) -> pa.Array:
         if field.name in per_point:

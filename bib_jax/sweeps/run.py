@@ -143,6 +143,7 @@ def sweep(
     dask: Any = None,
     chunk_runs: int | None = None,
     collect: bool = True,
+    metrics: Mapping[str, Any] | None = None,
 ) -> "pd.DataFrame | None":
     """Simulate every point of a grid, on one engine and on shared seeds.
 
@@ -150,8 +151,9 @@ def sweep(
     compilation, and other horizons usually share it too.
 
     Args:
-        environment, agent, schedule, horizon, runs, seed, engine, backend, checkpoints, safety, reward: as
-            in `simulate`. A sweep that the kernel cannot run says why in a warning.
+        environment, agent, schedule, horizon, runs, seed, engine, backend: as in `simulate`. A sweep that the
+            kernel cannot run says why in a warning.
+        checkpoints, safety, reward, metrics: likewise.
         over: the axes. A key is `"environment"`, `"agent"`, `"schedule"`, `"horizon"`, or a field's path
             such as `"agent.inner.noise_scale"`. Its values are a list, `{"linear": [start, stop, count]}`
             or `{"log": [...]}`. Axes are crossed; those in a mapping under `"zip"` move together. A part
@@ -165,7 +167,8 @@ def sweep(
     Returns:
         A row a run: a column per axis, `run`, `regret`, `choice_regret`, `delay_regret`, `failed` (the
         run gave NaN), `pulls`, `retrain_times`, `checkpoints`, `regret_curve`, `delay_curve`, `point`,
-        `engine` and `device`; and `worst_loss`, `safety_budget` and `reward` if asked for.
+        `engine` and `device`; and `worst_loss`, `safety_budget` and `reward` if asked for. Each metric has a
+        column, and another whose name ends in `_curve`.
 
     Examples:
         >>> over = {"agent.noise_scale": [0.5, 1.0], "environment.sigma": {"log": [0.1, 1, 3]}}
@@ -177,7 +180,7 @@ def sweep(
         checks.refuse("out", out, "a folder when collect is false, or the runs would be lost")
     collected = checks.flag("collect", collect) / _checked_shard(shard)[1]
     options: dict[str, Any] = {"runs": runs, "seed": seed, "engine": engine, "backend": backend}
-    options |= {"checkpoints": checkpoints, "safety": safety, "reward": reward}
+    options |= {"checkpoints": checkpoints, "safety": safety, "reward": reward, "metrics": metrics}
     planned = design(environment, agent, schedule, horizon=horizon, over=over, collected=collected, **options)
     with cluster.workers_at(dask) as workers:
         job = SweepJob(planned, workers, out, shard, chunk_runs)

@@ -16,6 +16,7 @@ from bib_jax.files.arms import read_means, read_rewards
 from bib_jax.files.text import read_text
 from bib_jax.model import checks
 from bib_jax.model.descriptions import kind_of
+from bib_jax.model.metrics import Metric
 from bib_jax.model.parts import Part
 from bib_jax.model.profiles import Profile
 from bib_jax.model.protocols import Agent, Environment, Schedule
@@ -29,10 +30,11 @@ _BASES: dict[str, type] = {
     "schedule": Schedule,
     "means": Prior,
     "profile": Profile,
+    "metrics": Metric,
 }
 _DEEPEST = 32
 _PARTS = ("environment", "agent", "schedule")
-_SWEEP_SETTINGS = {"horizon", "runs", "seed", "engine", "checkpoints", "safety", "reward"}
+_SWEEP_SETTINGS = {"horizon", "runs", "seed", "engine", "checkpoints", "safety", "reward", "metrics"}
 _SEARCH_SETTINGS = {"retrainings", "objective", "steps", "starts", "samples", "tune", "robust_to", "cost"}
 _SETTINGS = sorted(_SWEEP_SETTINGS | _SEARCH_SETTINGS)
 
@@ -114,6 +116,8 @@ def read_study(path: str | Path) -> Study:
     settings = {key: value for key, value in document.items() if key in _SETTINGS}
     for key in settings.keys() & {"tune", "robust_to"}:
         settings[key] = _axes(settings[key], path.parent, name=key)
+    if isinstance(metrics := settings.get("metrics"), dict):
+        settings["metrics"] = {name: _metric(one, path.parent) for name, one in metrics.items()}
     return Study(text, settings, parts, _axes(document.get("sweep", {}), path.parent))
 
 
@@ -172,6 +176,15 @@ def _value(name: str, written: Any, folder: Path) -> Any:
     return _call(kind, name, {key: _value(key, value, folder) for key, value in fields.items()})
 
 
+def _metric(written: Any, folder: Path) -> Any:
+    """A `Metric`'s table, or a function's `"module:name"`."""
+    return (
+        _imported("metrics", written, folder)
+        if isinstance(written, str)
+        else _value("metrics", written, folder)
+    )
+
+
 def _call(function: Callable[..., Any], name: str, fields: dict[str, Any]) -> Any:
     parameters = inspect.signature(function).parameters
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
@@ -205,15 +218,19 @@ def _class(name: str, kind: Any, folder: Path) -> type:
         if isinstance(kind, str) and kind in known:
             return known[kind]
         return short[checks.choice(f"the kind of [{name}]", kind, sorted(short))]
-    module, _, attribute = kind.partition(":")
-    if str(folder.resolve()) not in sys.path:
-        sys.path.append(str(folder.resolve()))
-    try:
-        found = getattr(importlib.import_module(module), attribute)
-    except (ImportError, AttributeError, TypeError, ValueError, SyntaxError) as error:
-        raise ValueError(f"cannot import the kind {kind!r} of [{name}]: {error}") from None
+    found = _imported(name, kind, folder)
     if not (inspect.isclass(found) and issubclass(found, base) and not inspect.isabstract(found)):
         checks.refuse(
             f"the kind of [{name}]", kind, f"a subclass of bib_jax.{base.__name__} with all its methods"
         )
     return found
+
+
+def _imported(name: str, kind: str, folder: Path) -> Any:
+    module, _, attribute = kind.partition(":")
+    if str(folder.resolve()) not in sys.path:
+        sys.path.append(str(folder.resolve()))
+    try:
+        return getattr(importlib.import_module(module), attribute)
+    except (ImportError, AttributeError, TypeError, ValueError, SyntaxError) as error:
+        raise ValueError(f"cannot import the kind {kind!r} of [{name}]: {error}") from None

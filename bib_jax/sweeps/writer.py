@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from bib_jax.model.code import was_edited
 from bib_jax.sweeps import disk, rows
-from bib_jax.sweeps.design import Design, digest
+from bib_jax.sweeps.design import Design, digest, engine_of
 from bib_jax.sweeps.machine import Machine
 from bib_jax.sweeps.manifest import FORMAT, MANIFEST, check_belongs, read_manifest, write_manifest
 from bib_jax.sweeps.parts import DamagedError, Footer, PartFile, is_part, part_paths, read_footer, read_part
@@ -35,11 +35,19 @@ def header_for(design: Design, machine: Machine, manifest: dict[str, Any] | None
             (point.labels[path] for point in design.points), *[known[path]] if known else []
         )
 
+    engine = design.engine_name(manifest)
+    metrics = design.metric_columns(engine_of({"engine": engine}))
+    stored = manifest.get("metrics", []) if manifest else metrics
+    for name in (name for name in metrics if name not in stored):
+        raise ValueError(
+            f"the runs that are stored have no column {name!r}, which the new ones have; give a new folder"
+        )
     return {
         "format": FORMAT,
         "study": design.identity,
         "axes": {path: kind(path) for path in known or design.points[0].labels},
-        "engine": design.engine_name(manifest),
+        "engine": engine,
+        **({"metrics": stored} if stored else {}),
         **machine._asdict(),
         "code": (manifest or {}).get("code", {}) | design.code,
         "defaults": (manifest or {}).get("defaults", {}) | design.defaults,
@@ -135,11 +143,11 @@ class Writer:
                     )
         else:
             ours, stored = self.design.identity, manifest["study"]
-            for name in ["axes", *ours]:
-                if digest(ours[name]) != digest(stored.get(name)):
+            for name in ["axes", *ours, *stored]:
+                if digest(ours.get(name)) != digest(stored.get(name)):
                     raise ValueError(
                         f"{self.folder} holds another study: its {name} is {stored.get(name)}, "
-                        f"not {ours[name]}; give a new folder"
+                        f"not {ours.get(name)}; give a new folder"
                     )
             self._check_code(manifest.get("code", {}))
         return header_for(self.design, self._machine, manifest)

@@ -7,16 +7,16 @@ import numpy as np
 
 from bib_jax.analysis.expected import expected_regret
 from bib_jax.environments.improving import ImprovableArms
-from bib_jax.model.capabilities import why_undeclared
+from bib_jax.model.capabilities import shows_features, why_undeclared
 from bib_jax.model.holding import why_no_holds
 from bib_jax.model.leaps import Leaping
+from bib_jax.model.metrics import Round
 from bib_jax.model.parts import rechecked
 from bib_jax.model.protocols import Agent, Environment
 from bib_jax.model.records import Context, Feedback
 from bib_jax.model.relaxations import Relaxing, why_no_relaxation
 from bib_jax.simulation.choice import why_not_leaping
 from bib_jax.simulation.experiment import Experiment
-from bib_jax.simulation.rounds import Run
 from bib_jax.testing import laws
 from bib_jax.testing.contract import check_runs, clause, lengthened, simulated
 from bib_jax.testing.holding import check_averaging
@@ -57,12 +57,12 @@ def check_agent(
     agent = agent if environment else _without_promises(agent)
     short, visited = Experiment.of(environment or bounded, agent, times, horizon), []
 
-    def inspect(context: Context, before: Run, after: Run, feedback: Feedback) -> None:
-        _check_arm(context, feedback)
-        visited.append((context, before))
+    def inspect(played: Round, arm: int) -> None:
+        _check_arm(played.context, played.feedback)
+        visited.append(played)
 
     check_runs(short, "agent", inspect)
-    if not why_no_holds(agent):
+    if not (why_no_holds(agent) or shows_features(short.environment)):
         check_averaging(short.setup, visited)
 
     gaussian = ImprovableArms(_MEANS, sigma=0.5, increments=1e-3, feedback="full")

@@ -13,16 +13,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from bib_jax.model.metrics import Round
 from bib_jax.model.parts import Part
 from bib_jax.model.protocols import checked_wish
-from bib_jax.model.records import Context, Feedback, Tally
+from bib_jax.model.records import Tally
 from bib_jax.model.streams import run_key
 from bib_jax.numerics.trees import replace
 from bib_jax.simulation import rounds
 from bib_jax.simulation.experiment import Experiment
 from bib_jax.simulation.result import SimulationResult
 from bib_jax.simulation.rollout import rollout
-from bib_jax.simulation.rounds import Epoch, Run
+from bib_jax.simulation.rounds import Epoch
 from bib_jax.simulation.simulate import simulate
 from bib_jax.testing.backends import check_backends
 
@@ -38,13 +39,11 @@ def clause(promise: str) -> Iterator[None]:
         raise AssertionError(f"{promise}: {error}") from error
 
 
-def check_runs(
-    experiment: Experiment, role: str, inspect: Callable[[Context, Run, Run, Feedback], None]
-) -> None:
+def check_runs(experiment: Experiment, role: str, inspect: Callable[[Round, int], None]) -> None:
     """Play an experiment eagerly, under `jit`, under `vmap` and on both back ends, and require the same runs.
 
     `role` is `"agent"` or `"environment"`: the part whose numbers are traced. `inspect` sees each eager
-    round: its context, the run before and after it, and its feedback.
+    round, and the arm that was counted in it.
     """
     part, keys = getattr(experiment, role), jax.vmap(lambda run: run_key(0, run))(jnp.arange(_RUNS))
     traces: list[None] = []
@@ -104,9 +103,7 @@ def simulated(experiment: Experiment, engine: str, runs: int, **options: Any) ->
         return simulate(*parts, horizon=experiment.horizon, runs=runs, engine=engine, **options)
 
 
-def _run_eagerly(
-    experiment: Experiment, key: Array, inspect: Callable[[Context, Run, Run, Feedback], None]
-) -> Any:
+def _run_eagerly(experiment: Experiment, key: Array, inspect: Callable[[Round, int], None]) -> Any:
     setup, arms = experiment.setup, []
     with clause("its state must be arrays"):
         epoch = Epoch.first(setup, experiment.horizon, key)
@@ -123,15 +120,23 @@ def _run_eagerly(
             assert not (wanted and setup.agent.waits_for_plan) or context.due, f"it did not in round {round}"
         with clause("its state's types must be stable, and its arm one integer"):
             epoch, before = rounds.retrain(setup, epoch, run, round) if wanted else (epoch, run)
-            run, feedback = rounds.play(setup, epoch, before, round)
-        inspect(epoch.context.at(round), before, run, feedback)
-        arms.append(feedback.arm)
+            run, played = rounds.play(setup, epoch, before, round)
+        inspect(played, int((run.pulls - before.pulls).argmax()))
+        arms.append(played.feedback.arm)
+        if run.stop_round == round:
+            break
     tally = Tally(round, run.pulls, epoch.context.retrain_times)
     with clause("its regret must be two finite numbers, choice and delay"):
         regret = sum(rounds.regrets(setup, run.environment, tally))
         assert jnp.shape(regret) == (), f"it has shape {jnp.shape(regret)}"
         assert jnp.isfinite(regret), f"it is {regret}"
-    return tally.pulls, tally.retrain_times, regret, jnp.stack(arms), numbers(run.agent)
+    return (
+        tally.pulls,
+        tally.retrain_times,
+        regret,
+        jnp.pad(jnp.stack(arms), (0, experiment.horizon - len(arms))),
+        numbers(run.agent),
+    )
 
 
 def _scaled(part: Any, factor: float) -> Any:

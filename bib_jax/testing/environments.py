@@ -13,6 +13,7 @@ from bib_jax.analysis.peaks import initial_gaps
 from bib_jax.model import checks
 from bib_jax.model.capabilities import why_no_clock, why_no_many_rounds
 from bib_jax.model.leaps import Lookahead
+from bib_jax.model.metrics import Round
 from bib_jax.model.protocols import Agent, Environment
 from bib_jax.model.records import Context, Feedback, Problem
 from bib_jax.model.streams import Stream, run_key
@@ -23,7 +24,7 @@ from bib_jax.numerics.types import Key
 from bib_jax.schedules import UniformSchedule
 from bib_jax.simulation import rounds
 from bib_jax.simulation.experiment import Experiment
-from bib_jax.simulation.rounds import Epoch, Run
+from bib_jax.simulation.rounds import Epoch
 from bib_jax.testing import laws
 from bib_jax.testing.contract import check_runs, clause, lengthened, numbers
 
@@ -32,6 +33,11 @@ _AVERAGED_ROUNDS = 16
 
 class _RandomPlay(Agent):
     """Its state is its last observation, so comparing states compares what the environment showed."""
+
+    choice: Any = None
+
+    def retraining_choice(self, state: Array, context: Context, key: Key) -> Any:
+        return self.choice
 
     def init(self, problem: Problem, key: Key) -> Array:
         return jnp.zeros(())
@@ -43,7 +49,9 @@ class _RandomPlay(Agent):
         return jnp.asarray(feedback.observation, dtype=float)
 
 
-def check_environment(environment: Environment, *, times: Any = None, horizon: int = 24) -> None:
+def check_environment(
+    environment: Environment, *, times: Any = None, horizon: int = 24, choice: Any = None
+) -> None:
     """Check that an environment keeps its contract, and raise an AssertionError that names the first breach.
 
     - Its state keeps its shapes and types, its feedback matches its problem, and its regret is finite.
@@ -60,6 +68,7 @@ def check_environment(environment: Environment, *, times: Any = None, horizon: i
         times: planned retraining times; by default two, or as many as its budget, spread over the horizon.
         horizon: rounds per run; keep it short, since one run is eager. For the back ends and the
             capabilities, the horizon and the times are stretched to 3,000 rounds.
+        choice: what each retraining is given as `context.choice`.
 
     Examples:
         >>> bib.testing.check_environment(bib.Stationary([0.5, 0.4], noise="bernoulli"))
@@ -67,14 +76,16 @@ def check_environment(environment: Environment, *, times: Any = None, horizon: i
     if times is None:
         budget = checks.instance("environment", environment, Environment).problem(horizon).budget
         times = UniformSchedule(2 if budget is None else budget)
-    experiment = Experiment.of(environment, _RandomPlay(), times, horizon)
+    experiment = Experiment.of(environment, _RandomPlay(choice), times, horizon)
     has_clock, has_many_rounds = not why_no_clock(environment), not why_no_many_rounds(environment)
 
-    def inspect(context: Context, before: Run, after: Run, feedback: Feedback) -> None:
-        _check_feedback(context.problem, int((after.pulls - before.pulls).argmax()), feedback)
+    def inspect(played: Round, arm: int) -> None:
+        _check_feedback(played.context.problem, arm, played.feedback)
         if has_clock or has_many_rounds:
             with clause("a round must not change its state, as InformationClock and ManyRounds promise"):
-                chex.assert_trees_all_equal(numbers(before.environment), numbers(after.environment))
+                chex.assert_trees_all_equal(
+                    numbers(played.environment_state_before), numbers(played.environment_state)
+                )
 
     check_runs(experiment, "environment", inspect)
     if environment.scalable:

@@ -10,12 +10,12 @@ from jax import Array, lax
 from scipy import stats
 
 from bib_jax.agents.hold import Withheld
+from bib_jax.model.metrics import Round
 from bib_jax.model.records import Context, Feedback
 from bib_jax.numerics import random
 from bib_jax.numerics.trees import as_arrays
 from bib_jax.numerics.types import Key, State
 from bib_jax.simulation.experiment import Setup
-from bib_jax.simulation.rounds import Run
 from bib_jax.testing import laws
 from bib_jax.testing.contract import clause, numbers
 
@@ -23,35 +23,42 @@ _ROUNDS = 7
 _WEIGHT = "Count each observation `feedback.rounds` times."
 
 
-def check_averaging(setup: Setup, visited: list[tuple[Context, Run]]) -> None:
-    """`visited` has each round's context, and the run before that round."""
+def check_averaging(setup: Setup, visited: list[Round]) -> None:
+    """`visited` has each round of a run."""
     agent: Any = setup.agent
-    contexts, runs = jax.tree.map(lambda *leaves: jnp.stack(leaves), *visited)
+    stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *visited)
     keys = jax.random.split(jax.random.key(0), len(visited))
 
     def for_each_round(function: Any) -> Any:
-        return jax.jit(jax.vmap(function))(contexts, runs, keys)
+        def at_one(played: Round, key: Key) -> Any:
+            return function(played.context, played, key)
 
-    def both_updates(context: Context, run: Run, key: Key) -> Any:
-        state, arm = agent.act(run.agent, context, key)
-        return _both_updates(setup, as_arrays(state), run.environment, context, arm, key)
+        return jax.jit(jax.vmap(at_one))(stacked, keys)
+
+    def both_updates(context: Context, played: Round, key: Key) -> Any:
+        state, arm = agent.act(played.agent_state_before, context, key)
+        return _both_updates(setup, as_arrays(state), played.environment_state_before, context, arm, key)
 
     with clause("one update for n rounds must equal n updates, as AveragedFeedback promises"):
         updates = jax.tree.map(lambda leaf: np.asarray(leaf, float), for_each_round(both_updates))
         chex.assert_trees_all_close(*updates, rtol=1e-3, atol=1e-4, custom_message=_WEIGHT)
 
-    def both_arms(context: Context, run: Run, key: Key) -> tuple[Array, Array]:
-        held = agent.start_hold(run.agent, context, jnp.ones(context.problem.arms), key)
-        return held[1], agent.act(run.agent, context, key)[1]
+    def both_arms(context: Context, played: Round, key: Key) -> tuple[Array, Array]:
+        held = agent.start_hold(played.agent_state_before, context, jnp.ones(context.problem.arms), key)
+        return held[1], agent.act(played.agent_state_before, context, key)[1]
 
     with clause("a hold of one round must start as act does"):
         np.testing.assert_array_equal(*for_each_round(both_arms))
 
-    def chances_and_counts(context: Context, run: Run, key: Key) -> tuple[Array, Array]:
-        arms = jax.vmap(lambda key: agent.act(run.agent, context, key)[1])(jax.random.split(key, laws.RUNS))
-        return agent.probabilities(run.agent, context), jnp.bincount(arms, length=context.problem.arms)
+    def chances_and_counts(context: Context, played: Round, key: Key) -> tuple[Array, Array]:
+        arms = jax.vmap(lambda key: agent.act(played.agent_state_before, context, key)[1])(
+            jax.random.split(key, laws.RUNS)
+        )
+        return agent.probabilities(played.agent_state_before, context), jnp.bincount(
+            arms, length=context.problem.arms
+        )
 
-    if agent.probabilities(visited[0][1].agent, visited[0][0]) is not None:
+    if agent.probabilities(visited[0].agent_state_before, visited[0].context) is not None:
         chances, counts = map(np.asarray, for_each_round(chances_and_counts))
         with clause("its probabilities must be those with which it acts"):
             np.testing.assert_allclose(chances.sum(axis=1), 1, rtol=1e-3, err_msg="they must sum to 1")

@@ -78,9 +78,11 @@ def program_of(environment, agent, times, options, runs=64):
 
     programs, leaps = [], options.get("engine") == "leap"
     measures = {name: options.get(name, False) for name in ("reward", "safety")}
-    engine = (LeapEngine if leaps else StepEngine)(**measures)
+    engine = LeapEngine() if leaps else StepEngine()
     driver, horizon = Driver(engine, Tracing("kernel", "cpu")), options.get("horizon", HORIZON)
     with jax.enable_x64(leaps):
-        tile = Tile.of(Experiment.of(environment, agent, times, horizon).setup, horizon, runs)
+        tile = Tile.of(
+            Experiment.of(environment, agent, times, horizon).measuring(**measures).setup, horizon, runs
+        )
         jax.eval_shape(lambda tile: driver.advance(tile, driver.start(tile, runs), 1), tile)
     return programs[0]

@@ -156,6 +156,16 @@ def test_a_store_of_format_1_opens_whole_without_importing_what_it_names():
     )
 
 
+def test_a_store_of_the_fused_engine_resumes_on_the_step_engine(tmp_path):
+    folder = shutil.copytree(Path(__file__).parents[1] / "release/3b8e664/fused", tmp_path / "store")
+    arguments = bib.Stationary([0.5, 0.4]), bib.UCB()
+    options = {"horizon": 50, "runs": 5, "over": {"environment.sigma": [0.5, 1.0]}, "checkpoints": 2}
+    with pytest.warns(UserWarning, match="began on"):
+        table = bib.sweep(*arguments, out=folder, **options)
+    assert table["engine"].tolist() == (["fused"] * 3 + ["step"] * 2) * 2
+    assert table["regret"].tolist() == bib.sweep(*arguments, **options)["regret"].tolist()
+
+
 def test_a_store_of_format_1_resumes(tmp_path):
     folder = shutil.copytree(FORMAT_1, tmp_path / "store")
     environment, over = (
