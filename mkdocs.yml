@@ -21,6 +21,7 @@ nav:
       - plots.md
       - planning.md
       - extending.md
+      - rounds.md
       - recipes.md
   - Evidence:
       - results.md

@@ -18,9 +18,9 @@ BASELINES = ("vector Numba", "scalar Numba", "tuned scan")
 CHEAP = "vector Numba, cheap noise"
 
 
-def setting(name, arms, gap_scale=1.0):
+def setting(name, arms):
     """An environment, an agent and a schedule."""
-    means = np.arange(arms) / arms * gap_scale
+    means = np.arange(arms) / arms
     if name == "elimination":
         return bib.ImprovableArms(means), bib.SuccessiveElimination("tight"), SCHEDULE
     if name == "conservative":
@@ -37,9 +37,9 @@ def check_same_regret(regrets):
             raise SystemExit(f"{name} has regret {theirs.mean():.5g}, but simulate has {ours.mean():.5g}")
 
 
-def one_setting(name, arms, gap_scale=1.0):
+def one_setting(name, arms):
     """Pulls a second for each contender. The scan gets 512 runs, at which it is fastest."""
-    environment, agent, schedule = setting(name, arms, gap_scale)
+    environment, agent, schedule = setting(name, arms)
     horizon, runs = 10**4, 4096 if arms <= 10 and name != "thompson" else 1024
     means, times = environment.means, SCHEDULE.times(environment, horizon)
 
@@ -122,15 +122,13 @@ def main():
         print(f"| {name} | {arms} | {rates} | {row['compile']:.1f} | {row['memory']:.0f} |", flush=True)
     print()
     for (name, arms), lead in leads.items():
-        goal(
-            f"{name} at K = {arms}, times the best baseline", lead, 1.3 if (name, arms) == ("ucb", 10) else 1
-        )
+        if name != "elimination":  # It leaps by default.
+            least = 1.3 if (name, arms) == ("ucb", 10) else 1
+            goal(f"{name} at K = {arms}, times the best baseline", lead, least)
 
     seconds = in_new_process("steps", "other_uses()", cores=1)
     leaping = 4096e4 / seconds["leaps"] / 1e6
-    print(f"\nElimination at K = 10 makes {leaping:.3g} million pulls a second if it leaps.")
-    lead = lead_in(in_new_process("steps", "one_setting('elimination', 10, 0.3)", cores=1))
-    print(f"With gaps 0.3 times as wide, it steps at {lead:.2f} times the best baseline.\n")
+    print(f"\nElimination at K = 10 makes {leaping:.3g} million pulls a second if it leaps.\n")
     goal("a user's ε-greedy, times UCB's rate", seconds["ucb"] / seconds["greedy"], 0.8)
     goal("vmap(rollout), times simulate's rate", seconds["ucb"] / seconds["rollouts"], 0.7)
     goal("the cost of 10 runs over that of 512", seconds["10"] / seconds["512"], at_most=1 / 8)

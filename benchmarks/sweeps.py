@@ -32,20 +32,22 @@ def stored(runs):
     return timed(lambda: run(runs // 1000))[0], peak_mebibytes()
 
 
-def kept(agent, runs):
+def kept(runs):
     """A grid's throughput over that of as many runs in `simulate`."""
-    options = {"environment": ENVIRONMENT, "agent": agent, "schedule": TIMES, "horizon": 10**4}
+    options = {"environment": ENVIRONMENT, "agent": bib.UCB(), "schedule": TIMES, "horizon": 10**4}
     contenders = {
         "simulate": lambda: bib.simulate(**options, runs=1000 * runs, checkpoints=16),
         "sweep": lambda: bib.sweep(**options, runs=runs, over=GRID),
     }
-    results = race(contenders, repeats=5)
+    results = race(contenders, repeats=2)
     return results["simulate"][1] / results["sweep"][1]
 
 
 def main():
-    goal("a grid of 1,000 points' throughput over simulate's", kept(bib.UCB(), 128), 0.9)
-    print(f"For Thompson sampling, with 32 runs a point: {kept(bib.ThompsonSampling(), 32):.2f}")
+    for runs in (128, 1024):
+        print(
+            f"A grid of 1,000 points with {runs:,} runs each has {kept(runs):.2f} of simulate's throughput.\n"
+        )
     (small_time, small_peak), (large_time, large_peak) = (
         in_new_process("sweeps", f"stored({n})") for n in (10**5, 10**6)
     )

@@ -22,7 +22,7 @@ STEPS = [commands.headline, optimization.gains, optimization.relaxation, optimiz
 STEPS += [holding.holding, holding.constants, holding.long_safety]
 STEPS += [agents.ranking, agents.weighted, agents.learned, agents.dependence]
 STEPS += [theory.rates, theory.safety, theory.coverage, commands.planning, commands.report, speed]
-STEPS += [tuning.tuning, tuning.rare_runs, tuning.robust, tuning.training]
+STEPS += [tuning.tuning, tuning.rare_runs, tuning.robust, tuning.training, tuning.stopping]
 NAMED = {step.__name__: step for step in STEPS}
 
 if unknown := set(sys.argv[1:]) - set(NAMED):

@@ -70,9 +70,8 @@ def weighted():
         rows.append(
             {
                 "model": model,
-                "elimination, optimised": cell(best),
                 "weighted MOSS, closed form": cell(ours),
-                "ratio": f"{ours.regret / best.regret:.2f}",
+                "over elimination, optimised": f"{ours.regret / best.regret:.2f}",
                 "its exponent": f"{rate.exponent:.3f} ± {np.ptp(rate.interval) / 2:.3f}",
                 "theory": f"{rate.theory:.3f}",
             }
@@ -90,10 +89,7 @@ def learned():
             ours = bib.worst_case_regret(environment, untold, bib.LearnedSchedule(3), **task)
             ratio = ours.regret / told.regret
             error = ratio * np.hypot(ours.stderr / ours.regret, told.stderr / told.regret)
-            row |= {
-                f"told, T = 10{power}": cell(told),
-                f"not told over told, 10{power}": f"{ratio:.2f} ± {error:.2f}",
-            }
+            row[f"not told over told, 10{power}"] = f"{ratio:.2f} ± {error:.2f}"
         rows.append(row)
     pages.insert("learned", pages.table(rows))
 

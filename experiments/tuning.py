@@ -167,6 +167,12 @@ def training():
     )
 
 
+def stopping():
+    with pages.figure("stopping", 1) as (ax,):
+        code = BLOCK.findall((pages.ROOT / "docs" / "rounds.md").read_text("utf-8"))[0][1]
+        exec(code.replace('"stop_round")', '"stop_round", ax=ax)'), {"ax": ax})
+
+
 def robust():
     environment, agent = bib.ImprovableArms(ONE_BEST, feedback="full"), bib.FollowTheLeader()
     task, alphas = {"retrainings": 3, "horizon": 10**6}, np.linspace(0.25, 1, 13)
