@@ -211,7 +211,7 @@ def _before_retraining(context: Context) -> Context:
         round=context.round - 1,
         retrainings=done,
         last_retraining=jnp.where(done > 0, value_at(times, done - 1), 0),
-        retrain_times=jnp.where(one_hot(done, len(times)), context.plan.due[-1], times),
+        retrain_times=jnp.where(one_hot(done, len(times)), context.plan.never, times),
         next_due=context.round,
         choice=None,
         planned_length=value_at(jnp.diff(context.plan.edges), done),

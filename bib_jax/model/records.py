@@ -168,6 +168,11 @@ class Plan(eqx.Module):
         """M, for a single plan."""
         return len(self.due) - 1
 
+    @property
+    def never(self) -> AnyArray:
+        """T + 1, for a single plan."""
+        return self.due[-1]
+
     @classmethod
     def of(cls, times: AnyArray, budget: int, horizon: Scalar) -> Self:
         """From times of shape (..., at most `budget`)."""
@@ -223,8 +228,8 @@ class Context(eqx.Module):
         retrain_times: their rounds, with T + 1 for those still to come; shape (budget,).
         next_due: the round at which the next one falls due, or T + 1.
         planned_length: the planned length of the current epoch j, t̃_{j+1} − t̃_j.
-        features: what the environment's `observe` showed, in `act`, `step` and `update`; elsewhere None.
-        choice: the agent's `retraining_choice`, in `retrain`; elsewhere None.
+        features: what the environment's `observe` showed, in `act`, `step` and every `update`; elsewhere None.
+        choice: the agent's `retraining_choice`, in every `retrain`; elsewhere None.
 
     Examples:
         >>> context = bib.Context.start(bib.ImprovableArms([0.5, 0.4]).problem(100), [10, 50])
@@ -264,7 +269,7 @@ class Context(eqx.Module):
             due=plan.due[0] <= 1,
             retrainings=zero,
             last_retraining=zero,
-            retrain_times=jnp.full(plan.budget, plan.due[-1]),
+            retrain_times=jnp.full(plan.budget, plan.never),
             next_due=plan.due[0],
             planned_length=plan.edges[1] - plan.edges[0],
         )
@@ -275,7 +280,7 @@ class Context(eqx.Module):
         return len(self.retrain_times) - self.retrainings
 
     def at(self, round: int | Array) -> Self:
-        """The context of a later round of the same epoch."""
+        """The context of a round of the same epoch, with no features and no choice."""
         now = jnp.asarray(round, dtype=int)
         return replace(self, round=now, due=self.next_due <= round, features=None, choice=None)
 

@@ -54,7 +54,11 @@ class ScheduleRule(Schedule):
         """The state after seeing the round's feedback."""
 
     def retrain(self, state: State, context: Context, key: Key) -> State:
-        """The state after a retraining, which `context` already counts."""
+        """The state after a retraining, which `context` already counts.
+
+        No next time has been named yet, so here and in the `next_time` that follows, `context.next_due` is
+        T + 1 and `context.planned_length` is 0.
+        """
         return state
 
     @abc.abstractmethod

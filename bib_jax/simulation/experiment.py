@@ -42,14 +42,14 @@ class Setup(eqx.Module):
         return self.rule is None and self.agent.waits_for_plan
 
     @property
-    def instance(self) -> Environment:
+    def scaled_environment(self) -> Environment:
         """The environment at this gap scale."""
         return self.environment.scaled(self.gap_scale) if self.environment.scalable else self.environment
 
     @property
-    def measures(self) -> Metrics:
-        """The metrics, for these parts."""
-        return self.metrics.with_parts(self.instance, self.agent)
+    def bound_metrics(self) -> Metrics:
+        """The metrics, once they have been given these parts."""
+        return self.metrics.with_parts(self.scaled_environment, self.agent)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -1,7 +1,7 @@
 """The leap engine: each move is one leap of a `Leaping` agent, which may be any number of rounds."""
 
 import dataclasses
-from typing import ClassVar, cast
+from typing import Any, ClassVar, cast
 
 import jax.numpy as jnp
 from jax import Array
@@ -44,10 +44,14 @@ class LeapEngine:
 
     def start(self, setup: Setup, epoch: Epoch) -> LeapRun:
         agent = _agent(setup).leap_init(epoch.context, epoch.key(Stream.AGENT_EPOCH, 0))
-        states, pulls = rounds.first_states(setup, epoch, agent), jnp.zeros(epoch.context.problem.arms)
-        return as_arrays(
-            LeapRun(*states, leaps=0, played=0.0, earlier_pulls=pulls, latest=Stretch(pulls > 0, 0.0))
-        )
+        pulls, zero = jnp.zeros(epoch.context.problem.arms), jnp.zeros(())
+        counts: dict[str, Any] = {
+            "leaps": 0,
+            "played": zero,
+            "earlier_pulls": pulls,
+            "latest": Stretch(pulls > 0, zero),
+        }
+        return as_arrays(LeapRun(**rounds.first_states(setup, epoch), agent=agent, **counts))
 
     def played(self, run: LeapRun, moves: Array) -> Array:
         return run.played.astype(int)
@@ -73,7 +77,9 @@ class LeapEngine:
             epoch.key(Stream.AGENT_ROUND, context.round),
             epoch.key(Stream.ENVIRONMENT_ROUND, context.round),
         )
-        lookahead = Lookahead(setup.instance, run.environment, context, run.leaps, self.tolerance, keys)
+        lookahead = Lookahead(
+            setup.scaled_environment, run.environment, context, run.leaps, self.tolerance, keys
+        )
         agent, stretch = _agent(setup).leap(run.agent, context, lookahead, epoch.key(Stream.LEAP, run.leaps))
 
         left, one_arm = context.problem.horizon - run.played, _agent(setup).leaps_show_feedback
@@ -91,9 +97,9 @@ class LeapEngine:
         )
         at_the_end = context.at(after.played.astype(int))
         if one_arm:
-            feedback = replace(cast(Feedback, stretch.feedback), rounds=after.latest.loops.astype(int))
+            feedback = replace(cast(Feedback, stretch.feedback), rounds=real(after.latest.loops).astype(int))
             played = Round(at_the_end, feedback, after.agent, run.environment, run.agent, run.environment)
-            after = rounds.update_observers(setup, after, played)
+            after = rounds.update_metrics_and_rule(setup, after, played)
         after = rounds.stop_if_done(setup, after, at_the_end)
         return select(run.played >= real(run.last_round(checkpoint)), run, after)
 

@@ -86,7 +86,7 @@ def rollout(
         first = jnp.ones((), int), epoch, rounds.start(setup, epoch)
         if setup.agent.can_stop and not record:
             _, epoch, run = lax.while_loop(
-                lambda state: state[0] <= state[2].last_round(horizon),
+                lambda state: (state[0] <= horizon) & state[2].plays(state[0]),
                 lambda state: _one_round(setup, None, *state)[0],
                 first,
             )
@@ -120,7 +120,7 @@ def _one_round(setup: Setup, record: Any, round: Array, epoch: Epoch, run: Run) 
     epoch, run, played = rounds.play_round(setup, epoch, run, round)
     kept = record and record(played)
     if run.stop_round is not None:
-        kept = select(round <= run.stop_round, kept, jax.tree.map(jnp.zeros_like, kept))
+        kept = select(jnp.asarray(run.plays(round)), kept, jax.tree.map(jnp.zeros_like, kept))
     return (round + 1, epoch, run), kept
 
 

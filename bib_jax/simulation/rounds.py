@@ -1,4 +1,4 @@
-"""The definition of a run: its start, one round, and what is measured. `play_round` is the whole round.
+"""The definition of a run: its start, one round, and what is measured. Start at `play_round`.
 
 Everything here is written for one run. `rollout`, both engines and `testing` are built from it.
 """
@@ -34,7 +34,7 @@ class Epoch(eqx.Module):
 
     @classmethod
     def first(cls, setup: Setup, horizon: Scalar, key: Key) -> Self:
-        problem = setup.instance.problem_with_features(
+        problem = setup.scaled_environment.problem_with_features(
             real(horizon) if is_traced(horizon) else float(horizon)
         )
         return as_arrays(cls(Context.following(problem, setup.plan), stream_starts(key)))
@@ -61,6 +61,10 @@ class States(eqx.Module):
         context = epoch.context.at(round)
         return self.rule_state.applied(context) if self.rule_state else context
 
+    def plays(self, round: Array) -> bool | Array:
+        """Whether the run has not stopped before this round."""
+        return self.stop_round is None or round <= self.stop_round
+
     def last_round(self, limit: Array) -> Array:
         """The last round up to `limit` that this run plays."""
         return limit if self.stop_round is None else jnp.minimum(limit, self.stop_round.astype(int))
@@ -78,25 +82,27 @@ AnyStates = TypeVar("AnyStates", bound=States)
 def start(setup: Setup, epoch: Epoch) -> Run:
     """The run before round 1."""
     agent = setup.agent.init(epoch.context.problem, epoch.key(Stream.AGENT_EPOCH, 0))
-    return as_arrays(Run(*first_states(setup, epoch, agent), jnp.zeros(epoch.context.problem.arms, int)))
-
-
-def first_states(setup: Setup, epoch: Epoch, agent: State) -> tuple[Any, ...]:
-    """The fields of `States` before round 1, given the agent's."""
-    context, rule = epoch.context, setup.rule
-    return (
-        setup.instance.init(epoch.key(Stream.ENVIRONMENT_EPOCH, 0)),
-        agent,
-        rule and RuleState.of(rule, rule.init(context.problem, epoch.key(Stream.RULE_EPOCH, 0)), context),
-        tuple(metric.init(context.problem) for metric in setup.measures.metrics),
-        context.plan.due[-1] if setup.agent.can_stop else None,
+    return as_arrays(
+        Run(**first_states(setup, epoch), agent=agent, pulls=jnp.zeros(epoch.context.problem.arms, int))
     )
 
 
-def play_round(setup: Setup, epoch: Epoch, run: Run, round: Array) -> tuple[Epoch, Run, Round]:
-    """One whole round: a retraining if the agent wants one, and then the play.
+def first_states(setup: Setup, epoch: Epoch) -> dict[str, Any]:
+    """The fields of `States` before round 1, but for the agent's."""
+    context, rule, rule_key = epoch.context, setup.rule, epoch.key(Stream.RULE_EPOCH, 0)
+    return {
+        "environment": setup.scaled_environment.init(epoch.key(Stream.ENVIRONMENT_EPOCH, 0)),
+        "rule_state": rule and RuleState.of(rule, rule.init(context.problem, rule_key), context),
+        "metrics": tuple(metric.init(context.problem) for metric in setup.bound_metrics.metrics),
+        "stop_round": context.plan.never if setup.agent.can_stop else None,
+    }
 
-    The driver calls the same steps, but from two loops, since retraining is rare.
+
+def play_round(setup: Setup, epoch: Epoch, run: Run, round: Array) -> tuple[Epoch, Run, Round]:
+    """One whole round: a retraining if the agent wants one, the play, and now and then a recentring.
+
+    For `simulate`, `driver.play_until` calls these same steps from two loops, since retraining is rare. A
+    leap takes the place of many calls of `play`.
     """
     if setup.plan.budget:
         epoch, run = lax.cond(
@@ -112,7 +118,7 @@ def retraining_granted(setup: Setup, epoch: Epoch, run: Run, round: Array) -> Ar
     """Whether the agent wants to retrain before this round, and the budget allows it."""
     context = run.context(epoch, round)
     wanted = checked_wish(setup.agent, setup.agent.wants_retraining(run.agent, context))
-    return wanted & (context.budget_left > 0) & (run.last_round(round) == round)
+    return wanted & (context.budget_left > 0) & run.plays(round)
 
 
 def retrain(
@@ -123,27 +129,32 @@ def retrain(
     retrain_agent: Callable[..., State] | None = None,
 ) -> tuple[Epoch, AnyStates]:
     """The agent makes its choice, and then all parts retrain. Leaps pass their own `retrain_agent`."""
-    later = replace(epoch, context=epoch.context.at(round).retrained())
+    before, later = run.context(epoch, round), replace(epoch, context=epoch.context.at(round).retrained())
 
     def key(stream: Stream) -> Key:
         return epoch.key(stream, later.context.retrainings)
 
-    choice = setup.agent.retraining_choice(run.agent, run.context(epoch, round), key(Stream.CHOICE))
-    context = later.context
-    if setup.rule and run.rule_state:
-        state = setup.rule.retrain(run.rule_state.state, context.with_choice(choice), key(Stream.RULE_EPOCH))
-        state = _like(run.rule_state.state, state, setup.rule)
-        run = replace(run, rule_state=RuleState.of(setup.rule, state, context, run.rule_state.valid))
-        context = replace(run.context(later, round), due=context.due)
-    context = context.with_choice(choice)
-    environment = setup.instance.retrain(run.environment, context, key(Stream.ENVIRONMENT_EPOCH))
-    agent = (retrain_agent or setup.agent.retrain)(run.agent, context, key(Stream.AGENT_EPOCH))
+    choice = setup.agent.retraining_choice(run.agent, before, key(Stream.CHOICE))
+    run = _retrain_rule(setup, run, later.context, choice, key(Stream.RULE_EPOCH))
+    # The next retraining may be overdue already, but a round has at most one.
+    after = replace(run.context(later, round), due=jnp.zeros((), bool)).with_choice(choice)
+    environment = setup.scaled_environment.retrain(run.environment, after, key(Stream.ENVIRONMENT_EPOCH))
+    agent = (retrain_agent or setup.agent.retrain)(run.agent, after, key(Stream.AGENT_EPOCH))
     return later, with_states(setup, run, environment, agent)
+
+
+def _retrain_rule(setup: Setup, run: AnyStates, context: Context, choice: Any, key: Key) -> AnyStates:
+    """The rule, if there is one, retrains and then names its next time."""
+    if setup.rule is None or run.rule_state is None:
+        return run
+    state = setup.rule.retrain(run.rule_state.state, context.with_choice(choice), key)
+    state = _like(run.rule_state.state, state, setup.rule)
+    return replace(run, rule_state=RuleState.of(setup.rule, state, context, run.rule_state.valid))
 
 
 def play(setup: Setup, epoch: Epoch, run: Run, round: Array) -> tuple[Run, Round]:
     """The environment shows its features, the agent acts, the environment answers, and all parts learn."""
-    environment, agent, context = setup.instance, setup.agent, run.context(epoch, round)
+    environment, agent, context = setup.scaled_environment, setup.agent, run.context(epoch, round)
     shown, features = environment.observe(run.environment, context, epoch.key(Stream.FEATURES, round))
     context = context.with_features(features)
     acted, arm = agent.act(run.agent, context, epoch.key(Stream.AGENT_ROUND, round))
@@ -152,17 +163,26 @@ def play(setup: Setup, epoch: Epoch, run: Run, round: Array) -> tuple[Run, Round
     learned = agent.update(acted, context, feedback.as_observed())
 
     after = with_states(setup, run, answered, learned)
-    played = Round(context, feedback, after.agent, after.environment, run.agent, shown)
-    after = update_observers(setup, after, played, agent.is_holding(learned))
-    after = stop_if_done(setup, after, context.at(round))
+    played = Round(
+        context,
+        feedback,
+        agent_state=after.agent,
+        environment_state=after.environment,
+        agent_state_before=run.agent,
+        environment_state_before=shown,
+    )
+    after = update_metrics_and_rule(setup, after, played, agent.is_holding(learned))
+    after = stop_if_done(setup, after, context.with_features(None))
     # If a rule has named a NaN, the pull is not counted, and so the regret is NaN.
     pulls = add_at(run.pulls, arm, run.rule_state.valid.astype(int) if run.rule_state else 1)
     return _unless_stopped(run, replace(after, pulls=pulls), round), played
 
 
-def update_observers(setup: Setup, run: AnyStates, played: Round, holding: bool | Array = False) -> AnyStates:
+def update_metrics_and_rule(
+    setup: Setup, run: AnyStates, played: Round, holding: bool | Array = False
+) -> AnyStates:
     """Show a round to the metrics, and to the rule if there is one."""
-    pairs = zip(setup.measures.metrics, run.metrics, strict=True)
+    pairs = zip(setup.bound_metrics.metrics, run.metrics, strict=True)
     run = replace(run, metrics=tuple(_like(state, one.update(state, played), one) for one, state in pairs))
     if setup.rule is None or run.rule_state is None:
         return run
@@ -185,8 +205,8 @@ def recentre(run: Run, round: Array) -> Run:
 
 
 def regrets(setup: Setup, state: State, tally: Tally) -> tuple[Array, Array]:
-    """Choice and delay regret. Choice regret is NaN if an agent named no arm, or a rule no time."""
-    choice, delay = setup.instance.regret(state, tally)
+    """Choice and delay regret. Choice regret is NaN if an agent named no arm, or a rule named a NaN."""
+    choice, delay = setup.scaled_environment.regret(state, tally)
     choice = jnp.where(tally.pulls.sum() == tally.round, choice, jnp.nan)
     return choice.astype(float), jnp.asarray(delay, dtype=float)
 
@@ -194,7 +214,7 @@ def regrets(setup: Setup, state: State, tally: Tally) -> tuple[Array, Array]:
 def metric_values(setup: Setup, run: States, tally: Tally, passed: Array | None = None) -> dict[str, Array]:
     """Each metric's numbers at `tally.round`. `passed` says whether a leap has gone beyond that."""
     so_far = RunSoFar(tally.round, tally.pulls, tally.retrain_times.astype(int), run.agent, run.environment)
-    return setup.measures.values(run.metrics, so_far, passed)
+    return setup.bound_metrics.values(run.metrics, so_far, passed)
 
 
 def with_states(setup: Setup, run: AnyStates, environment: State, agent: State) -> AnyStates:
@@ -205,7 +225,7 @@ def with_states(setup: Setup, run: AnyStates, environment: State, agent: State) 
 
 def _unless_stopped(before: Run, after: Run, round: Array) -> Run:
     """A run that has stopped stays as it is, while the others of its group go on."""
-    return after if before.stop_round is None else select(round <= before.stop_round, after, before)
+    return after if before.stop_round is None else select(jnp.asarray(before.plays(round)), after, before)
 
 
 def _checked_arm(agent: Any, arm: Any) -> Array:

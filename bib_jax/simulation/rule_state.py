@@ -9,7 +9,7 @@ from jax import Array
 from bib_jax.model.records import Context, Feedback, Plan
 from bib_jax.model.rules import ScheduleRule
 from bib_jax.numerics.precision import real
-from bib_jax.numerics.trees import as_arrays, replace
+from bib_jax.numerics.trees import as_arrays, replace, select
 from bib_jax.numerics.types import State
 
 
@@ -37,7 +37,7 @@ class RuleState(eqx.Module):
         return replace(context, next_due=self.next_due, planned_length=length).at(context.round)
 
     def after(self, rule: ScheduleRule, context: Context, feedback: Feedback, holding: bool | Array) -> Self:
-        """Once the rule has seen the feedback up to `context.round`. Its time stands during a hold."""
+        """Once the rule has seen the feedback up to `context.round`. During a hold it is not heeded."""
         state = rule.update(self.state, context, feedback.as_observed())
         asked = self.of(rule, state, context.at(context.round + 1), self.valid)
-        return replace(asked, next_due=jnp.where(holding, self.next_due, asked.next_due))
+        return select(holding, replace(self, state=asked.state), asked)

@@ -88,6 +88,7 @@ def simulate(
     )
     if failed := np.isnan(result.regret).sum():
         warnings.warn(
-            f"{failed:,} of {runs:,} runs gave NaN: the agent produced NaN or named no arm", stacklevel=2
+            f"{failed:,} of {runs:,} runs gave NaN: the agent produced NaN or named no arm, or a rule named a NaN",
+            stacklevel=2,
         )
     return result

@@ -95,7 +95,9 @@ def latex_table(
     if others and rivals and len(entries) <= _MOST_COLUMNS:
         head = heads(others) + [escaped(names.point({path: one[path] for path in rivals})) for one in entries]
         found = [(keys, {values(one, rivals): cell for one, cell in cells}) for keys, cells in settings]
-        rows = [[*keys, *(cells.get(values(one, rivals)) for one in entries)] for keys, cells in found]
+        rows: list[list[Any]] = [
+            [*keys, *(cells.get(values(one, rivals)) for one in entries)] for keys, cells in found
+        ]
         blocks, numbers = [rows], len(entries)
     else:
         head, numbers = [*heads(others + rivals), escaped(names.quantity(quantity))], 1

@@ -79,7 +79,7 @@ def to_rows(
     }
     # Beside agents that stop, one that cannot plays every round, and recommends nothing.
     finals = {"stop_round": result.horizon, "recommended_arm": -1} | result.metrics
-    curves = {"stop_round": result.checkpoints, "recommended_arm": -1} | result.metric_curves
+    curves: dict[str, Any] = {"stop_round": result.checkpoints, "recommended_arm": -1} | result.metric_curves
     made |= {name: np.broadcast_to(values, len(run)).astype(float) for name, values in finals.items()}
     made |= {f"{name}_curve": np.broadcast_to(one, result.choice_curve.shape) for name, one in curves.items()}
 

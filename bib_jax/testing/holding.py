@@ -78,7 +78,9 @@ def _both_updates(
 
     def one_round(carry: tuple[State, Withheld], round: Array) -> tuple[tuple[State, Withheld], None]:
         now = context.at(round)
-        seen: Feedback = setup.instance.step(environment, now, arm, random.fold(key, round))[1].as_observed()
+        seen: Feedback = setup.scaled_environment.step(environment, now, arm, random.fold(key, round))[
+            1
+        ].as_observed()
         return (
             as_arrays(setup.agent.update(carry[0], now, seen)),
             carry[1].including(seen, now.problem),

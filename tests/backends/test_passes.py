@@ -40,10 +40,31 @@ def played(agent, *off):
 
 @pytest.mark.parametrize("name", passes.PASSES)
 def test_each_pass_fires_and_changes_no_result(name):
+    assert name in FIRES_FOR, "name an agent for which this pass fires"
     (with_it, fired), (without_it, others) = played(FIRES_FOR[name]), played(FIRES_FOR[name], name)
     assert name in fired - others
     for one, other in zip(with_it, without_it, strict=True):
         np.testing.assert_array_equal(one, other)
+
+
+@pytest.mark.parametrize("off", [(), passes.PASSES], ids=["with all passes", "with none"])
+def test_runs_that_end_at_different_times_keep_their_results(off):
+    def count(_, limit):
+        def add_one(state):
+            done, counts, twins, total = state
+            counts, twins = (bib.add_at(one, done % 14, 1) for one in (counts, twins))
+            return done + 1, counts, twins, total + (counts**3 // 3).sum()
+
+        first = jnp.int32(0), jnp.zeros(14, jnp.int32), jnp.ones(14, jnp.int32), jnp.int32(0)
+        return jax.lax.while_loop(lambda state: state[0] < limit, add_one, first)
+
+    limits = jnp.arange(40, dtype=jnp.int32)
+    with passes.without(*off) as fired:
+        found = jax.jit(lambda limits: Backend("kernel", jax.default_backend()).map(count, (), limits)[0])(
+            limits
+        )
+    assert bool(fired) != bool(off)
+    np.testing.assert_equal(jax.device_get(found), jax.device_get(jax.vmap(count, (None, 0), -1)((), limits)))
 
 
 def test_a_graph_is_printed_with_its_operands_names():

@@ -278,3 +278,20 @@ def test_a_metric_changes_no_run():
     )
     np.testing.assert_array_equal(plain.pulls, measured.pulls)
     assert (plain.metrics, list(measured.to_frame())[4]) == ({}, "switches")
+
+
+class SlipsInAHold(bib.ScheduleRule, bib.AveragedFeedback):
+    def init(self, problem, key):
+        return ()
+
+    def update(self, state, context, feedback):
+        return state
+
+    def next_time(self, state, context):
+        return jnp.where(context.round == 500, jnp.nan, jnp.inf)
+
+
+def test_neither_engine_heeds_a_rule_within_a_hold():
+    parts = bib.Stationary([0.5, 0.25], sigma=0), bib.Hold(bib.UCB(), 0.5), SlipsInAHold(1)
+    regrets = [bib.simulate(*parts, horizon=1000, runs=1, engine=name).mean for name in ("step", "leap")]
+    assert regrets == [0.25, 0.25]

@@ -31,6 +31,7 @@ class Node:
     """An operation on other nodes, its `args`. Its value is a scalar, or a buffer of `size` scalars.
 
     `free` holds the variables that it depends on, less those that it binds itself, as a loop does.
+    Operators such as `+` and `<` make nodes. But `==` is `is`: to make a test of equality, use `equal`.
     """
 
     __array_ufunc__ = None  # So that a NumPy scalar on the left defers to the operators below.
@@ -47,6 +48,11 @@ class Node:
 
     def __getitem__(self, operand: str) -> "Node":
         return self.args[OPERATIONS[self.op].operands.index(operand)]
+
+    def __repr__(self) -> str:
+        return (
+            f"<{self.op} of {', '.join(arg.op for arg in self.args) or self.dtype} at {id(self) % 2**20:x}>"
+        )
 
     def like(self, value: Operand) -> "Node":
         """A node, or a constant of this node's type."""

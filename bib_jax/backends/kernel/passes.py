@@ -1,8 +1,12 @@
 """The switch for the compiler's passes. A pass only makes a kernel faster, and changes no result.
 
-To add one, write a function that returns None where it has nothing to do, and mark it `@compiler_pass`. One
-that rewrites a `Loop` goes in `loop_passes.py`, and in its list. A test then asks you for a
-setting in which it fires.
+To add one:
+
+1. Write a function that returns None where it has nothing to do, and mark it `@compiler_pass`. If it rewrites a
+   `Loop`, put it in `loop_passes.py` and in `LOOP_PASSES`. `print(loop)` shows what it is given.
+2. In `FIRES_FOR`, in `tests/backends/test_passes.py`, name an agent for which it fires. That file and the
+   random loops of `test_programs.py` check that it changes no result.
+3. Give it a row in `docs/architecture.md`.
 """
 
 import contextlib
@@ -11,7 +15,8 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import ParamSpec, TypeVar
 
-P, T = ParamSpec("P"), TypeVar("T")
+P = ParamSpec("P")
+T = TypeVar("T")
 PASSES: list[str] = []
 _switches = contextvars.ContextVar[tuple[tuple[str, ...], set[str]]]("switches")
 

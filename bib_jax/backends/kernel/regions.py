@@ -43,8 +43,12 @@ class Carried(NamedTuple):
 
 
 class Loop(NamedTuple):
-    """It updates the `carried` buffers while `going` holds. Each of the `results` is an array's element after
-    the loop, in terms of those buffers."""
+    """It updates the `carried` buffers for as long as `going` holds in any run of the group.
+
+    So each value starts out as `select(going, new, old)`, which leaves a finished run as it is. A pass must
+    keep that guard, and later ones find it through `Carried.value_if`. Each of the `results` is an array's element
+    after the loop, in terms of the buffers.
+    """
 
     going: Node
     carried: list[Carried]
@@ -54,6 +58,9 @@ class Loop(NamedTuple):
     def of(cls, region: Node) -> "Loop":
         starts = range(1, len(region.args), len(Carried._fields))
         return cls(region["going"], [Carried(*region.args[at : at + len(Carried._fields)]) for at in starts])
+
+    def __str__(self) -> str:
+        return "\n".join([f"while {self.going!r}:", *(f"    {one}" for one in self.carried)])
 
 
 class Branch(NamedTuple):
