@@ -228,7 +228,7 @@ class Context(eqx.Module):
         retrain_times: their rounds, with T + 1 for those still to come; shape (budget,).
         next_due: the round at which the next one falls due, or T + 1.
         planned_length: the planned length of the current epoch j, t̃_{j+1} − t̃_j.
-        features: what the environment's `observe` showed, in `act`, `step` and every `update`; elsewhere None.
+        features: what `observe` showed, in `act`, `step` and every `update`; elsewhere None.
         choice: the agent's `retraining_choice`, in every `retrain`; elsewhere None.
 
     Examples:

@@ -88,7 +88,7 @@ def simulate(
     )
     if failed := np.isnan(result.regret).sum():
         warnings.warn(
-            f"{failed:,} of {runs:,} runs gave NaN: the agent produced NaN or named no arm, or a rule named a NaN",
+            f"{failed:,} of {runs:,} runs gave NaN: the agent or rule gave NaN, or no arm was named",
             stacklevel=2,
         )
     return result

@@ -2,8 +2,8 @@
 
 To add one:
 
-1. Write a function that returns None where it has nothing to do, and mark it `@compiler_pass`. If it rewrites a
-   `Loop`, put it in `loop_passes.py` and in `LOOP_PASSES`. `print(loop)` shows what it is given.
+1. Write a function that returns None where it has nothing to do, and mark it `@compiler_pass`. If it
+   rewrites a `Loop`, put it in `loop_passes.py` and in `LOOP_PASSES`. `print(loop)` shows its input.
 2. In `FIRES_FOR`, in `tests/backends/test_passes.py`, name an agent for which it fires. That file and the
    random loops of `test_programs.py` check that it changes no result.
 3. Give it a row in `docs/architecture.md`.

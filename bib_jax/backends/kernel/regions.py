@@ -46,8 +46,8 @@ class Loop(NamedTuple):
     """It updates the `carried` buffers for as long as `going` holds in any run of the group.
 
     So each value starts out as `select(going, new, old)`, which leaves a finished run as it is. A pass must
-    keep that guard, and later ones find it through `Carried.value_if`. Each of the `results` is an array's element
-    after the loop, in terms of the buffers.
+    keep that guard, and later ones find it through `Carried.value_if`. Each of the `results` is an array's
+    element after the loop, in terms of the buffers.
     """
 
     going: Node
