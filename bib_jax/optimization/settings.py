@@ -70,7 +70,11 @@ def checked_settings(
         )
     if settings.metrics and metric is None:
         raise ValueError("`metrics` only defines them; name the one to minimise with `metric`")
-    for knob in (knob for knob in settings.knobs if knob.path in (robust_to or ())):
+    for knob in (
+        knob
+        for knob in settings.knobs
+        if knob.path.startswith("environment.") and knob.path in (robust_to or ())
+    ):
         raise ValueError(f"{knob.path!r} is both tuned and in robust_to; keep one")
     if schedule is not None and not settings.knobs:
         raise ValueError("`schedule` fixes the times, so without `tune` there is nothing left to optimise")

@@ -15,7 +15,6 @@ from bib_jax.files.labels import PARTS, Labels, checked_axes, varied
 from bib_jax.plots import style
 from bib_jax.plots.panels import MOST_COLUMNS, combinations, is_numeric
 from bib_jax.plots.sweeps import heat_map, regret_curves, response
-from bib_jax.sweeps.report import joined, summarize, with_curves, with_metric
 
 _MOST_LINES = 8
 _MOST_PANELS = 24
@@ -56,6 +55,8 @@ def overview(
         ['UCB', 'Thompson sampling']
         >>> figure.savefig("sweep.pdf")
     """
+    from bib_jax.sweeps.report import joined, summarize, with_curves, with_metric
+
     table = with_metric(table, metric)
     table = joined(summarize(table), with_curves(table)) if "run" in table else table
     names, notes = Labels(table, labels), [note]

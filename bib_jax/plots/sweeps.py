@@ -12,7 +12,6 @@ from bib_jax.files.labels import checked_axes, metric_of, varied
 from bib_jax.model import plain_checks
 from bib_jax.plots import style
 from bib_jax.plots.panels import Panels, Paths, combinations, is_numeric
-from bib_jax.sweeps.report import summarize, with_curves, with_metric
 
 if TYPE_CHECKING:
     from bib_jax.simulation.result import SimulationResult
@@ -23,6 +22,8 @@ _MOST_NAMES = 16
 
 def summary_of(table: pd.DataFrame, metric: str | None = None) -> pd.DataFrame:
     """A row per point, from either that or a sweep's row per run."""
+    from bib_jax.sweeps.report import summarize, with_metric  # Late, since a plan's figures need no JAX.
+
     table = with_metric(table, metric)
     return summarize(table) if "run" in table else table
 
@@ -60,6 +61,8 @@ def regret_curves(
         >>> [line.get_label() for line in bib.plots.regret_curves(table).lines]
         ['noise scale = 0.5', 'noise scale = 1']
     """
+    from bib_jax.sweeps.report import with_curves, with_metric
+
     table = with_metric(table, metric)
     table = with_curves(table) if "run" in table else table
     if "curve" not in table:

@@ -165,4 +165,4 @@ def test_a_self_timing_agent_retrains_on_time_while_a_gate_pauses_it(gate):
 @pytest.mark.parametrize("wrap", WRAPPERS)
 def test_a_wrapper_passes_on_its_agent_s_refusal(wrap):
     with pytest.raises(ValueError, match="'full' for FollowTheLeader"):
-        bib.simulate(bib.RewardTable([[0.5, 0.0]]), wrap(LEADER), horizon=1, runs=1)
+        bib.simulate(bib.Stationary([0.5, 0.0], sigma=0), wrap(LEADER), horizon=1, runs=1)

@@ -208,7 +208,7 @@ class Fixed(Dial):
     ("options", "message"),
     [
         ({"tune": ["agent.dial"]}, "tune must be a mapping"),
-        ({"tune": {"dial": (0, 1)}}, "starts with 'agent.' or 'schedule.'"),
+        ({"tune": {"dial": (0, 1)}}, "starts with 'agent.', 'schedule.' or 'environment.'"),
         ({"tune": {"agent.dail": (0, 1)}}, "did you mean 'agent.dial'"),
         ({"tune": {"agent.dial": (1, 0)}}, "the lower one first"),
         ({"tune": {"agent.dial": 1}}, "bounds of 'agent.dial' must be a list"),

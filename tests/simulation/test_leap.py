@@ -124,7 +124,7 @@ class Tweaked(bib.SuccessiveElimination):
         (bib.ImprovableArms(FIVE), bib.SuccessiveElimination(alpha=0.3), {}, "its own alpha"),
         (bib.ImprovableArms(FIVE, feedback="full"), LEADER, {}, "FollowTheLeader does not declare Leaping"),
         (bib.ImprovableArms(FIVE), Tweaked(), {}, "Tweaked overrides act"),
-        (bib.ImprovableArms(FIVE), TIGHT, {"safety": True}, "neither safety"),
+        (bib.ImprovableArms(FIVE), TIGHT, {"safety": True}, "which Safety needs"),
     ],
 )
 def test_what_cannot_be_exact_is_refused_by_name(environment, agent, options, reason):

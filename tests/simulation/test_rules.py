@@ -77,7 +77,7 @@ def test_what_cannot_follow_a_rule_says_so():
     environment, rule = bib.ImprovableArms(FIVE, feedback="full"), Planned(2)
     with pytest.raises(ValueError, match="picks its times during a run"):
         bib.expected_regret(environment, LEADER, rule, 100)
-    with pytest.raises(ValueError, match="cannot follow Planned"):
+    with pytest.raises(ValueError, match="which Planned needs"):
         bib.simulate(environment, TIGHT, rule, horizon=100, runs=1, engine="leap")
     with pytest.raises(ValueError, match="Planned does not declare AveragedFeedback"):
         bib.simulate(environment, bib.Hold(LEADER), rule, horizon=100, runs=1, engine="leap")

@@ -118,14 +118,11 @@ class SuccessiveElimination(BelievingAgent, Leaping, Relaxing, Guaranteed):
         return state, state.arm
 
     def update(self, state: EliminationState, context: Context, feedback: Feedback) -> EliminationState:
-        state = state.after_pull(feedback.observation)
-
-        def end_the_loop() -> EliminationState:
-            rho, cap = self.rho_and_cap(context.problem, context.planned_length)
-            unit, counts = self.believed(context.problem).unit, real(state.estimator.count) < cap
-            return state.after_loop(real(rho), real(unit), counts)
-
-        return lax.cond(state.arm == context.problem.arms, end_the_loop, lambda: state)
+        state, problem = state.after_pull(feedback.observation), context.problem
+        rho, cap = self.rho_and_cap(problem, context.planned_length)
+        unit, counts = real(self.believed(problem).unit), real(state.estimator.count) < cap
+        loop_is_over = state.arm == problem.arms
+        return lax.cond(loop_is_over, lambda: state.after_loop(real(rho), unit, counts), lambda: state)
 
     def can_drop(self, problem: Problem, plan: Plan, largest_gap: float) -> bool:
         """Whether, under the cap, the radius ever gets within six deviations of `largest_gap`."""
