@@ -66,6 +66,6 @@ def main():
     )
     goal("a held run of 1e12, times the speed of a Numba loop that holds", cost["Numba"] / cost["1e12"], 1)
     goal("the cost of a held run of 1e12 over that of 1e6", cost["1e12"] / cost["1e6"], at_most=4)
-    seconds, of_cpu, regret = in_new_process("holds", "seconds_to_optimize()", cores=2)
-    print(f"`Hold(Restart(UCB()))` at T = 1e9, M = 3: worst case {regret:,.0f}, in {of_cpu:.0f} s of CPU.")
+    seconds, of_cpu, _ = in_new_process("holds", "seconds_to_optimize()", cores=2)
+    print(f"`Hold(Restart(UCB()))` at T = 1e9, M = 3: its worst case takes {of_cpu:.0f} s of CPU.")
     goal("seconds to optimise that schedule on two cores, compilation included", seconds, at_most=120)

@@ -89,8 +89,8 @@ def tenfold_retrainings():
 
 
 def main():
-    first, seconds, result = race({3: optimized(3)}, 2)[3]
-    print(f"M = 3: {result}; {first:.1f} s with compiling")
+    first, seconds, _ = race({3: optimized(3)}, 2)[3]
+    print(f"M = 3: {first:.1f} s with compiling")
     goal("seconds for one optimisation at M = 3, measurement included", seconds, at_most=10)
 
     against_nelder_mead(10)

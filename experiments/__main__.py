@@ -1,5 +1,6 @@
 """Regenerate the docs' figures and tables: all of them, or those named."""
 
+import re
 import subprocess
 import sys
 import time
@@ -12,10 +13,8 @@ def output_of(*command):
 
 
 def speed():
-    lines = output_of(sys.executable, "-m", "benchmarks").replace("\n## ", "\n### ").splitlines()
-    pages.insert(
-        "speed", "\n".join(f"- {line}" if line.startswith(("met ", "SHORT")) else line for line in lines)
-    )
+    printed = output_of(sys.executable, "-m", "benchmarks").replace("\n## ", "\n### ")
+    pages.insert("speed", re.sub(r"(?m)^(?:met  |SHORT) (.*) \(goal: .*\)$", r"- \1", printed))
 
 
 STEPS = [commands.headline, optimization.gains, optimization.relaxation, optimization.floors]
