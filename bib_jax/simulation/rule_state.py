@@ -40,4 +40,4 @@ class RuleState(eqx.Module):
         """Once the rule has seen the feedback up to `context.round`. During a hold it is not heeded."""
         state = rule.update(self.state, context, feedback.as_observed())
         asked = self.of(rule, state, context.at(context.round + 1), self.valid)
-        return select(holding, replace(self, state=asked.state), asked)
+        return select(jnp.asarray(holding), replace(self, state=asked.state), asked)
