@@ -72,9 +72,14 @@ def _arm_of_each_row(table: Table, arm: str | None, can_add: bool) -> np.ndarray
         if len(table.distinct(column)) > 1
         and not (dated[column] or words(table.name(column)) & _COUNTERS - {"id"})
     ]
-    named = [table.column(arm)] if arm else table.find(*_NAMES) or texts
+    named = (
+        [table.column(arm)]
+        if arm
+        else [one for one in table.find(*_NAMES) if table.codes[:, one].any()] or texts
+    )
     if not named or any(len(table.distinct(column)) == len(table.codes) for column in named):
         return np.arange(len(table.codes))
+    table.require(table.codes[:, named[0]] > 0, named[0], "is no name, so it is unclear which rows to add up")
     arms, name = pd.factorize(table.codes[:, named[0]])[0], table.name(named[0])
     for other in texts:
         if len(np.unique(table.codes[:, [named[0], other]], axis=0)) > arms.max() + 1:

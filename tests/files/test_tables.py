@@ -243,6 +243,14 @@ def test_rows_of_one_arm_are_added_up_unless_they_differ_in_kind(path):
     assert read_means(path, where={"metric": "signup"}) == pytest.approx([0.04, 0.055])
 
 
+def test_rows_without_a_name_are_never_added_up(path):
+    path.write_text("variant,visitors,conversions\n,100,4\n,200,12\n,400,11")
+    assert read_means(path) == pytest.approx([0.04, 0.06, 0.0275])
+    path.write_text("variant,visitors,conversions\nold,100,4\n,200,12\n,400,11")
+    with pytest.raises(ValueError, match="row 3, column 'variant': '' is no name"):
+        read_means(path)
+
+
 def test_options_name_an_arm_table_s_columns(path):
     path.write_text("variant,sessions,purchases\nA,2000,100\nB,2500,150")
     with pytest.raises(ValueError, match="--successes"):
