@@ -12,6 +12,7 @@ import hashlib
 import inspect
 import os
 import sys
+import tokenize
 import types
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -166,7 +167,7 @@ class _Fingerprinter:
 
     def _text(self, function: types.FunctionType, codes: list[types.CodeType]) -> Any:
         if self._source:
-            with contextlib.suppress(OSError):  # Code from `exec` has none.
+            with contextlib.suppress(OSError, SyntaxError, tokenize.TokenError):  # As for code from `exec`.
                 return inspect.getsource(function.__code__)
 
         def constants(code: types.CodeType) -> list[Any]:

@@ -317,8 +317,12 @@ def test_a_logarithm_is_whole_wherever_xla_s_is(dtype):
     with jax.enable_x64(dtype == "float64"):
         inputs = [(float(base) ** whole).astype(dtype) for base in (2, 10, 3)]
         kernel, xla = (np.array(compiled(logarithms, name)(*inputs)) == whole for name in ("kernel", "xla"))
-    assert xla.mean() > 0.5
-    assert kernel[xla].all()
+    # For a power that the type has to round, a whole logarithm is only luck.
+    is_power = np.array(
+        [[int(x) == base**n for n, x in enumerate(row)] for base, row in zip((2, 10, 3), inputs, strict=True)]
+    )
+    assert (xla & is_power).mean() > 0.5
+    assert kernel[xla & is_power].all()
 
 
 def printing(x):

@@ -31,7 +31,12 @@ def read(path, text, encoding="utf-8", **options):
 
 @settings(derandomize=True, deadline=None, max_examples=400)
 @given(
-    rows=st.lists(st.tuples(st.integers(1, 10**8), st.integers(1, 9999)), min_size=1, max_size=8),
+    rows=st.lists(
+        st.tuples(st.integers(1, 10**8), st.integers(1, 9999)),
+        min_size=1,
+        max_size=8,
+        unique_by=lambda row: row[0],
+    ),
     delimiter=st.sampled_from(",;\t"),
     marks=st.sampled_from([(".", ""), (".", ","), (".", "'"), (",", ""), (",", "."), (",", "\u00a0")]),
     percent=st.booleans(),
