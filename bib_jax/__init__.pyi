@@ -68,6 +68,8 @@ from .model.wrapper import Wrapper as Wrapper
 from .numerics.arms import add_at as add_at
 from .numerics.arms import argmax as argmax
 from .numerics.arms import value_at as value_at
+from .numerics.gamma import beta as beta
+from .numerics.gamma import gamma as gamma
 from .numerics.random import normal as normal
 from .numerics.random import uniform as uniform
 from .numerics.sums import Total as Total

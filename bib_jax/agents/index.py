@@ -4,7 +4,6 @@ import abc
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.special import xlog1py
 
 from bib_jax.agents.thinning import beta_start, gaussian_start
 from bib_jax.model import checks
@@ -15,6 +14,8 @@ from bib_jax.model.protocols import Agent
 from bib_jax.model.records import Context, Feedback, Problem
 from bib_jax.numerics import random
 from bib_jax.numerics.arms import argmax
+from bib_jax.numerics.divergence import leading_bounds, upper_bound
+from bib_jax.numerics.gamma import gamma_pairs
 from bib_jax.numerics.precision import real
 from bib_jax.numerics.types import Key, PerArm, Scalar
 
@@ -89,27 +90,17 @@ class KLUCB(UCB):
     def index(self, state: SampleMeans, context: Context, key: Key) -> PerArm:
         if context.problem.noise != "bernoulli":
             return super().index(state, context, key)
-        mean = jnp.clip(state.means, 0, 1)
-        allowed = jnp.log(real(context.round)) / jnp.maximum(real(state.counts), 1)
-        # The bonus is at most this, since KL(p, q) ≥ (q − p)² / 2 min(q, 1 − p).
-        most = jnp.minimum(
-            allowed + jnp.sqrt(allowed * (allowed + 2 * mean)), jnp.sqrt(2 * allowed * (1 - mean))
-        )
-        most = jnp.minimum(most, 1 - mean)
+        means, counts, level = _bernoulli_terms(state, context)
+        return jnp.where(counts > 0, upper_bound(means, level / counts), jnp.inf)
 
-        def bisect(bracket: tuple[Array, Array]) -> tuple[Array, Array]:
-            bonus, share = bracket
-            tried = bonus + share * most
-            return jnp.where(bernoulli_divergence(mean, tried) <= allowed, tried, bonus), share / 2
-
-        first = jnp.zeros_like(mean), jnp.full((), 0.5)
-        bonus, _ = lax.while_loop(lambda bracket: bracket[1] >= 2.0**-16, bisect, first)
-        return jnp.where(state.counts > 0, mean + bonus, jnp.inf)
+    def act(self, state: SampleMeans, context: Context, key: Key) -> tuple[SampleMeans, Array]:
+        if context.problem.noise != "bernoulli" or type(self).index is not KLUCB.index:
+            return super().act(state, context, key)
+        return state, argmax(leading_bounds(*_bernoulli_terms(state, context)), key)
 
 
-def bernoulli_divergence(mean: PerArm, gap: PerArm) -> PerArm:
-    """KL(mean, mean + gap), written so that a small gap keeps its digits."""
-    return -xlog1py(mean, gap / mean) - xlog1py(1 - mean, -gap / (1 - mean))
+def _bernoulli_terms(state: SampleMeans, context: Context) -> tuple[PerArm, PerArm, Array]:
+    return jnp.clip(state.means, 0, 1), real(state.counts), jnp.log(real(context.round))
 
 
 class ThompsonSampling(IndexAgent):
@@ -132,7 +123,8 @@ class ThompsonSampling(IndexAgent):
 
     def index(self, state: SampleMeans, context: Context, key: Key) -> PerArm:
         if context.problem.noise == "bernoulli":
-            return random.beta(key, *_beta_posterior(state))
+            successes, failures = gamma_pairs(key, *_beta_posterior(state))
+            return successes / (successes + failures)
         centres = jnp.where(state.counts > 0, state.means, jnp.inf)
         return centres + self._deviations(state, context) * random.normal(key, centres.shape)
 

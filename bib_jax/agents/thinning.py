@@ -16,6 +16,7 @@ from jax import Array, lax
 
 from bib_jax.numerics import random
 from bib_jax.numerics.arms import draw_arm, one_hot, value_at
+from bib_jax.numerics.gamma import gamma
 from bib_jax.numerics.precision import real
 from bib_jax.numerics.types import Key, PerArm
 
@@ -79,7 +80,7 @@ def beta_start(a: PerArm, b: PerArm, lengths: PerArm, key: Key, act: Callable[[]
 
         def attempt(arm: Array, luck: Array, keys: Callable[[int], Key]) -> Array:
             moved = value_at(pushes, arm) * (real(one_hot(arm, len(a))) - real(leader))
-            log_odds = jnp.log(random.gamma(keys(0), a + moved) / random.gamma(keys(1), b - moved))
+            log_odds = jnp.log(gamma(keys(0), a + moved) / gamma(keys(1), b - moved))
             fits = ~(luck > jnp.exp(-jnp.sum(moved * log_odds)))
             return fits & ~(log_odds > value_at(log_odds, arm)).any()
 

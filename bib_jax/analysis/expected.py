@@ -17,6 +17,7 @@ from bib_jax.model.streams import run_key
 from bib_jax.numerics import random
 from bib_jax.numerics.gradients import nan_with
 from bib_jax.numerics.precision import is_traced
+from bib_jax.numerics.sharding import allows_sharding
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import Key, Scalar, State
 from bib_jax.simulation.costs import check_memory, relaxation_bytes
@@ -70,6 +71,7 @@ def default_samples(arms: int, draws: int) -> int:
     return max(4, min(draws // 4, draws // arms))
 
 
+@allows_sharding
 def expected_regret(
     environment: Environment,
     agent: Agent,

@@ -192,8 +192,8 @@ class Scorer:
                 driver_for(self.request),
                 any(in_double(self.request, one) for one in self._variants),
             )
-            points, arms = points.under(plans, scales.ravel()), self.experiment.problem.arms
-            results = execute(Batch(driver, double, points, arms, point, run, seed, rounds))
+            points = points.under(plans, scales.ravel())
+            results = execute(Batch(driver, double, points, point, run, seed, rounds))
             regrets, done = results["choice"] + results["delay"], results["retrain_times"]
             if np.isnan(regrets).any():
                 raise ValueError(f"{self.setup.agent!r} produced NaN or named no arm, so it cannot be scored")

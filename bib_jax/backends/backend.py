@@ -1,7 +1,6 @@
 """The choice between the two back ends: `kernel`, compiled through LLVM, and `xla`, a plain `vmap`."""
 
 import dataclasses
-import math
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +9,7 @@ import equinox as eqx
 import jax
 
 from bib_jax.backends.interface import RUNS, UnsupportedError
-from bib_jax.backends.kernel.call import Kernel, group_size
+from bib_jax.backends.kernel.call import Kernel
 from bib_jax.backends.trust import why_not_trusted
 
 BACKENDS = ("auto", "kernel", "xla")
@@ -29,20 +28,6 @@ class Backend:
 
     name: str
     platform: str
-
-    def width(self, size: int, runs: float = math.inf) -> int:
-        """The lanes in a batch, for `runs` runs that each hold arrays of this `size`."""
-        doublings = (size - 1).bit_length()
-        if self.platform == "cpu":  # Lanes that are not needed cost next to nothing, so one width serves.
-            return max(self.group, min(1024, 2 ** max(17 - doublings, 0))) // self.group * self.group
-        most = max(self.group, min(2**18, 2 ** max(22 - doublings, 0)))
-        # A power of four, so that few widths are ever compiled.
-        return min(most, self.group * 4 ** math.ceil(math.log(max(min(runs, most) / self.group, 1), 4)))
-
-    @property
-    def group(self) -> int:
-        """A batch costs the same for any number of runs up to the next multiple of this."""
-        return group_size(self.platform)
 
     def map(self, function: Callable[[Any, Any], Any], shared: Any, own: Any) -> tuple[Any, Choice]:
         """`function(shared, own)` for each run. `own` and the results have runs on their last axis.

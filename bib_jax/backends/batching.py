@@ -13,10 +13,12 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.custom_batching import custom_vmap
 from jax.extend.core import Primitive, jaxpr_as_fun
 from jax.interpreters import mlir
+from jax.sharding import AxisType
 
 from bib_jax.backends.backend import Backend
 from bib_jax.backends.devices import local_devices
@@ -33,7 +35,7 @@ def with_kernel_under_vmap(alone: Callable[[Any], Any], in_group: Callable[[Any]
     """
     numbers, others = eqx.partition(inputs, eqx.is_array_like)
     leaves, structure = jax.tree.flatten(numbers)
-    if not _any_tracer(leaves) or not jax.sharding.get_abstract_mesh().empty:
+    if not _any_tracer(leaves):
         return alone(inputs)
 
     def joined(leaves: Sequence[Array]) -> Any:
@@ -116,6 +118,21 @@ class _Batched:
         results, _ = Backend("auto", local_devices()[0].platform).kernel_or(in_xla, one, shared, own)
         return [jnp.moveaxis(x, -1, 0) for x in results]
 
+    def split_over(self, devices: int, *leaves: Array) -> list[Array]:
+        """`in_kernel`, with an equal share of the runs on each device."""
+        if devices == 1:
+            return self.in_kernel(*leaves)
+        (runs,), mesh = self.shape, jax.sharding.get_abstract_mesh()
+        mesh = jax.sharding.AbstractMesh((devices,), ("devices",), (AxisType.Auto,)) if mesh.empty else mesh
+        share = dataclasses.replace(self, shape=(-(-runs // devices),))
+        padded = np.minimum(np.arange(share.shape[0] * devices), runs - 1)
+        pairs = list(zip(leaves, self.own, strict=True))
+        inputs = [leaf[padded] if is_own and runs % devices else leaf for leaf, is_own in pairs]
+        split = jax.P(mesh.axis_names)
+        specs = tuple(split if is_own else jax.P() for is_own in self.own)
+        on_each = jax.shard_map(share.in_kernel, mesh=mesh, in_specs=specs, out_specs=split, check_vma=False)
+        return [x[:runs] for x in on_each(*inputs)]
+
 
 def _eagerly(*leaves: Array, batch: _Batched) -> list[Array]:
     if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
@@ -124,13 +141,17 @@ def _eagerly(*leaves: Array, batch: _Batched) -> list[Array]:
 
 
 def _lowered(context: Any, *leaves: Any, batch: _Batched) -> Any:
-    """Only now is it known where the program will run. XLA can split its own loop over several devices, or
-    export it to another process, but it can do neither with the kernel."""
-    module = context.module_context
+    """Only now is it known where the program will run. XLA cannot split the kernel over several devices, so
+    that is done here. Nor can it export the kernel to another process."""
+    module, axes = context.module_context, context.module_context.axis_context
     is_here = list(module.platforms) == ["cpu" if local_devices()[0].platform == "cpu" else "cuda"]
-    on_one_device = getattr(module.axis_context, "num_devices", None) == 1
-    suits = is_here and on_one_device and not module.lowering_parameters.for_export
-    return mlir.lower_fun(batch.in_kernel if suits else batch.in_xla, multiple_results=True)(context, *leaves)
+    function = batch.in_xla
+    if is_here and not module.lowering_parameters.for_export:
+        if hasattr(axes, "num_devices"):
+            function = functools.partial(batch.split_over, axes.num_devices)
+        elif set(axes.manual_axes) == set(axes.mesh.axis_names):  # Under `shard_map` or `pmap`.
+            function = batch.in_kernel
+    return mlir.lower_fun(function, multiple_results=True)(context, *leaves)
 
 
 _batch_p = Primitive("batch_of_runs")

@@ -1,9 +1,13 @@
 """What a function of one run may assume of a back end."""
 
-import jax.numpy as jnp
-from jax import Array, lax
+from typing import Any
 
-RUNS = "runs"
+import jax.numpy as jnp
+from jax import Array
+from jax.extend.core import Primitive
+from jax.interpreters import batching, mlir
+
+RUNS = "runs in a group"
 """The name of the axis over a group: the runs that a back end steps together.
 
 A group may be the whole batch, a vector or a single run. So no result may depend on `least`, `most` or
@@ -22,14 +26,31 @@ class UnsupportedError(ValueError):
 
 def least(number: Array) -> Array:
     """The smallest value of an integer in this run's group."""
-    return lax.pmin(number, RUNS)
+    return _over_group_p.bind(number, op="least")
 
 
 def most(number: Array) -> Array:
     """The largest value of an integer in this run's group."""
-    return lax.pmax(number, RUNS)
+    return _over_group_p.bind(number, op="most")
 
 
 def any_run(flag: Array) -> Array:
     """Whether a flag is set in any run of this run's group."""
     return most(jnp.asarray(flag, jnp.int32)) > 0
+
+
+def _batched(
+    axis: Any, operands: list[Array], dimensions: list[int | None], op: str
+) -> tuple[Array, int | None]:
+    (x,), (dimension,) = operands, dimensions
+    if axis.name != RUNS:
+        return _over_group_p.bind(x, op=op), dimension
+    return x if dimension is None else (x.min if op == "least" else x.max)(dimension), None
+
+
+# Not `lax.pmin` and `pmax`, which under a user's `shard_map` take only the axes of its mesh.
+_over_group_p = Primitive("over_group")
+_over_group_p.def_impl(lambda x, op: x)
+_over_group_p.def_abstract_eval(lambda x, op: x)
+mlir.register_lowering(_over_group_p, lambda context, x, op: [x])
+batching.fancy_primitive_batchers[_over_group_p] = _batched

@@ -16,6 +16,7 @@ from bib_jax.model.records import Context, Feedback, Tally
 from bib_jax.model.units import FLOAT32_ENOUGH, FLOAT64_ENOUGH, Magnitudes
 from bib_jax.numerics import random
 from bib_jax.numerics.arms import value_at
+from bib_jax.numerics.gamma import gamma
 from bib_jax.numerics.precision import is_double, is_traced, real
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import Key, PerArm, Scalar
@@ -74,7 +75,7 @@ class StochasticEnvironment(Environment, InformationClock, ManyRounds):
         feedback = self.step(replace(state, deviation=deviation), context, arm, key)[1]
         # The squared distances from the mean sum to a χ² draw, which is independent of the mean.
         freedom = jnp.full(self.arms if self.feedback == "full" else (), rounds - 1)
-        squares = jnp.where(freedom > 0, 2 * random.gamma(random.branch(key, 0), freedom / 2), 0)
+        squares = jnp.where(freedom > 0, 2 * gamma(random.branch(key, 0), freedom / 2), 0)
         return replace(feedback, spread=deviation * jnp.sqrt(squares))
 
     def _observe(self, state: ArmState, offsets: Array, key: Key) -> Array:

@@ -50,14 +50,14 @@ def run_key(seed: int, run: int | Array) -> Key:
     """
     seed = checks.seed(seed)
     if is_traced(run):
-        return random.fold(random.key_from(tuple(_seed_words(seed))), run)
+        return random.fold(random.key_from(tuple(seed_words(seed))), run)
     words = np.concatenate(run_words(seed, np.array([checks.integer("run", run, 0, 2**32 - 1)])))
     return jax.random.wrap_key_data(jnp.asarray(words), impl="threefry2x32")
 
 
 def run_words(seed: int, runs: np.ndarray) -> random.Words:
     """The words of `run_key` for many runs, on the host."""
-    high, low = _seed_words(seed)[:, None]
+    high, low = seed_words(seed)[:, None]
     return random.threefry((high, low), np.uint32(0), runs.astype(np.uint32))
 
 
@@ -66,5 +66,6 @@ def derived_seed(seed: int, *purpose: int) -> int:
     return int(np.random.SeedSequence(seed, spawn_key=purpose).generate_state(1, np.uint64)[0])
 
 
-def _seed_words(seed: int) -> np.ndarray:
+def seed_words(seed: int) -> np.ndarray:
+    """The two words from which the keys of all its runs are made."""
     return np.array(divmod(seed, 2**32), np.uint32)

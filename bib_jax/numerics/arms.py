@@ -100,9 +100,11 @@ def _argmax(values: PerArm, key: Key) -> Array:
 
     def break_tie() -> Array:
         # XLA may compute the values twice, and round them differently, so that none equals their maximum.
-        tied = (values == values.max()) | one_hot(jnp.argmax(values), arms)
+        first = jnp.argmax(values)
+        top = value_at(values, first)
+        tied = (values == top) | one_hot(first, arms)
         arm, _ = draw_arm(tied.astype(jnp.int32), lambda count: pick_below(key, count))
-        return jnp.where(jnp.isnan(values.max()), arms, arm)
+        return jnp.where(jnp.isnan(top), arms, arm)
 
     if jax.sharding.get_abstract_mesh().explicit_axes:  # There JAX cannot batch a branch.
         return jnp.where(unclear, break_tie(), arm)

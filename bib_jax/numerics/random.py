@@ -125,45 +125,27 @@ def normal(key: Key, shape: tuple[int, ...] = ()) -> Array:
     return _box_muller(*_bits(key, shape)).astype(float)
 
 
+def normal_pair(key: Key, shape: tuple[int, ...] = ()) -> tuple[Array, Array]:
+    """Two independent normal draws for little more than the price of one: the sine and the cosine."""
+    first, second = _bits(key, shape)
+    radius, angle = _polar(first, second)
+    cosine = elementary.sine_pi(0.5 - abs(angle))
+    pair = elementary.sine_pi(angle), jnp.where(first & 1 == 0, cosine, -cosine)
+    return (radius * pair[0]).astype(float), (radius * pair[1]).astype(float)
+
+
 @jax.jit
 def _box_muller(first: Array, second: Array) -> Array:
+    radius, angle = _polar(first, second)
+    return radius * elementary.sine_pi(angle)
+
+
+def _polar(first: Array, second: Array) -> tuple[Array, Array]:
+    """A radius, and an angle between −½ and ½. They use every bit but the last of the first word."""
     tail = _float(first >> 1) + (_float(second & 0xFF) + 0.5) * 2.0**-8
     # Scaled first: XLA would move a final factor out of the angle's powers, which would then overflow.
     angle = _float(second >> 8) * 2.0**-24 - (0.5 - 2.0**-25)
-    return jnp.sqrt(elementary.minus_two_log(tail, 31)) * elementary.sine_pi(angle)
-
-
-def beta(key: Key, a: Array, b: Array) -> Array:
-    """Beta(a, b) draws, elementwise, for a and b of one shape and at least 1.
-
-    They are ratios of gamma draws (Marsaglia and Tsang, 2000). All elements try again together, where
-    `jax.random.beta` loops over them one by one.
-    """
-    first, second = _gamma(fold(key, 0), a), _gamma(fold(key, 1), b)
-    return first / (first + second)
-
-
-def gamma(key: Key, shape: Array) -> Array:
-    """Gamma draws of unit scale, elementwise, for any positive `shape`."""
-    small = shape < 1
-    shrinking = jnp.where(small, jnp.exp(jnp.log(uniform(key, shape.shape)) / shape), 1)
-    return _gamma(fold(key, 0), jnp.where(small, shape + 1, shape)) * shrinking
-
-
-def _gamma(key: Key, shape: Array) -> Array:
-    d, stream = shape - 1 / 3, words_of(key)
-
-    def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        count, gammas = state
-        x, u = normal(key_at(stream, count), d.shape), uniform(key_at(stream, count + 1), d.shape)
-        y = x * lax.rsqrt(9 * d)
-        # x²/2 + d (1 − v + log v), with v = (1 + y)³, is 3d times this. Near 0 its terms cancel.
-        series = -(y**4) * (1 / 4 - y * (1 / 5 - y * (1 / 6 - y / 7)))
-        remainder = jnp.where(abs(y) < 0.1, series, jnp.log(1 + y) - y + y**2 / 2 - y**3 / 3)
-        rejected = (y <= -1) | (jnp.log(u) >= 3 * d * remainder)
-        return count + 2, jnp.where((gammas < 0) & ~rejected, d * (1 + y) ** 3, gammas)
-
-    return lax.while_loop(lambda state: (state[1] < 0).any(), attempt, (jnp.int32(0), -jnp.ones_like(d)))[1]
+    return jnp.sqrt(elementary.minus_two_log(tail, 31)), angle
 
 
 TIE_BREAKING = "tie_breaking"

@@ -15,7 +15,7 @@ from jax import Array
 from bib_jax.analysis.cases import REGRETS
 from bib_jax.analysis.expected import default_samples
 from bib_jax.backends.compiling import quick_jit
-from bib_jax.backends.devices import local_devices, thread_pool, worker_count
+from bib_jax.backends.devices import local_devices, thread_pool, usable_cores
 from bib_jax.model.streams import run_key
 from bib_jax.numerics.precision import standard_promotion
 from bib_jax.numerics.types import Key
@@ -77,7 +77,7 @@ class PathwiseGradient:
     def bytes_needed(self) -> int:
         if self._recipe.objective not in REGRETS:
             return 0
-        points = len(self._tasks) + worker_count() * self._recipe.scales_at_once
+        points = len(self._tasks) + usable_cores() * self._recipe.scales_at_once
         return relaxation_bytes(self._longest.case, self._recipe.samples, points)
 
     def values(self, candidates: np.ndarray) -> np.ndarray:
@@ -103,7 +103,7 @@ class PathwiseGradient:
         with progress("Evaluating", len(candidates)) as work:
             for objective, rows in zip(self._objectives, candidates, strict=True):
                 with work.part():
-                    shares = np.array_split(rows, min(worker_count(), len(rows)))
+                    shares = np.array_split(rows, min(usable_cores(), len(rows)))
                     slopes += itertools.chain(
                         *thread_pool().map(evaluated, itertools.repeat(objective), shares)
                     )

@@ -15,6 +15,7 @@ from bib_jax.model.records import Plan
 from bib_jax.numerics import random
 from bib_jax.numerics.gradients import antithetic, nan_with, only_first_order, without_gradient
 from bib_jax.numerics.precision import standard_promotion
+from bib_jax.numerics.sharding import allows_sharding
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import Key, Scalar
 from bib_jax.simulation.choice import driver_for
@@ -31,6 +32,7 @@ _REFUSAL = (
 )
 
 
+@allows_sharding
 def smoothed_regret(
     environment: Environment,
     agent: Agent,

@@ -2,181 +2,220 @@
 
 import concurrent.futures
 import dataclasses
-import functools
 import math
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
 
 from bib_jax.backends.backend import describe_failure, warn_of_failure
-from bib_jax.backends.compiling import loop_jit, quick_jit
-from bib_jax.backends.devices import local_devices, thread_pool, worker_count
+from bib_jax.backends.devices import copied_to, local_devices, thread_pool, usable_cores
+from bib_jax.backends.tiling import Tiling, tiling
 from bib_jax.model.holding import advice_to_hold
-from bib_jax.model.streams import run_words
-from bib_jax.numerics.trees import replace
-from bib_jax.simulation.driver import Carry, Driver
+from bib_jax.model.streams import seed_words
+from bib_jax.simulation.costs import device_bytes
+from bib_jax.simulation.driver import WINDOW, Carry, Driver
+from bib_jax.simulation.programs import Common, Lanes, Programs
 from bib_jax.simulation.progress import progress
-from bib_jax.simulation.tiles import Points, Tile
+from bib_jax.simulation.tiles import Points
 
 _SEGMENT_SECONDS = 0.2
 """Ctrl-C cannot stop a computation, so none is allowed to last much longer than this."""
-_TRACED_FIELDS = (
-    "a part's numbers and state are traced, so Python cannot branch on them or use them as a shape; use "
-    "jnp.where, or make such a field static, as in `window: int = eqx.field(static=True, default=50)`"
-)
+_FIXED_SHARE = 0.2
+"""But a segment is never so short that starting and ending it take more than this share."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Batch:
     """Runs to make: for each i, run number `run[i]` of `seed`, at point `point[i]` of `points`.
 
-    All points have `arms` arms. `checkpoints` are increasing rounds, and the last is the horizon.
+    `checkpoints` are increasing rounds, and the last is the horizon.
     """
 
     driver: Driver
     double: bool
     points: Points
-    arms: int
     point: np.ndarray
     run: np.ndarray
     seed: int
     checkpoints: np.ndarray
 
 
-@functools.cache
-def compiled(driver: Driver) -> tuple[Callable[..., Any], Callable[..., Any], Callable[..., Any]]:
-    """The driver's three functions under `jit`. The first also puts the tile on the device."""
-
-    def start(tile: Tile, runs: int) -> tuple[Tile, Carry]:
-        return tile, driver.start(tile, runs)
-
-    return quick_jit(start), loop_jit(driver.advance), quick_jit(driver.finish)
-
-
 def execute(batch: Batch) -> dict[str, Any]:
     """The batch's results, with runs on the first axis; and under `"backend"`, a `Choice`."""
-    try:
-        return _execute(batch)
-    except jax.errors.JaxRuntimeError as error:  # Only now can it show that a kernel does not launch.
-        if (backend := batch.driver.backend).name != "auto":
-            raise
-        on_xla = dataclasses.replace(batch.driver, backend=dataclasses.replace(backend, name="xla"))
-        return _execute(dataclasses.replace(batch, driver=on_xla)) | {
-            "backend": warn_of_failure(describe_failure(error))
-        }
+    with Execution(batch) as execution:
+        return execution.results()
 
 
-def _execute(batch: Batch) -> dict[str, Any]:
-    runner = _TileRunner(batch)
+def tiling_for(programs: Programs, runs: int) -> Tiling:
+    """For this process's devices. It refuses runs that are too large for them."""
     devices = local_devices()
-    count = min(worker_count(), runner.tiles)
-    pool = thread_pool()
-    try:
+    run_bytes = thread_pool().submit(lambda: programs.run_bytes).result()  # The caller may be tracing.
+    each, cores = (math.ceil(count / len(devices)) for count in (runs, usable_cores()))
+    return tiling(devices[0].platform, run_bytes, each, device_bytes(devices), cores)
+
+
+class Execution:
+    """A batch that runs in the background, from when this is entered until it is done or this is left.
+
+    Each of its threads takes the next tile for every device, and advances those in short segments.
+    """
+
+    def __init__(self, batch: Batch) -> None:
+        self._batch, self._devices = batch, local_devices()
+        self._programs = Programs.of(
+            batch.driver, batch.double, self._devices, batch.points, len(batch.checkpoints)
+        )
+        self._tiling = tiling_for(self._programs, len(batch.run))
+        self._firsts = range(0, len(batch.run), self._tiling.runs * len(self._devices))
+        self._queue = iter(self._firsts)
+        self._results: dict[str, Any] = {}
+        self._shares: dict[int, float] = {}
+        self._finished, self._called = 0, set[Any]()
+        self._lock, self._cancelled = threading.Lock(), threading.Event()
+
+    def __enter__(self) -> Self:
+        inputs = thread_pool().submit(self._upload)
+        threads = range(min(self._tiling.threads, len(self._firsts)))
+        self._pending = {thread_pool().submit(lambda: self._work(*inputs.result())) for _ in threads}
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._cancelled.set()
+
+    def results(self) -> dict[str, Any]:
+        """Wait for them; see `execute`."""
+        try:
+            self._wait()
+        except jax.errors.JaxRuntimeError as error:  # Only now can it show that a kernel does not launch.
+            self._cancelled.set()
+            if (backend := self._batch.driver.backend).name != "auto":
+                raise
+            on_xla = dataclasses.replace(self._batch.driver, backend=dataclasses.replace(backend, name="xla"))
+            results = execute(dataclasses.replace(self._batch, driver=on_xla))
+            return results | {"backend": warn_of_failure(describe_failure(error))}
+        return self._results
+
+    def _wait(self) -> None:
+        points, pending = self._batch.points, self._pending
         with progress("Simulating") as report:
-            setup = batch.points.layout.join([leaf[..., 0] for leaf in batch.points.own], batch.points.shared)
+            setup = points.layout.join([leaf[..., 0] for leaf in points.own], points.shared)
             report.advise(advice_to_hold(setup.environment, setup.agent))
-            pending = {pool.submit(runner.work, devices[worker % len(devices)]) for worker in range(count)}
             while pending:
                 finished, pending = concurrent.futures.wait(pending, 0.1, concurrent.futures.FIRST_EXCEPTION)
                 for future in finished:
                     future.result()
-                report(runner.share_done())
-    finally:
-        runner.cancelled.set()
-    return runner.results
+                report(self._share_done())
 
-
-class _TileRunner:
-    """The threads that run one batch. Each takes the next tile, and advances it in short segments."""
-
-    def __init__(self, batch: Batch) -> None:
-        self.batch = batch
-        group = batch.driver.backend.group
-        each = math.ceil(len(batch.run) / worker_count())
-        self.width = batch.driver.width(batch.arms, each)
-        # Tiles of one size, a whole number of them for each worker, so that all finish together.
-        self.runs_per_tile = group * math.ceil(each / math.ceil(each / self.width) / group)
-        self.tiles = math.ceil(len(batch.run) / self.runs_per_tile)
-        self.results: dict[str, Any] = {}
-        self.cancelled = threading.Event()
-        self._queue = iter(range(self.tiles))
-        self._lock = threading.Lock()
-        self._finished = 0
-        self._under_way: dict[int, float] = {}
-        self._compiled: set[tuple[Any, Any]] = set()
-
-    def share_done(self) -> float:
-        shares = np.array(list(self._under_way.values()))
-        if self.batch.driver.engine.uneven:  # Leaps grow, so their cost goes with the log of the rounds.
-            horizon = self.batch.checkpoints[-1]
+    def _share_done(self) -> float:
+        shares = np.array(list(self._shares.values()))
+        if self._batch.driver.engine.uneven:  # Leaps grow, so their cost goes with the log of the rounds.
+            horizon = self._batch.checkpoints[-1]
             shares = np.log1p(shares * horizon) / np.log1p(horizon)
-        return (self._finished + shares.sum()) / self.tiles
+        return (self._finished + shares.sum()) / len(self._firsts)
 
-    def work(self, device: Any) -> None:
-        start, advance, finish = compiled(self.batch.driver)
-        with jax.default_device(device):
-            shared = {}
-            for double in {self.batch.double, True}:
-                with jax.enable_x64(double):
-                    # JAX remembers a NumPy array at the first precision that it met, so pass a copy.
-                    shared[double] = jax.device_put([np.array(leaf) for leaf in self.batch.points.shared])
-            amount = 256
-            for index in self._queue:
-                first = index * self.runs_per_tile
-                runs = np.arange(first, min(first + self.runs_per_tile, len(self.batch.run)))
-                tile = self._tile(runs)
-                with jax.enable_x64(self.batch.double):
-                    on_device, carry = self._call(
-                        device, start, replace(tile, shared=shared[self.batch.double]), len(runs)
-                    )
-                    share = 0.0
-                    while share < 1:
-                        if self.cancelled.is_set():
-                            return
-                        began = time.perf_counter()
-                        carry, done, self.results["backend"] = self._call(
-                            device, advance, on_device, carry, amount
-                        )
-                        self._under_way[index] = share = float(done)
-                        pace = _SEGMENT_SECONDS / (time.perf_counter() - began)
-                        if share < 1 or pace < 1:
-                            amount = int(np.clip(amount * min(pace, 64), 16, 2**30))
+    def _upload(self) -> tuple[Any, Common, Common]:
+        """The points with the seed, and what is common in the runs' precision and in float64."""
+        batch, room = self._batch, min(self._tiling.width, 2**10)
+        while room < batch.points.count:  # Few sizes, since each is compiled apart.
+            room *= 4
+        own = [leaf.take(np.arange(room), axis=-1, mode="clip") for leaf in batch.points.own]
+        common = Common(batch.points.shared, batch.checkpoints)
+        with jax.enable_x64(True):
+            points, wide = copied_to(self._devices, ((own, seed_words(batch.seed)), common))
+        with jax.enable_x64(batch.double):
+            return points, wide if batch.double else copied_to(self._devices, common), wide
+
+    def _work(self, points: Any, common: Common, wide_common: Common) -> None:
+        batch, programs, pace = self._batch, self._programs, _Pace()
+        with jax.default_device(self._devices[0]):
+            for first in self._queue:
+                edges = np.minimum(
+                    first + self._tiling.runs * np.arange(len(self._devices) + 1), len(batch.run)
+                )
                 with jax.enable_x64(True):
-                    self._keep(
-                        index, runs, self._call(device, finish, replace(tile, shared=shared[True]), carry)
-                    )
+                    numbers = self._lanes_of(batch.point, edges), self._lanes_of(batch.run, edges)
+                    lanes, wide_lanes = self._call(programs.lanes, points, numbers)
+                with jax.enable_x64(batch.double):
+                    carry = self._call(programs.start, common, (lanes, np.diff(edges).astype(np.int32)))
+                    for start in range(0, len(batch.checkpoints), WINDOW):
+                        if start:
+                            self._keep_curves(edges, start - WINDOW, carry)
+                        until = min(start + WINDOW, len(batch.checkpoints))
+                        carry = self._advanced(first, common, lanes, carry, until, pace)
+                        if self._cancelled.is_set():
+                            return
+                with jax.enable_x64(True):
+                    results = self._call(programs.finish, wide_common, (wide_lanes, carry))
+                for name, values in results.items():
+                    self._keep(edges, name, np.asarray(values), start if name in carry.curves else None)
+                with self._lock:
+                    del self._shares[first]
+                    self._finished += 1
 
-    def _call(self, device: Any, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Call a jitted function; the first call goes alone, or each thread would compile its own copy."""
-        if (device, function) in self._compiled:
-            return function(*arguments)
+    def _lanes_of(self, numbers: np.ndarray, edges: np.ndarray) -> np.ndarray:
+        """Each device's share of the runs' `numbers`, one after another. Spare lanes repeat the last run."""
+        lanes = np.empty((len(self._devices), self._tiling.width), np.uint32)
+        for row, first, stop in zip(lanes, edges[:-1], edges[1:], strict=True):
+            row[: stop - first], row[stop - first :] = numbers[first:stop], numbers[stop - 1]
+        return lanes.ravel()
+
+    def _advanced(
+        self, first: int, common: Common, lanes: Lanes, carry: Carry, until: int, pace: "_Pace"
+    ) -> Carry:
+        """The tiles once they have passed `until` checkpoints."""
+
+        def segment(moves: int) -> tuple[bool, float]:
+            nonlocal carry
+            began = time.perf_counter()
+            carry, arrived, share, self._results["backend"] = self._call(
+                self._programs.advance, (common, moves, until), (lanes, carry)
+            )
+            self._shares[first] = float(np.asarray(share).min())
+            return bool(np.asarray(arrived).all()), time.perf_counter() - began
+
+        arrived = False
+        while not (arrived or self._cancelled.is_set()):
+            arrived, seconds = segment(pace.moves)
+            pace.adjust(seconds, not arrived, lambda: segment(0)[1])
+        return carry
+
+    def _call(self, program: Callable[..., Any], *arguments: Any) -> Any:
+        """The first call goes alone, or each thread would compile its own copy."""
+        if program in self._called:
+            return program(*arguments)
         with self._lock:
-            try:
-                results = function(*arguments)
-            except TypeError as error:
-                if "tracer" not in repr(error).lower():
-                    raise
-                raise TypeError(f"{_TRACED_FIELDS}\n\n{error}") from error
-            self._compiled.add((device, function))
+            results = program(*arguments)
+            self._called.add(program)
             return results
 
-    def _tile(self, runs: np.ndarray) -> Tile:
-        batch = self.batch
-        lanes = runs.take(np.arange(self.width), mode="clip")  # Spare lanes repeat the last run.
-        keys = run_words(batch.seed, batch.run[lanes])
-        own = [leaf.take(batch.point[lanes], axis=-1) for leaf in batch.points.own]
-        return Tile(own, [], keys, batch.checkpoints, batch.points.layout)
+    def _keep_curves(self, edges: np.ndarray, column: int, carry: Carry) -> None:
+        for name, curve in carry.curves.items():
+            by_device = np.asarray(curve, float).reshape(len(self._devices), WINDOW, -1)
+            self._keep(edges, name, by_device.swapaxes(1, 2).reshape(-1, WINDOW), column)
 
-    def _keep(self, index: int, runs: np.ndarray, results: dict[str, Any]) -> None:
-        results = {name: np.asarray(values).T for name, values in results.items()}
-        with self._lock:
-            for name, values in results.items():
-                if name not in self.results:
-                    self.results[name] = np.empty((len(self.batch.run), *values.shape[1:]), values.dtype)
-                self.results[name][runs] = values[: len(runs)]
-            del self._under_way[index]
-            self._finished += 1
+    def _keep(self, edges: np.ndarray, name: str, values: np.ndarray, column: int | None) -> None:
+        """Store a result that has the lanes on its first axis. A piece of a curve starts at `column`."""
+        shape = values.shape[1:] if column is None else self._batch.checkpoints.shape
+        kept = self._results.setdefault(name, np.empty((len(self._batch.run), *shape), values.dtype))
+        kept = kept if column is None else kept[:, column : column + values.shape[1]]
+        for lanes, first, stop in zip(np.split(values, len(edges) - 1), edges[:-1], edges[1:], strict=True):
+            kept[first:stop] = lanes[: stop - first]
+
+
+class _Pace:
+    """How many `moves` to make in a segment."""
+
+    def __init__(self) -> None:
+        self.moves, self._fixed_seconds = 256, 0.0
+
+    def adjust(self, seconds: float, was_whole: bool, time_an_empty_segment: Callable[[], float]) -> None:
+        """After a segment. One that ended before it had made all its moves says nothing of a longer one."""
+        if seconds > _SEGMENT_SECONDS and was_whole and not self._fixed_seconds:
+            self._fixed_seconds = time_an_empty_segment()
+        factor = max(_SEGMENT_SECONDS, self._fixed_seconds / _FIXED_SHARE) / seconds
+        if was_whole or factor < 1:
+            self.moves = int(np.clip(self.moves * min(factor, 64), 16, 2**30))

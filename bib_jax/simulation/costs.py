@@ -7,6 +7,7 @@ import contextlib
 import math
 import os
 from pathlib import Path
+from typing import Any
 
 from bib_jax.model import limits
 from bib_jax.simulation.experiment import Experiment
@@ -39,6 +40,13 @@ def check_memory(what: str, size: float, advice: str) -> None:
             f"{what} would need about {size / 2**30:,.1f} GiB, and must need at most {allowed / 2**30:,.1f} "
             f"to fit in memory; {advice}"
         )
+
+
+def device_bytes(devices: list[Any]) -> float:
+    """The memory that each of these devices may use."""
+    if devices[0].platform == "cpu":
+        return allowed_bytes() / len(devices)
+    return min((one.memory_stats() or {}).get("bytes_limit", allowed_bytes()) for one in devices)
 
 
 def allowed_bytes() -> float:

@@ -1,7 +1,6 @@
 """The one driver: it takes a tile of runs from round 1 to the horizon, on any engine and any back end."""
 
 import dataclasses
-import math
 from typing import Any
 
 import equinox as eqx
@@ -23,11 +22,13 @@ from bib_jax.simulation.tiles import Tile
 
 METRIC, FINAL = "metric ", "final "
 """Among the results, a metric's curve is under METRIC + its name, and its last value under FINAL + that."""
+WINDOW = 128
+"""A run holds its curves at this many checkpoints. A caller with more takes them out as each window fills."""
 
 
 class Carry(eqx.Module):
     """A run that has made `moves` moves and passed `measured` checkpoints. `curves` has the two regrets and
-    the metrics at each checkpoint. In a tile, every array has a last axis of lanes.
+    the metrics at the latest `WINDOW` of them. In a tile, every array has a last axis of lanes.
     """
 
     moves: Array
@@ -44,10 +45,6 @@ class Driver:
     engine: Engine
     backend: Backend
 
-    def width(self, arms: int, runs: float = math.inf) -> int:
-        """The lanes in a tile."""
-        return self.backend.width(arms, runs)
-
     def start(self, tile: Tile, runs: int | Array) -> Carry:
         """The tile before round 1. Its first `runs` lanes are wanted, and the others start out finished."""
 
@@ -55,32 +52,44 @@ class Driver:
             epoch, count = Epoch.first(setup, tile.horizon, random.key_from(words)), len(tile.checkpoints)
             run = self.engine.start(setup, epoch)
             names = _measures(self.engine, setup, epoch, run, tile.horizon)
-            curves = {name: jnp.zeros(count) for name in names}
+            curves = {name: jnp.zeros(min(count, WINDOW)) for name in names}
             return Carry(
                 jnp.zeros((), int), epoch, run, jnp.where(wanted, 0, count).astype(jnp.int32), curves
             )
 
         return tile.map(one, tile.keys, jnp.arange(tile.width) < runs)
 
-    def advance(self, tile: Tile, carry: Carry, amount: int | Array) -> tuple[Carry, Array, Choice]:
-        """Make up to `amount` more moves. Also returns the share of the work done, and the back end."""
+    def advance(
+        self, tile: Tile, carry: Carry, amount: int | Array, until: int | Array = 1
+    ) -> tuple[Carry, Array, Choice]:
+        """Make up to `amount` more moves, and none after `until` checkpoints. Also returns the share of all
+        the work that is done, and the back end."""
 
         def one(common: Any, own: Any) -> Carry:
-            shared, checkpoints, amount = common
+            shared, *limits = common
             setup, carry = tile.layout.join(own[0], shared), own[1]
-            return _advance(self.engine, setup, carry, checkpoints, amount)
+            return _advance(self.engine, setup, carry, *limits)
 
-        common = tile.shared, jnp.asarray(tile.checkpoints), jnp.asarray(amount, int)
+        common = (
+            tile.shared,
+            jnp.asarray(tile.checkpoints),
+            jnp.asarray(amount, int),
+            jnp.asarray(until, jnp.int32),
+        )
         carry, choice = self.backend.map(one, common, (tile.own, carry))
         played = jnp.minimum(real(self.engine.played(carry.run, carry.moves)) / real(tile.horizon), 0.999)
         return carry, jnp.where(carry.measured < len(tile.checkpoints), played, 1).min(), choice
 
     def finish(self, tile: Tile, carry: Carry) -> dict[str, Array]:
-        """The results, with runs on the last axis. Hosts call this in float64, whatever the runs used."""
+        """The results, with runs on the last axis; of the curves, the last window. Hosts use float64."""
 
         def one(setup: Setup, carry: Carry) -> dict[str, Array]:
             final = _measures(self.engine, setup, carry.epoch, carry.run, tile.horizon, at_the_end=True)
-            curves = {name: real(curve).at[-1].set(real(final[name])) for name, curve in carry.curves.items()}
+            last = (len(tile.checkpoints) - 1) % WINDOW
+            curves = {
+                name: jnp.append(real(curve[:last]), real(final[name]))
+                for name, curve in carry.curves.items()
+            }
             tally = _tally(self.engine, carry.epoch, carry.run, tile.horizon)
             counts = {"pulls": tally.pulls, "retrain_times": tally.retrain_times.astype(int)}
             return curves | counts | {FINAL + name: final[name] for name in final if name.startswith(METRIC)}
@@ -88,7 +97,9 @@ class Driver:
         return tile.map(one, carry)
 
 
-def _advance(engine: Engine, setup: Setup, carry: Carry, checkpoints: Array, amount: Array) -> Carry:
+def _advance(
+    engine: Engine, setup: Setup, carry: Carry, checkpoints: Array, amount: Array, until: Array
+) -> Carry:
     """One run, from checkpoint to checkpoint. The runs of a group move together, and share counters."""
     carry = replace(carry, moves=most(carry.moves), measured=least(carry.measured))
     stop = carry.moves + amount
@@ -99,13 +110,14 @@ def _advance(engine: Engine, setup: Setup, carry: Carry, checkpoints: Array, amo
         # If the checkpoint was not reached, the next call writes over these values.
         values = _measures(engine, setup, epoch, run, checkpoint)
         curves = {
-            name: curve.at[carry.measured].set(real(values[name])) for name, curve in carry.curves.items()
+            name: curve.at[carry.measured % WINDOW].set(real(values[name]))
+            for name, curve in carry.curves.items()
         }
         reached = ~any_run(engine.played(run, moves) < run.last_round(checkpoint))
         return Carry(moves, epoch, run, carry.measured + reached.astype(jnp.int32), curves)
 
     return lax.while_loop(
-        lambda carry: (carry.measured < len(checkpoints)) & (carry.moves < stop), to_next_checkpoint, carry
+        lambda carry: (carry.measured < until) & (carry.moves < stop), to_next_checkpoint, carry
     )
 
 

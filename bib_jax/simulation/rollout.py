@@ -14,6 +14,7 @@ from bib_jax.model.protocols import Agent, Environment
 from bib_jax.model.records import Tally
 from bib_jax.numerics.gradients import nan_with, without_gradient
 from bib_jax.numerics.precision import is_traced
+from bib_jax.numerics.sharding import allows_sharding
 from bib_jax.numerics.trees import replace, select
 from bib_jax.numerics.types import Key, PerArm, State
 from bib_jax.simulation import rounds
@@ -42,6 +43,7 @@ class Rollout(eqx.Module):
     metrics: dict[str, Array]
 
 
+@allows_sharding
 def rollout(
     environment: Environment,
     agent: Agent,

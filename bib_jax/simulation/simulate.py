@@ -72,7 +72,6 @@ def simulate(
         driver_for(request),
         in_double(request, experiment),
         Points.of([experiment.setup]),
-        experiment.problem.arms,
         point=np.zeros(runs, int),
         run=np.arange(runs),
         seed=seed,

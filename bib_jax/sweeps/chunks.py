@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from bib_jax.simulation.batch import Batch, execute
+from bib_jax.simulation.batch import Batch, Execution, execute
 from bib_jax.simulation.choice import driver_for
 from bib_jax.simulation.progress import Progress, forecast
 from bib_jax.simulation.request import Request
@@ -59,25 +59,29 @@ class Chunk:
 def run_chunk(chunk: Chunk) -> tuple[pa.Table, float]:
     """The chunk's rows, in the order of its spans, and the seconds they took."""
     chunk.machine.require_equal(Machine.here())  # A worker may have joined since the sweep began.
-    began = time.perf_counter()
-    point, run = runs_in(chunk.spans)
-    first = chunk.points[0].experiment
-    stacked = Points.of([one.experiment.setup for one in chunk.points])
-    driver, stops = driver_for(chunk.request), np.union1d(chunk.checkpoints, first.horizon)
-    results = execute(Batch(driver, chunk.double, stacked, first.problem.arms, point, run, chunk.seed, stops))
-    allowed = np.array([one.experiment.agent.promised_loss for one in chunk.points])[point, None]
+    began, batch = time.perf_counter(), _batch(chunk)
+    return _rows(chunk, batch, execute(batch)), time.perf_counter() - began
+
+
+def _batch(chunk: Chunk) -> Batch:
+    points = Points.of([one.experiment.setup for one in chunk.points])
+    stops = np.union1d(chunk.checkpoints, chunk.points[0].experiment.horizon)
+    return Batch(driver_for(chunk.request), chunk.double, points, *runs_in(chunk.spans), chunk.seed, stops)
+
+
+def _rows(chunk: Chunk, batch: Batch, results: dict[str, Any]) -> pa.Table:
+    allowed = np.array([one.experiment.agent.promised_loss for one in chunk.points])[batch.point, None]
     result = SimulationResult.of(
         results,
         chunk.checkpoints,
-        horizon=first.horizon,
+        horizon=chunk.points[0].experiment.horizon,
         seed=chunk.seed,
         engine=chunk.request.engine,
         allowed_loss=allowed,
     )
     if result.backend == "xla" != chunk.request.backend:
         warnings.warn(f"this sweep runs on XLA, which is slower: {result.backend_reason}", stacklevel=1)
-    table = to_rows(result, chunk.points, point, run, chunk.machine.device, chunk.schema)
-    return table, time.perf_counter() - began
+    return to_rows(result, chunk.points, batch.point, batch.run, chunk.machine.device, chunk.schema)
 
 
 def time_chunk(chunk: Chunk) -> tuple[float, float]:
@@ -100,8 +104,21 @@ class Workers:
         return 1
 
     def run(self, chunks: Iterator[Chunk], work: Progress) -> Iterator[tuple[Chunk, pa.Table, float]]:
-        """Each chunk with its rows and seconds, as they finish. `work` follows them."""
+        """Each chunk with its rows and seconds, as they finish. `work` follows them.
+
+        A chunk's rows are made and stored while the next chunk runs, so that a card does not wait for that.
+        """
+        finished: Iterator[tuple[Chunk, pa.Table, float]] = iter(())
         for chunk in chunks:
-            with work.part(chunk.work):
-                table, seconds = run_chunk(chunk)
-            yield chunk, table, seconds
+            began, batch = time.perf_counter(), _batch(chunk)
+            with Execution(batch) as execution:
+                yield from finished
+                with work.part(chunk.work):
+                    finished = _when_asked(chunk, batch, execution.results(), time.perf_counter() - began)
+        yield from finished
+
+
+def _when_asked(
+    chunk: Chunk, batch: Batch, results: dict[str, Any], seconds: float
+) -> Iterator[tuple[Chunk, pa.Table, float]]:
+    yield chunk, _rows(chunk, batch, results), seconds

@@ -2,18 +2,20 @@
 
 import collections
 import dataclasses
-import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from bib_jax.backends.devices import local_devices, worker_count
+from bib_jax.backends.devices import local_devices
+from bib_jax.model import limits
+from bib_jax.simulation.batch import tiling_for
 from bib_jax.simulation.choice import driver_for, in_double
 from bib_jax.simulation.costs import result_bytes
+from bib_jax.simulation.programs import Programs
 from bib_jax.simulation.request import Request, checked_checkpoints
-from bib_jax.simulation.tiles import batch_key
+from bib_jax.simulation.tiles import Points, batch_key
 from bib_jax.sweeps.chunks import Chunk, Workers
 from bib_jax.sweeps.design import Design
 from bib_jax.sweeps.spans import Span, count
@@ -23,11 +25,12 @@ _STORED_BYTES, _KEPT_BYTES, _ACCELERATOR_BYTES = 2**22, 2**26, 2**28
 """The most for a chunk's rows. On a CPU it is small for a store, so that memory does not grow."""
 
 
-def _capacity(request: Request, arms: int, stored: bool) -> tuple[int, int]:
-    """For this process's devices: the runs that give each of them one tile, and the most bytes in a chunk."""
-    on_a_cpu = _STORED_BYTES if stored else _KEPT_BYTES
-    most_bytes = on_a_cpu if local_devices()[0].platform == "cpu" else _ACCELERATOR_BYTES
-    return driver_for(request).width(arms) * worker_count(), most_bytes
+def _capacity(request: Request, double: bool, point: Points, stops: int, stored: bool) -> tuple[int, int]:
+    """For this process's devices: the runs that give each thread its tiles, and the most bytes in a chunk."""
+    devices, on_a_cpu = local_devices(), _STORED_BYTES if stored else _KEPT_BYTES
+    tiling = tiling_for(Programs.of(driver_for(request), double, devices, point, stops), limits.MAX_RUNS)
+    most_bytes = on_a_cpu if devices[0].platform == "cpu" else _ACCELERATOR_BYTES
+    return tiling.width * tiling.threads * len(devices), most_bytes
 
 
 @dataclasses.dataclass
@@ -58,7 +61,7 @@ class Queue:
     ) -> None:
         self.runs, self._fixed_size = count(spans), chunk_runs
         self._points = {point.id: point for point in design.points}
-        capacity = functools.cache(lambda arms: workers.ask(_capacity, request, arms, stored))
+        capacities: dict[Any, tuple[int, int]] = {}
         by_structure = collections.defaultdict(list)
         for span in spans:
             one = self._points[span.point].experiment
@@ -67,10 +70,13 @@ class Queue:
         for (structure, double, horizon), members in by_structure.items():
             experiment = self._points[members[0].point].experiment
             checkpoints = checked_checkpoints(design.checkpoints, horizon)
-            width, most_bytes = capacity(experiment.problem.arms)
+            stops = len(np.union1d(checkpoints, horizon))
+            if (program := (structure[:2], double, stops)) not in capacities:
+                point = Points.of([experiment.setup])
+                capacities[program] = workers.ask(_capacity, request, double, point, stops, stored)
+            width, most_bytes = capacities[program]
             per_run = result_bytes(experiment, len(checkpoints))
             most = chunk_runs or max(1, most_bytes // per_run // width) * width
-            program = structure[:2], double, len(np.union1d(checkpoints, horizon))
             empty = Chunk([], [], double, design.seed, checkpoints, request, schema, workers.machine, width)
             self._groups.append(_Group(program, collections.deque(members), empty, per_run, most, width))
         self._group_of = {span.point: group for group in self._groups for span in group.spans}

@@ -6,16 +6,17 @@ from a state whose floats are off in their last digits.
 """
 
 import collections
+import functools
 import warnings
 from typing import Any
 
 import jax
 import numpy as np
 
+from bib_jax.backends.compiling import loop_jit, quick_jit
 from bib_jax.numerics.trees import replace
-from bib_jax.simulation.batch import compiled
 from bib_jax.simulation.choice import driver_for, why_not_leaping
-from bib_jax.simulation.driver import Carry
+from bib_jax.simulation.driver import Carry, Driver
 from bib_jax.simulation.experiment import Experiment
 from bib_jax.simulation.request import Request
 from bib_jax.simulation.tiles import Tile
@@ -23,6 +24,7 @@ from bib_jax.simulation.tiles import Tile
 _RUNS, _SEGMENT = 64, 25
 _ROUNDING, _TOLERANCE = 2.0**-22, 1e-3
 """Normal draws have float32's resolution at either precision."""
+_start, _advance = quick_jit(Driver.start, static_argnums=0), loop_jit(Driver.advance, static_argnums=0)
 
 
 def check_backends(experiment: Experiment) -> None:
@@ -43,10 +45,11 @@ def check_backends(experiment: Experiment) -> None:
 
 
 def _difference(experiment: Experiment, engine: str) -> str | None:
-    start, in_xla, _ = compiled(driver_for(Request(engine, backend="xla")))
-    _, in_kernel, _ = compiled(driver_for(Request(engine)))
+    xla, kernel = (driver_for(Request(engine, backend=name)) for name in ("xla", "auto"))
+    in_xla, in_kernel = functools.partial(_advance, xla), functools.partial(_advance, kernel)
     # Copies, since JAX remembers a NumPy array at the first precision that it met.
-    tile, carry = start(jax.tree.map(np.array, Tile.of(experiment.setup, experiment.horizon, _RUNS)), _RUNS)
+    tile = jax.tree.map(np.array, Tile.of(experiment.setup, experiment.horizon, _RUNS))
+    carry = _start(xla, tile, _RUNS)
     generator, done = np.random.default_rng(0), 0.0
     by_kernel, by_rounding = collections.Counter[str](), collections.Counter[str]()
     while done < 1:

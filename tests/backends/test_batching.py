@@ -77,18 +77,15 @@ def test_an_agent_may_still_branch_on_its_own_numbers_in_python():
     assert pulls_of(Branching(0.9))(KEYS[:2]).tolist() == [[20, 0]] * 2
 
 
-def test_runs_can_be_split_over_devices():
-    code = """
-import jax, numpy as np, bib_jax as bib
-jax.config.update("jax_platforms", "cpu")
-jax.config.update("jax_num_cpu_devices", 2)
-run = jax.jit(jax.vmap(lambda key: bib.rollout(bib.Stationary([0.5, 0.4]), bib.UCB(), None, 20, key).pulls))
-keys, split = jax.random.split(jax.random.key(0), 8), jax.P("runs")
-auto, explicit = (jax.make_mesh([2], ["runs"], (kind,)) for kind in list(jax.sharding.AxisType)[:2])
-results = [run(jax.device_put(keys, jax.NamedSharding(auto, split)))]
-with jax.set_mesh(explicit):
-    results.append(run(jax.device_put(keys, split)))
-print([np.array_equal(one, run(keys)) and len(one.addressable_data(0)) for one in results])
-"""
-    done = python(code)
-    assert done.stdout.strip() == "[4, 4]", done.stderr
+@pytest.mark.parametrize(
+    "check",
+    [
+        pytest.param("rollouts", marks=pytest.mark.quick),
+        "expectations",
+        "gradients_through_shard_map",
+        "simulations",
+    ],
+)
+def test_on_two_devices(check):
+    done = python(f"from tests.backends import on_devices; on_devices.{check}()")
+    assert done.returncode == 0, done.stderr

@@ -8,7 +8,7 @@ import pytest
 from jax import lax
 
 import bib_jax as bib
-from bib_jax.backends.kernel import cpu, elementary, primitives
+from bib_jax.backends.kernel import cpu, elementary, elementwise, primitives
 from tests.helpers import EpsilonGreedy
 
 TWO = bib.Stationary([1.0, 0.0])
@@ -153,7 +153,7 @@ def test_the_checks_catch_a_wrong_rule_in_a_rare_branch_and_own_up(check, broken
     def wrong(x):
         return -elementary.tanh(x) if x.dtype == broken_in else elementary.tanh(x)
 
-    monkeypatch.setitem(primitives.RULES, "tanh", primitives._elementwise(wrong, primitives.FLOATS))
+    monkeypatch.setitem(primitives.RULES, "tanh", elementwise._elementwise(wrong, primitives.FLOATS))
     with pytest.raises(
         AssertionError, match=f"differs from XLA in {broken_in}.* a fault in bib_jax, not in your"
     ):

@@ -16,6 +16,8 @@ from bib_jax.backends.interface import UnsupportedError
 from bib_jax.backends.kernel.rules import ORDERED
 
 RUNS, SAMPLE = 3, 120
+SUMS = ("dot_general", "cumsum", "reduce_sum", "reduce", "lgamma")
+SUMS += ("cholesky", "lu", "triangular_solve", "custom_linear_solve")
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +55,7 @@ def outcome(case):
         if one.dtype.kind == "f" and (one.dtype, one.shape) == (other.dtype, other.shape):
             size = np.abs(np.nan_to_num(other, posinf=0, neginf=0)).max(initial=0)
             # A sum is rounded to the size of its terms.
-            slack = size * (case.group_name in ("dot_general", "cumsum", "reduce_sum", "reduce"))
+            slack = size * (case.group_name in SUMS)
             # XLA's own log1p loses 7 bits in float64.
             digits = (256 if case.group_name == "log1p" else 64) * np.finfo(one.dtype).eps
             same = np.allclose(one, other, digits, digits * slack, equal_nan=True)

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax import lax
 
 import bib_jax as bib
 from bib_jax.backends import backend, trust
@@ -81,20 +82,20 @@ def test_each_lane_has_its_own_parameters_and_times():
     assert np.isclose(kernel, xla, rtol=1e-5).mean() >= 0.9
 
 
-class Sorting(EpsilonGreedy):
+class Transforming(EpsilonGreedy):
     def act(self, state, context, key):
-        return state, jnp.argsort(state.means)[-1]
+        return state, lax.digamma(1 + state.means).argmax()
 
 
 def test_what_the_kernel_lacks_runs_in_xla_and_says_why():
-    result = bib.simulate(GAUSSIAN, Sorting(), horizon=20, runs=4)
+    result = bib.simulate(GAUSSIAN, Transforming(), horizon=20, runs=4)
     assert result.backend == "xla"
-    assert "the primitive sort" in result.backend_reason
-    assert "of test_kernel.py: `return state, jnp.argsort(state.means)[-1]`" in result.backend_reason
-    with pytest.warns(UserWarning, match="the primitive sort"):
-        bib.sweep(GAUSSIAN, Sorting(), horizon=20, runs=4, over={"environment.sigma": [1, 2]})
-    with pytest.raises(ValueError, match="the primitive sort"):
-        bib.simulate(GAUSSIAN, Sorting(), horizon=20, runs=4, backend="kernel")
+    assert "the primitive digamma" in result.backend_reason
+    assert "of test_kernel.py: `return state, lax.digamma(1 + state.means).argmax()`" in result.backend_reason
+    with pytest.warns(UserWarning, match="the primitive digamma"):
+        bib.sweep(GAUSSIAN, Transforming(), horizon=20, runs=4, over={"environment.sigma": [1, 2]})
+    with pytest.raises(ValueError, match="the primitive digamma"):
+        bib.simulate(GAUSSIAN, Transforming(), horizon=20, runs=4, backend="kernel")
 
 
 def refused(*arguments, **parameters):

@@ -16,6 +16,23 @@ from bib_jax.simulation.experiment import Experiment
 from bib_jax.simulation.step import StepEngine
 from bib_jax.simulation.tiles import Tile
 
+
+class Remembering(bib.UCB):
+    """Keeps a row for each of the last rounds, and now and then one number."""
+
+    def init(self, problem, key):
+        return super().init(problem, key), jnp.zeros((30, 2)), jnp.zeros(50)
+
+    def act(self, state, context, key):
+        return state, super().act(state[0], context, key)[1]
+
+    def update(self, state, context, feedback):
+        (samples, rows, numbers), paid, round = state, feedback.reward, context.round
+        numbers = jax.lax.cond(paid > 1, lambda: numbers.at[round % 50].add(paid), lambda: numbers)
+        return samples.update(feedback), rows.at[round % 30].set(jnp.stack([paid, numbers[7]])), numbers
+
+
+REMEMBERING = Remembering()
 UCB, THOMPSON, ELIMINATION = bib.UCB(), bib.ThompsonSampling(), bib.SuccessiveElimination(1.0)
 FIRES_FOR = {
     "drop_twin_counters": UCB,
@@ -25,6 +42,9 @@ FIRES_FOR = {
     "prepare_ahead": UCB,
     "skip_idle_stores": ELIMINATION,
     "keep_costly_elements": THOMPSON,
+    "store_few_in_place": REMEMBERING,
+    "guard_only_the_change": REMEMBERING,
+    "reuse_spent_buffers": REMEMBERING,
 }
 
 

@@ -12,9 +12,11 @@ from jax import lax
 from jax.ad_checkpoint import checkpoint_name
 from jax.extend.core import jaxprs_in_params
 from jax.interpreters.ad import add_jaxvals_p
+from jax.scipy import linalg
 
+import bib_jax as bib
 from bib_jax.backends.backend import Backend
-from bib_jax.backends.interface import RUNS, least, most
+from bib_jax.backends.interface import least, most
 from bib_jax.backends.kernel.primitives import RULES
 from bib_jax.backends.kernel.rules import ALL_TYPES, FLOATS, INTEGERS, ORDERED
 
@@ -29,6 +31,7 @@ def compared(x, y):
     """For booleans and numbers."""
     return [
         *(x == y, x != y, x < y, x <= y, x > y, x >= y, jnp.copy(x), lax.stop_gradient(x)),
+        *(lax.lt_to_p.bind(x, y), lax.le_to_p.bind(x, y)),
         *(lax.max(x, y), lax.min(x, y), lax.max(x, np.zeros((), x.dtype))),
         *(jnp.where(x > y, x, y), lax.select_n((x > y).astype("int32") + (x >= y), x, y, x)),
         *(x.astype(kind) for kind in sorted(ORDERED)),
@@ -51,6 +54,7 @@ def booleans(x, y):
 
 def exact_floats(x, y):
     rounded = [jnp.ceil(x), jnp.floor(x), jnp.round(x), lax.round(x), jnp.isfinite(x)]
+    rounded += [lax.rem(x, y), x % y, x // y, x % 0.1]
     return compared(x, y) + arithmetic(x, y) + rounded
 
 
@@ -62,6 +66,11 @@ def rounded_floats(x, y):
         *(jnp.exp(x), jnp.expm1(x), jnp.exp2(jnp.clip(x, -9, 9)), jnp.log(x), jnp.log1p(x), jnp.log2(x)),
         *(jnp.tanh(x), lax.logistic(x), lax.erf(x), lax.erfc(jnp.minimum(x, 8)), lax.erf_inv(coarse)),
     ]
+
+
+def log_gamma(x, y):
+    """Near its zeros only its absolute error is small, in XLA too."""
+    return [abs(lax.lgamma(x)) + 4, jnp.minimum(lax.lgamma(y), 1) + 999]
 
 
 def integers(x, y):
@@ -133,6 +142,30 @@ def arrays(x, y, i):
     return moved(x, y, i) + combined(x, y, i)
 
 
+def ordered(x, y, i):
+    both = jnp.stack([x, y])
+    return [
+        *(jnp.argsort(x), *lax.sort((both > 0, both[::-1], both), dimension=0, num_keys=2)),
+        *(*lax.top_k(both, 2), *lax.top_k(y, len(y) - 1), jnp.searchsorted(jnp.sort(x), y[:2])),
+    ]
+
+
+def solved(x, y, i):
+    """For well-conditioned matrices. Results are moved from 0, since their errors go with the largest."""
+    size, (x, y) = len(x), (jnp.sin(jnp.nan_to_num(one, posinf=1, neginf=1) % 7) for one in (x, y))
+    square = x[:, None] * x[::-1] + size * jnp.roll(jnp.eye(size), i, 0)
+    positive, sides = x[:, None] * x + jnp.eye(size), jnp.stack([y, x])
+    lower, steep = jnp.linalg.cholesky(positive), x[:, None] * x[::-1] + size * jnp.eye(size)
+    results = [
+        *(lower, linalg.cho_solve((lower, True), y), jnp.linalg.cholesky(jnp.stack([positive, -positive]))),
+        *(jnp.linalg.solve(square, y), jnp.linalg.solve(square, sides.T), *jnp.linalg.slogdet(square)),
+        *(linalg.solve_triangular(steep, y), linalg.solve_triangular(steep / size, y, unit_diagonal=True)),
+        lax.linalg.triangular_solve(steep, sides, left_side=False, lower=True, transpose_a=True),
+        lax.linalg.triangular_solve(steep, sides, left_side=False, lower=True),
+    ]
+    return [one + 99 for one in results]
+
+
 def looped(x, y, i):
     def one_pass(state):
         count, counts, values, total = state
@@ -147,6 +180,8 @@ def looped(x, y, i):
     first, small = (0, jnp.zeros(len(x), int), x, 0.0), jnp.clip(x, 0.5, 2)
     return [
         *lax.while_loop(lambda state: state[0] < i % 9, one_pass, first),
+        jax.vmap(lambda row, at: row.at[at].add(1))(jnp.stack([x, y]), jnp.stack([i, i // 2])),
+        bib.gamma(jax.random.key(0), 2 + 0 * x[0]),
         *jax.vmap(halved)(jnp.minimum(4 * x, 99), jnp.stack([x, y], axis=1)),
         *lax.cond(i > 1, lambda: (x, y[0]), lambda: (abs(y), x.max())),
         *(lax.switch(i, [jnp.abs, jnp.negative, jnp.floor], x), jax.grad(lambda x: (x * x).sum())(x)),
@@ -163,6 +198,11 @@ def keyed(x, y, i):
         *(*map(jax.random.key_data, mixed), keys == others, keys != keys[0]),
         *(jax.random.bits(keys[1], (3,), "uint8"), jax.random.bits(keys[2]), jax.random.normal(keys[4])),
         *(jax.random.uniform(jax.random.clone(key), x.shape), jax.random.randint(keys[3], (), 0, 10)),
+        *(
+            jax.random.choice(key, len(x), (2,), again, odds)
+            for again in (True, False)
+            for odds in (None, 1.0 + (x > y))
+        ),
     ]
 
 
@@ -231,12 +271,18 @@ SCALAR_CASES = [
     *(case(exact_floats, dtype, 0) for dtype in sorted(FLOATS)),
     case(rounded_floats, "float32", 64),
     case(rounded_floats, "float64", 2048),
+    *(case(log_gamma, dtype, 2048) for dtype in sorted(FLOATS)),
     *(case(integers, dtype, 0) for dtype in sorted(INTEGERS)),
 ]
 IN_REGISTERS, IN_MEMORY = 5, 20
 ARRAY_CASES = [
     *(case(arrays, dtype, IN_REGISTERS, 0) for dtype in sorted(ORDERED)),
     *(case(arrays, dtype, IN_MEMORY, 0) for dtype in ("bool", "uint16", "float64")),
+    *(case(ordered, dtype, 3, 0) for dtype in sorted(ORDERED - FLOATS)),
+    case(ordered, "float32", 11, 0),
+    case(ordered, "float64", 37, 0),
+    case(solved, "float32", 32, 8),
+    case(solved, "float64", 3, 8),
     *(case(function, "float32", IN_REGISTERS, ulps) for function, ulps in [(looped, 64), (keyed, 2048)]),
     *(case(function, "float64", IN_MEMORY, ulps) for function, ulps in [(looped, 64), (keyed, 2048)]),
 ]
@@ -282,11 +328,14 @@ def uses_in(jaxpr):
 
 def test_those_cases_cross_every_rule_with_every_type_that_it_states():
     with jax.enable_x64():
-        traced = [jax.make_jaxpr(f, axis_env=[(RUNS, 2)])(*inputs) for f, inputs in every_case()]
+        traced = [jax.make_jaxpr(f)(*inputs) for f, inputs in every_case()]
     used = {use for one in traced for use in uses_in(one)}
     unused = {(name, dtype) for name, rule in RULES.items() for dtype in rule.types} - used
-    # Only JAX's own transformations write these two spellings of `jit`, and only a newer JAX has log2.
-    unwritten = {"closed_call", "eval_jaxpr"} | ({"log2"} - {name for name, _ in used})
+    # Only JAX's own transformations write these two spellings of `jit`, and only a newer JAX has the others.
+    newer = {"log2", "polynomial", "sinpi", "call_hi_primitive"}
+    unwritten = {"closed_call", "eval_jaxpr", "without_gradient", "reshard"} | (
+        newer - {name for name, _ in used}
+    )
     assert {(name, dtype) for name, dtype in unused if name not in unwritten} == set()
     assert {dtype for _, dtype in used} == ALL_TYPES
 
@@ -335,7 +384,9 @@ def printing(x):
     ("function", "reason"),
     [
         (lambda x: lax.mul(x, x, out_dtype=jnp.int32), "the parameter out_dtype of the primitive mul"),
-        (lambda x: lax.rem(x + 0.5, 3.0), "the primitive rem on the type float32"),
+        (lambda x: lax.max(x * 1j, x * 2j), "the type complex64"),
+        (lambda x: jnp.linalg.cholesky(x * jnp.eye(33)), "cholesky of 33 × 33, only up to 32 × 32"),
+        (lambda x: jax.random.beta(jax.random.key(x), 1.0, 2.0), "bib_jax.beta"),
         (lambda x: x.astype(jnp.float16), "the type float16"),
         (lambda x: jnp.dot(x[None] + 0.0, x[None] + 0.0, precision="F32_F32_F32"), "the parameter precision"),
         (

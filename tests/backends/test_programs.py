@@ -92,7 +92,13 @@ def in_numpy(body, passes, a, s):
 
 
 JAX = {"xp": jnp, "loop": in_jax, "branch": lambda taken, f, *x: lax.cond(taken, f, lambda _, *x: x, *x)}
+JAX["put"] = lambda x, at, value: x.at[at].set(value)
+JAX["put_row"] = lambda x, at, value: x.reshape(-1, 16).at[at % 11].add(value + x[:16]).ravel()
 NUMPY = {"xp": np, "loop": in_numpy, "branch": lambda taken, f, *x: f(*x) if taken else x[1:]}
+NUMPY["put"] = lambda x, at, value: np.where(np.arange(len(x)) == at, value, x)
+NUMPY["put_row"] = lambda x, at, value: (
+    x + (np.arange(len(x)) // 16 == at % 11) * np.resize(value + x[:16], len(x))
+)
 
 
 @pytest.mark.parametrize("seed", range(16))
@@ -107,6 +113,36 @@ def test_a_random_loop_that_carries_its_place(seed):
     pick = random.Random(seed)
     size, passes = pick.choice([2, 5, 13, 20]), pick.choice(["12", "12", "s[0] % 9"])
     check(f"loop({pass_in_turn(pick)}, {passes}, list(a), [s[0] * 0, s[1]])", size, seed)
+
+
+def pass_over_long_arrays(pick, nesting):
+    """A pass that changes few elements, around loops and branches that do. It may swap the arrays."""
+
+    def change(old):
+        place, value = f"{scalar(pick, 1)} % (size + 3)", scalar(pick, 1)
+        forms = [old, f"put({old}, {place}, {value})", f"put(put({old}, {place}, {value}), count, s[0])"]
+        return pick.choice(
+            [*forms, f"put_row({old}, {place} // 2, {value})", array(pick, 1)][: pick.choice([4, 4, 5])]
+        )
+
+    def plain():
+        olds = [f"a[{at}]" for at in range(ARRAYS)]
+        arrays = map(change, pick.sample(olds, ARRAYS) if pick.random() < 0.2 else olds)
+        return f"(lambda count, a, s: ([{', '.join(arrays)}], [{scalar(pick, 1)}, s[1]]))"
+
+    if not nesting:
+        return plain()
+    inner, passes = pass_over_long_arrays(pick, nesting - 1), pick.choice(["2", "count % 3", "s[1] % 3"])
+    forms = [f"loop({inner}, {passes}, a, s)"] * 2 + [f"branch({passes} == 1, {inner}, count, a, s)"]
+    nested = pick.choice(forms)
+    afterwards = [nested, f"{plain()}(count, *{nested})", f"({nested}[0], {plain()}(count, a, s)[1])"]
+    return f"(lambda count, a, s: {pick.choice(afterwards)})"
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_nested_loops_over_long_arrays(seed):
+    pick = random.Random(seed)
+    check(f"loop({pass_over_long_arrays(pick, 2)}, 5, list(a), list(s))", pick.choice([32, 160]), seed)
 
 
 def check(text, size, seed):

@@ -66,7 +66,9 @@ def test_a_long_shift_keeps_its_guard_in_ptx():
 
 def test_a_program_with_too_many_arrays_for_a_launch_is_left_to_xla(monkeypatch):
     monkeypatch.setattr(backend, "why_not_trusted", lambda platform: None)
-    results, choice = backend.Backend("auto", "gpu").map(lambda _, x: x, (), [np.ones(3)] * 300)
+    results, choice = backend.Backend("auto", "gpu").map(
+        lambda _, xs: [x * x for x in xs], (), [np.ones(3)] * 300
+    )
     assert "over 512 arrays" in choice.reason
     assert np.array_equal(results, np.ones((300, 3)))
 

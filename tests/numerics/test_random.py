@@ -66,13 +66,6 @@ def test_arms_are_drawn_exactly_in_proportion_to_their_weights(arms):
     assert (total == weights.sum()).all()
 
 
-@pytest.mark.parametrize(("a", "b"), [(1, 1), (1, 30), (2.5, 4), (4e6, 6e6)])
-def test_beta_draws_have_the_beta_law(a, b):
-    draws = np.asarray(random.beta(jax.random.key(2), jnp.full(N, a * 1.0), jnp.full(N, b * 1.0)), float)
-    assert stats.kstest(draws, stats.beta(a, b).cdf).pvalue > 0.001
-    assert stats.kstest(draws, stats.beta(1.03 * a, b).cdf).pvalue < 0.001
-
-
 @pytest.mark.parametrize("arms", [5, 43, 200])
 def test_argmax_breaks_ties_evenly_and_never_picks_a_nan(arms):
     values = jnp.zeros(arms).at[jnp.array([0, 1, arms - 1])].set(jnp.inf)

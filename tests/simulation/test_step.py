@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import bib_jax as bib
-from bib_jax.backends.devices import thread_pool, worker_count
+from bib_jax.backends.devices import thread_pool, usable_cores
 from tests.helpers import CLOSED_FORM, FIVE, LEADER, TIGHT, EpsilonGreedy, Impatient, z_score
 
 PAPER = bib.SuccessiveElimination()
@@ -284,7 +284,7 @@ def test_a_short_call_does_not_wait_for_a_long_one_in_another_thread():
     step(bib.ImprovableArms(FIVE))
     with concurrent.futures.ThreadPoolExecutor(1) as caller:
         # As a long call does, hold one thread of the pool for each worker.
-        for _ in range(worker_count()):
+        for _ in range(usable_cores()):
             thread_pool().submit(lambda: started.set() or released.wait())
         started.wait()
         try:

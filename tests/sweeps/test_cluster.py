@@ -54,11 +54,10 @@ def test_the_workers_device_sizes_the_chunks_and_is_recorded(address, monkeypatc
     def on_a_worker(there, here):
         return lambda: here if threading.current_thread() is threading.main_thread() else there
 
-    monkeypatch.setattr(queue, "worker_count", on_a_worker(4, 1))
+    monkeypatch.setattr("bib_jax.simulation.batch.usable_cores", on_a_worker(4, 1))
     gpu = type("Device", (), {"device_kind": "H100"})
     monkeypatch.setattr("bib_jax.sweeps.machine.local_devices", on_a_worker([gpu], queue.local_devices()))
-    width = queue._capacity(queue.Request("step"), 3, stored=True)[0]
-    table = sweep({}, dask=address, out=tmp_path, runs=4 * width)
+    table = sweep({}, dask=address, out=tmp_path, runs=4 * 1024)
     assert len(parts(tmp_path)) == 1
     assert set(table["device"]) == {"H100"} != {Machine.here().device}
 

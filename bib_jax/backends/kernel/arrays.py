@@ -74,6 +74,9 @@ class Array(NamedTuple):
             "table", self.element.dtype, position, self.element, size=self.size, binds=[position]
         )
 
+    def flat(self) -> "Array":
+        return Array(self.element, (self.size,))
+
     def stored(self) -> "Array":
         return Array.of(self.buffer(), self.shape) if self.size > 1 else self
 
@@ -104,6 +107,8 @@ def build(shape: Shape, element: Callable[[list[Node]], Node]) -> Array:
 
 def within(value: Node, length: int) -> Node:
     """Whether 0 ≤ value < length, for a position."""
+    if value.op == "constant":
+        return constant(0 <= value.value < length, BOOL)
     return value.view(np.uint32) < length
 
 
@@ -221,7 +226,14 @@ def dynamic_slice(shape: Shape, x: Array, *starts: Array) -> Array:
 
 
 def _updated(x: Array, window: Array, starts: Sequence[Node], combine: Callable[[Node, Node], Node]) -> Array:
-    """`x` with a window combined into it. A single element is tested by `==`, which loops look for."""
+    """`x` with a window combined into it. A window in one piece has one test of the flat position, which
+    loops look for."""
+    wide = next((axis for axis, size in enumerate(window.shape) if size > 1), len(x.shape))
+    if len(x.shape) > 1 and window.shape[wide + 1 :] == x.shape[wide + 1 :]:
+        room = np.subtract(x.shape, window.shape).tolist()
+        fits = _all([within(start, most + 1) for start, most in zip(starts, room, strict=True)])
+        first = select(fits, flat_position(starts, x.shape), -window.size)
+        return Array(_updated(x.flat(), window.flat(), [first], combine).element, x.shape)
 
     def element(at: list[Node]) -> Node:
         offsets = list(map(operator.sub, at, starts))
@@ -271,7 +283,8 @@ def scatter(
     numbers, batch_shape = more["dimension_numbers"], indices.shape[:-1]
     if math.prod(batch_shape) > _MOST_UPDATES:
         raise UnsupportedError(f"a scatter with more than {_MOST_UPDATES} indices")
-    kept = [axis for axis in range(len(shape)) if axis not in numbers.inserted_window_dims]
+    dropped = (*numbers.inserted_window_dims, *numbers.operand_batching_dims)
+    kept = [axis for axis in range(len(shape)) if axis not in dropped]
     sizes = {axis: updates.shape[own] for axis, own in zip(kept, numbers.update_window_dims, strict=True)}
     window_shape = tuple(sizes.get(axis, 1) for axis in range(len(shape)))
 
@@ -289,5 +302,9 @@ def scatter(
             elif size > 1:  # A window that is partly outside is dropped whole.
                 start = select(within(start, shape[axis] - size + 1), start, -size)
             starts[axis] = start
+        for axis, own in zip(
+            numbers.operand_batching_dims, numbers.scatter_indices_batching_dims, strict=True
+        ):
+            starts[axis] = batch[own]
         x = _updated(x, build(window_shape, functools.partial(window, batch)), starts, combine)
     return x

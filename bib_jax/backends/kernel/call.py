@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bib_jax.backends.interface import RUNS
 from bib_jax.backends.kernel import cpu, gpu, graph
 from bib_jax.backends.kernel.arrays import Array
 from bib_jax.backends.kernel.emitter import Program
@@ -33,35 +32,41 @@ class Kernel:
 
         self.runs = jax.tree.leaves(own)[0].shape[-1]
         words = jax.tree.map(_as_words, (shared, own))
-        one_run = jax.tree.map(lambda x: jax.typeof(x).update(shape=x.shape[:-1]), words[1])
-        closed = jax.make_jaxpr(on_words, axis_env=[(RUNS, self.runs)])(words[0], one_run)
+        one_run = jax.tree.map(lambda x: _type_of(x, x.shape[:-1]), words[1])
+        closed = jax.make_jaxpr(on_words)(words[0], one_run)
 
         buffers = [graph.variable(dtype_of(x), math.prod(x.shape)) for x in closed.in_avals]
         operands = [Array.of(buffer, x.shape) for buffer, x in zip(buffers, closed.in_avals, strict=True)]
         self._outputs, first_own = evaluate(closed, *operands), len(jax.tree.leaves(shared))
-        nodes = graph.walk([x.element for x in self._outputs], lambda one: one.args)
-        tables = [one for one in nodes if one.op == "constant" and one.size > _LARGEST_IN_CODE]
-        self._operands = [table.value for table in tables] + [x for x in jax.tree.leaves(words) if np.size(x)]
+        given = jax.tree.leaves(words)
+        self._unchanged = dict(zip(operands[first_own:], given[first_own:], strict=True))
+        computed = [x for x in self._outputs if x.size and x not in self._unchanged]
+        nodes = dict.fromkeys(graph.walk([x.element for x in computed], lambda one: one.args))
+        tables = {one: one.value for one in nodes if one.op == "constant" and one.size > _LARGEST_IN_CODE}
         self.program = Program(
-            tables + [buffer for buffer in buffers[:first_own] if buffer.size],
-            [buffer for buffer in buffers[first_own:] if buffer.size],
-            [x for x in self._outputs if x.size],
+            [one for one in (*tables, *buffers[:first_own]) if one.size and one in nodes],
+            [one for one in buffers[first_own:] if one.size and one in nodes],
+            computed,
         )
+        values = tables | dict(zip(buffers, given, strict=True))
+        self._operands = [values[one] for one in self.program.shared + self.program.own]
 
     def run(self, platform: str) -> Any:
-        group = group_size(platform)
+        group = 1 if platform == "cpu" and self.runs == 1 else group_size(platform)
         runs, shared = -(-self.runs // group) * group, len(self.program.shared)
         name, attributes, scratch = (cpu if platform == "cpu" else gpu).launcher(self.program, runs)
         operands = [*self._operands[:shared], *(_padded(x, runs) for x in self._operands[shared:])]
         types = [jax.ShapeDtypeStruct((*x.shape, runs), x.element.dtype) for x in self.program.outputs]
         types.append(jax.ShapeDtypeStruct((scratch + 1,), np.uint8))
         filled = iter(jax.ffi.ffi_call(name, types, vmap_method="sequential")(*operands, **attributes))
-        results = [
-            next(filled)[..., : self.runs] if x.size else jnp.zeros((*x.shape, self.runs), x.element.dtype)
-            for x in self._outputs
-        ]
+
+        def result(x: Array) -> jax.Array:
+            if not x.size:
+                return jnp.zeros((*x.shape, self.runs), x.element.dtype)
+            return jnp.asarray(self._unchanged[x]) if x in self._unchanged else next(filled)[..., : self.runs]
+
         likes, structure = jax.tree.flatten(self._results)
-        return jax.tree.unflatten(structure, map(_from_words, results, likes))
+        return jax.tree.unflatten(structure, map(_from_words, map(result, self._outputs), likes))
 
 
 def group_size(platform: str) -> int:
@@ -74,6 +79,10 @@ def _padded(x: jax.Array, runs: int) -> jax.Array:
     return (
         x if x.shape[-1] == runs else jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, runs - x.shape[-1])], "edge")
     )
+
+
+def _type_of(x: Any, shape: tuple[int, ...]) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(shape, jax.typeof(x).dtype, weak_type=jax.typeof(x).weak_type)
 
 
 def _is_key(x: Any) -> bool:

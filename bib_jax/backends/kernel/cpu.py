@@ -10,6 +10,7 @@ import llvmlite.binding as llvm
 
 from bib_jax.backends.kernel.compiler import optimised, target_machine
 from bib_jax.backends.kernel.emitter import Program, emit
+from bib_jax.backends.kernel.instructions import AVX512_LANES
 
 OFFSETS = {
     "extension": 8,
@@ -84,12 +85,13 @@ class Processor(NamedTuple):
     @property
     def lanes(self) -> int:
         """The runs in a group: two vectors of float32, so that one has work while the other waits."""
-        return 32 if "+avx512f" in self.features else 16 if "+avx" in self.features else 8
+        return AVX512_LANES if "+avx512f" in self.features else 16 if "+avx" in self.features else 8
 
 
 def source(program: Program, runs: int, processor: Processor) -> tuple[str, int]:
-    """The IR of a handler for `runs` runs, a whole number of groups, and its bytes of scratch memory."""
-    function = emit(program, processor.lanes, runs, side_by_side=False, short=_SHORT)
+    """The IR of a handler for one run or a whole number of groups, and its bytes of scratch memory."""
+    lanes = min(processor.lanes, runs)
+    function = emit(program, lanes, runs, side_by_side=False, short=_SHORT)
     inputs = len(program.shared + program.own)
     places = [
         ("arguments", at) if at < inputs else ("results", at - inputs) for at in range(program.pointers)
@@ -99,7 +101,7 @@ def source(program: Program, runs: int, processor: Processor) -> tuple[str, int]
         for at, (kind, place) in enumerate(places)
     )
     pointers = ", ".join(f"ptr %p{at}" for at in range(program.pointers))
-    handler = _HANDLER.format(buffers=buffers, pointers=pointers, lanes=processor.lanes, runs=runs, **OFFSETS)
+    handler = _HANDLER.format(buffers=buffers, pointers=pointers, lanes=lanes, runs=runs, **OFFSETS)
     return function.text + handler, function.scratch
 
 
@@ -111,18 +113,25 @@ def launcher(program: Program, runs: int) -> tuple[str, dict[str, Any], int]:
     name = "bib_jax_" + hashlib.sha256(f"{processor}{text}".encode()).hexdigest()[:32]
     with _lock:
         if name not in _registered:
-            machine = target_machine(*processor)
-            code = llvm.create_mcjit_compiler(optimised(text, machine), machine)
-            _engines.append(code)
-            code.finalize_object()
-            handler = jax.ffi.pycapsule(code.get_function_address("handler"))
+            handler = jax.ffi.pycapsule(_loaded(text.replace("@handler", f"@{name}"), name, processor))
             jax.ffi.register_ffi_target(name, handler, platform="cpu", api_version=1)
             _registered.add(name)
     return name, {}, scratch
 
 
+def _loaded(text: str, name: str, processor: Processor) -> int:
+    """The address of a function in this IR. Only its machine code is kept."""
+    with target_machine(*processor) as machine, optimised(text, machine) as module:
+        _loader().add_object_file(llvm.ObjectFileRef.from_data(machine.emit_object(module)))
+    _loader().finalize_object()
+    return _loader().get_function_address(name)
+
+
+@functools.cache
+def _loader() -> Any:
+    """It owns all kernels' machine code, which XLA may call for as long as the process lives."""
+    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine(*Processor.host()))
+
+
 _registered: set[str] = set()
-_engines: list[Any] = []
-"""What owns each kernel's machine code, which XLA may call for as long as the process lives. One that XLA
-refused is kept too: Python's collector might free its LLVM context first, and crash."""
 _lock = threading.Lock()

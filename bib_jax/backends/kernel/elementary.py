@@ -59,7 +59,7 @@ def _integers(x: Node) -> np.dtype:
     return np.dtype(f"i{x.dtype.itemsize}")
 
 
-def polynomial(x: Node, coefficients: Sequence[float]) -> Node:
+def polynomial(x: Node, coefficients: Sequence[Operand]) -> Node:
     return functools.reduce(
         lambda total, one: fma(total, x, one), coefficients[-2::-1], x.like(coefficients[-1])
     )
@@ -156,9 +156,20 @@ def sine(x: Node, quarter_turns: int = 0) -> Node:
     turns = apply("roundeven", fma(angle, 1 / math.pi, quarter_turns / 2))
     removed = turns - quarter_turns / 2
     rest = exact_fma(-removed, _PI[1], exact_fma(-removed, _PI[0], angle)).to(x.dtype)
-    terms = [(-1) ** n / math.factorial(2 * n + 1) for n in range(7 if _is_single(x) else 12)]
-    value = select(equal(rest, 0) & (quarter_turns == 0), x, rest * polynomial(rest * rest, terms))
-    return select(equal(apply("floor", turns * 0.5), turns * 0.5), value, -value)
+    return select(equal(x, 0) & (quarter_turns == 0), x, _sine_after(turns, rest))
+
+
+def sine_pi(x: Node) -> Node:
+    """sin(πx)."""
+    turns = apply("roundeven", x)
+    return select(equal(x, turns), x * 0, _sine_after(turns, (x - turns) * math.pi))
+
+
+def _sine_after(half_turns: Node, rest: Node) -> Node:
+    """sin(half_turns · π + rest), for |rest| ≤ π/2."""
+    terms = [(-1) ** n / math.factorial(2 * n + 1) for n in range(7 if _is_single(rest) else 12)]
+    value = rest * polynomial(rest * rest, terms)
+    return select(equal(apply("floor", half_turns * 0.5), half_turns * 0.5), value, -value)
 
 
 def _without_whole_turns(angle: Node) -> Node:
@@ -198,6 +209,23 @@ def _fitted(
     for coefficient in reversed(others):
         latest, previous = fma(x + x, latest, coefficient - previous), latest
     return fma(x, latest, twice_the_first / 2 - previous)
+
+
+def log_gamma(x: Node) -> Node:
+    """log |Γ(x)|, by Stirling's series. A small x is first raised, by Γ(x + 1) = x Γ(x), and a negative one
+    is reflected."""
+    from scipy.special import bernoulli
+
+    size, (raising, terms) = abs(x), (3, 4) if _is_single(x) else (8, 9)
+    is_small = size < raising
+    raised = select(is_small, size + raising, size)
+    product = select(is_small, functools.reduce(operator.mul, (size + n for n in range(raising))), 1)
+    stirling = [number / (2 * n * (2 * n - 1)) for n, number in enumerate(bernoulli(2 * terms)[2::2], 1)]
+    series = polynomial(1 / (raised * raised), stirling) / raised + (math.log(2 * math.pi) - 1) / 2
+    factor = select(x < 0, product / size / abs(sine_pi(x)) * math.pi, product)
+    value = fma(raised - 0.5, log(raised) - 1, series)
+    value = select(x < 0, log(factor) - value, value - log(factor))
+    return select(equal(size, np.inf), np.inf, select(equal(x, 1) | equal(x, 2), 0, value))
 
 
 def erfc(x: Node) -> Node:

@@ -11,6 +11,7 @@ from bib_jax.backends.kernel.arrays import Array
 from bib_jax.backends.kernel.expressions import FIRST_RUN, Expressions
 from bib_jax.backends.kernel.graph import Node
 from bib_jax.backends.kernel.instructions import Memory
+from bib_jax.backends.kernel.passes import compiler_pass
 from bib_jax.backends.kernel.regions import Carried, Loop
 
 
@@ -53,22 +54,39 @@ def emit(program: Program, lanes: int, runs: int, side_by_side: bool, short: int
         emitter.bind(buffer, for_each_run(buffer.dtype, buffer.size))
     for output in program.outputs:
         emitter.fill([(for_each_run(output.element.dtype, output.size), output.element)])
-    parameters = ", ".join(f"ptr noalias %p{place}" for place in range(program.pointers - 1))
+    parameters = "".join(f"ptr noalias %p{place}, " for place in range(program.pointers - 1))
     inlining = "alwaysinline" if lanes == 1 else "noinline"  # Inlining drops the barriers of `interleave`.
-    header = f"define internal void @group({parameters}, ptr noalias %scratch, i64 %first) {inlining} #0 {{"
+    header = f"define internal void @group({parameters}ptr noalias %scratch, i64 %first) {inlining} #0 {{"
     return Function(
         "\n".join([*builder.declarations, header, builder.body, "ret void", "}"]), emitter.scratch
     )
 
 
+class _Body(NamedTuple):
+    """The program, or a loop's iteration: its `scope`, the loop's `buffers`, and what is `needed`."""
+
+    scope: Any
+    buffers: frozenset[Node] | None
+    needed: list[Node]
+
+
 class _Emitter(Expressions):
     """It adds loops, where nearly all the time is spent."""
 
+    def __init__(self, roots: list[Node], *arguments: Any) -> None:
+        super().__init__(roots, *arguments)
+        self._bodies = [_Body(self._known, None, roots)]
+
     def _loop(self, one: Node) -> list[Any]:
         (going, carried, _), builder = Loop.of(one), self.builder
+        if not self._varies(going):  # No run ends before the others, so none needs its guard.
+            carried = [each._replace(value=each.value_if(going)) for each in carried]
         branches = {each: dependence.skip_idle_stores(each, going) for each in carried}
+        updates = [node for each in carried for node in (each.place, each.value)]
+        inherited = self.reuse_spent_buffers(one, carried, [going, *updates]) or {}
         state = {
-            each: self._new_state(each.buffer, not each.is_dense or branches[each] is not None)
+            each: inherited.get(each)
+            or self._new_state(each.buffer, not each.is_dense or branches[each] is not None)
             for each in carried
         }
         self.fill([(held, each.first) for each, held in state.items()])
@@ -88,12 +106,38 @@ class _Emitter(Expressions):
         prepared = {early: builder.get(slot) for early, slot in slots.items()}
         with self._scope(current() | prepared), builder.only_if(builder.any(self.value(going)), start):
             ahead = [functools.partial(prepare, stage) for stage in stages]
+            kept = [each.buffer for each in carried if not each.is_dense]
+            self._bodies.append(_Body(self._known, frozenset(each.buffer for each in state), updates + kept))
             builder.interleave(ahead, lambda: self._update(state, branches))
+            self._bodies.pop()
         return list(current().values())
+
+    @compiler_pass
+    def reuse_spent_buffers(
+        self, loop: Node, carried: list[Carried], reads: list[Node]
+    ) -> dict[Carried, Memory] | None:
+        """Where a loop starts from a long buffer that nothing needs afterwards, it works in that memory. So
+        nested loops pass an array in and out without a copy."""
+        body, memories = self._bodies[-1], {}
+        if self._known is not body.scope:  # In a branch, a loop may be written again later.
+            return None
+        needed = set(
+            graph.walk(
+                [*body.needed, *reads], lambda one: () if one is loop or one in self._known else one.args
+            )
+        )
+        for each in (each for each in carried if each.buffer.size > self._short):
+            source = Array(each.first, (each.buffer.size,)).buffer()
+            memory, is_fresh = self._known.get(source), body.buffers is None or body.buffers & source.free
+            usable = memory in self._in_scratch and is_fresh and source not in needed
+            if usable and memory.varying == (each.buffer in self._varying):
+                memories[each] = memory
+                needed.add(source)
+        return memories or None
 
     def _update(self, state: dict[Carried, Any], branches: dict[Carried, Node | None]) -> None:
         """End an iteration. Everything that reads the old state comes before what overwrites it."""
-        builder, dense = self.builder, []
+        builder, dense, few = self.builder, [], []
         branched, points = collections.defaultdict(list), collections.defaultdict(list)
         for each, held in state.items():
             if (taken := branches[each]) is not None:
@@ -102,6 +146,8 @@ class _Emitter(Expressions):
                 branched[self.value(taken)].append((held, each.value))
             elif each.is_dense or not isinstance(held, Memory):
                 dense.append((held, each.new))
+            elif each.place.size:
+                few.append((held, self.value(each.place), self.value(each.value)))
             else:
                 points[self.value(each.place), held.layout].append((held, self.value(each.value)))
         self.fill(dense)
@@ -111,3 +157,10 @@ class _Emitter(Expressions):
         for (place, _), stores in points.items():
             blends = place.varying and stores[0][0].size <= self._short
             (builder.blend if blends else builder.scatter)(stores, place)
+        for held, places, values in few:
+            if isinstance(places, Memory):
+                with builder.counting(places.size) as at:
+                    builder.scatter([(held, builder.load(values, at))], builder.load(places, at))
+            else:
+                for place, value in zip(places, values, strict=True):
+                    builder.scatter([(held, value)], place)

@@ -31,6 +31,7 @@ class Expressions:
         self._short = short
         self.builder, self.scratch, self._sharing = Builder(lanes), 0, sharing
         self._known: collections.ChainMap[Any, Any] = collections.ChainMap()
+        self._in_scratch: set[Memory] = set()
         nodes = graph.walk(roots, lambda one: one.args)
         self._readers = collections.defaultdict(list)
         for one in nodes:
@@ -131,7 +132,9 @@ class Expressions:
             return combine(initial, terms[0])
         totals = [self.builder.slot(first.dtype, self._varies(one)) for first in initial]
         self._assign(totals, initial)
-        with self._each_element(position, one.detail, fold.terms):
+        # Integers can be combined in any order. From the end, they find in the cache what the last loop left.
+        backwards = all(term.dtype.kind != "f" for term in fold.terms)
+        with self._each_element(position, one.detail, fold.terms, backwards):
             self._assign(totals, combine(self._read(totals), list(map(self.value, fold.terms))))
         return self._read(totals)
 
@@ -159,9 +162,10 @@ class Expressions:
         for buffer, element in targets:
             size = buffer.size if isinstance(buffer, Memory) else len(buffer)
             if size > self._short:
-                long[size].append((buffer, element))
                 for invariant in dependence.outside([element], element.free - {graph.index(size)}):
                     self.value(invariant)
+                if self._known.get(Array(element, (size,)).buffer()) != buffer:  # Or it is there already.
+                    long[size].append((buffer, element))
                 continue
             for at, value in enumerate([self.value(each) for each in _elements(element, size)]):
                 if isinstance(buffer, Memory):
@@ -174,11 +178,13 @@ class Expressions:
                     self.builder.store(memory, position, value)
 
     @contextlib.contextmanager
-    def _each_element(self, position: Node, count: int, roots: Sequence[Node]) -> Iterator[Value]:
+    def _each_element(
+        self, position: Node, count: int, roots: Sequence[Node], backwards: bool = False
+    ) -> Iterator[Value]:
         """A loop over a long array."""
         costly = self.keep_costly_elements(position, roots) or []
         kept = {one: self._new_buffer(one.dtype, count, self._varies(one)) for one in costly}
-        with self.builder.counting(count) as at, self._scope({position: at}):
+        with self.builder.counting(count, -1 if backwards else 1) as at, self._scope({position: at}):
             for one, memory in kept.items():
                 self.builder.store(memory, at, self.value(one))
             yield at
@@ -216,7 +222,8 @@ class Expressions:
         elements = (size + 1) * stride  # `scatter` needs a spare place.
         self.scratch += -(-elements * dtype.itemsize // 64) * 64
         pointer = "%scratch" if alone else self.builder.moved("%scratch", dtype, FIRST_RUN)
-        return Memory(pointer, dtype, size, varying, stride, start)
+        self._in_scratch.add(memory := Memory(pointer, dtype, size, varying, stride, start))
+        return memory
 
     def _new_state(self, buffer: Node, seldom_written: bool) -> Any:
         # Vectors that seldom change would only be moved to and fro between registers and the stack.

@@ -16,6 +16,7 @@ from bib_jax.backends.kernel.graph import BOOL, INDEX
 from bib_jax.backends.kernel.operations import COMPARISONS, OPERATIONS
 
 _ADDRESS, _BYTE = np.dtype(np.int64), np.dtype(np.uint8)
+AVX512_LANES = 32
 _GATHERED, _SCATTERED = 8, 4
 """The lanes that one pass of a gather or a scatter moves. A group has a multiple of both."""
 
@@ -168,10 +169,11 @@ class Builder(Blocks):
         address = self.moved(memory.pointer, memory.dtype, offset)
         return self.moved(address, _BYTE, literal(memory.start, _ADDRESS))
 
-    def load(self, memory: Memory, position: Value) -> Value:
+    def load(self, memory: Memory, position: Value, volatile: bool = False) -> Value:
         """The element at a position that is in range, and is the same in all lanes."""
         dtype, address = _in_memory(memory.dtype), self._address(memory, position)
-        name = self.put(f"load {self.type(dtype, memory.varying)}, ptr {address}, align {dtype.itemsize}")
+        kind = "volatile " * volatile + self.type(dtype, memory.varying)
+        name = self.put(f"load {kind}, ptr {address}, align {dtype.itemsize}")
         return self._from_memory(Value(name, dtype, memory.varying), memory.dtype)
 
     def store(self, memory: Memory, position: Value, value: Value) -> None:
@@ -226,10 +228,14 @@ class Builder(Blocks):
 
     def blend(self, stores: Sequence[tuple[Memory, Value]], position: Value) -> None:
         """The same as `scatter`, by rewriting every element under a mask. It is faster for short buffers."""
+        # After a plain load LLVM would store under the mask. Without AVX-512, AMD's processors then take four
+        # times as long over a round.
+        whole = self.lanes < AVX512_LANES
         for at in (literal(at, INDEX) for at in range(stores[0][0].size)):
             here = self.apply("eq", position, at)
             for memory, value in stores:
-                self.store(memory, at, self.apply("select", here, value, self.load(memory, at)))
+                old = self.load(memory, at, volatile=whole)
+                self.store(memory, at, self.apply("select", here, value, old))
 
     @contextlib.contextmanager
     def _lanes_of(self, layout: Memory, position: Value, count: int) -> Iterator[list[tuple[Value, Value]]]:
@@ -245,11 +251,12 @@ class Builder(Blocks):
 
     @contextlib.contextmanager
     def counting(self, count: int, step: int = 1) -> Iterator[Value]:
-        """What is written inside runs for each position below `count`."""
+        """What is written inside runs for each position below `count`, descending if `step` is −1."""
         counter = self.slot(INDEX, False)
-        self.set(counter, literal(0, INDEX))
+        self.set(counter, literal(0 if step > 0 else count - 1, INDEX))
         start, position = self.loop_start(), self.get(counter)
-        with self.only_if(self.apply("lt", position, literal(count, INDEX)).name, then_to=start):
+        low, high = (position, literal(count, INDEX)) if step > 0 else (literal(-1, INDEX), position)
+        with self.only_if(self.apply("lt", low, high).name, then_to=start):
             yield position
             self.set(counter, self.apply("add", position, literal(step, INDEX)))
 

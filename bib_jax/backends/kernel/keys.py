@@ -43,8 +43,7 @@ def split(whole: Shape, keys: Array, /, *, shape: Shape) -> Array:
     """Each key, folded with every position of an array of this `shape`."""
     if not jax.config.jax_threefry_partitionable:  # type: ignore[attr-defined]
         raise UnsupportedError("jax.random without jax_threefry_partitionable")
-    flat = Array(keys.element, (keys.size,))
-    hashed = build((keys.size, math.prod(shape)), lambda at: fold_in(flat.read(at[:1]), at[1]))
+    hashed = build((keys.size, math.prod(shape)), lambda at: fold_in(keys.flat().read(at[:1]), at[1]))
     return Array(hashed.element, whole)
 
 

@@ -1,12 +1,14 @@
 """The passes that rewrite a `Loop`. Each returns a faster one with the same results, or None."""
 
 from bib_jax.backends.kernel import graph
-from bib_jax.backends.kernel.arrays import Array
+from bib_jax.backends.kernel.arrays import Array, concatenate, within
 from bib_jax.backends.kernel.graph import BOOL, Node, constant, rewritten
 from bib_jax.backends.kernel.passes import compiler_pass
 from bib_jax.backends.kernel.regions import Carried, Loop
 
 _WORTH_CACHING = 6
+FEW = 8
+"""Elements are worth storing one by one if their array has this many times as many."""
 
 
 @compiler_pass
@@ -63,20 +65,51 @@ def cache_costly_elements(loop: Loop) -> Loop | None:
     return Loop(new[loop.going], carried, loop.results) if changes else None
 
 
-LOOP_PASSES = [drop_twin_counters, store_in_place, cache_costly_elements]
+@compiler_pass
+def store_few_in_place(loop: Loop) -> Loop | None:
+    """Where an iteration changes a few elements of a long array, such as a row, store only those."""
+    carried = [_at_few_places(one) if one.is_dense else one for one in loop.carried]
+    return loop._replace(carried=carried) if carried != loop.carried else None
+
+
+LOOP_PASSES = [drop_twin_counters, store_in_place, cache_costly_elements, store_few_in_place]
 """In the order in which they run."""
 
 
 def only_change(new: Node, old: Node, position: Node) -> Node | None:
     """The one position at which two arrays may differ, if `new` shows it by a test `position == ...`."""
-    for test in graph.depending([new], [position]):
-        if test.op == "eq" and position in test.args:
-            place = test["right" if test["left"] is position else "left"]
-            if position not in place.free and rewritten([new], {test: constant(False, BOOL)}, [position]) == [
-                old
-            ]:
-                return place
+    for test, places in _tests_of(position, new).items():
+        if places.size == 1 and rewritten([new], {test: constant(False, BOOL)}, [position]) == [old]:
+            return places.element
     return None
+
+
+def _tests_of(position: Node, element: Node) -> dict[Node, Array]:
+    """The tests in an element that hold at one position or in one range, each with those positions."""
+    tests = {}
+    for test in graph.depending([element], [position]):
+        if test.op == "eq" and position in test.args:
+            start, count = test["right" if test["left"] is position else "left"], 1
+        elif test.op == "lt" and test["right"].op == "constant" and test["left"].op == "bitcast":
+            offset, count = test["left"]["value"], test["right"].value
+            start = offset["right"] if offset.op == "sub" else position
+            if start.dtype != position.dtype or test is not within(position - start, count):
+                continue
+        else:
+            continue
+        if position not in start.free:
+            tests[test] = Array(start + graph.index(int(count)), (int(count),))
+    return tests
+
+
+def _at_few_places(one: Carried) -> Carried:
+    tests = _tests_of(one.place, one.value)
+    count, never = sum(places.size for places in tests.values()), dict.fromkeys(tests, constant(False, BOOL))
+    if not 1 < count <= one.buffer.size // FEW or rewritten([one.value], never, [one.place]) != [one.old]:
+        return one
+    places = concatenate((count,), *tests.values(), dimension=0)
+    values = Array(Array(one.value, (one.buffer.size,)).at(places.element), (count,))
+    return one._replace(place=places.copy(), value=values.copy())
 
 
 def _at_one_place(one: Carried, old: Node) -> Carried:

@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 
 from bib_jax.backends.kernel import graph
 from bib_jax.backends.kernel.arrays import Array, coordinates_of, flat_position, within
-from bib_jax.backends.kernel.graph import BOOL, INDEX, Node, rewritten, select
-from bib_jax.backends.kernel.loop_passes import LOOP_PASSES, only_change
+from bib_jax.backends.kernel.graph import BOOL, INDEX, Node, equal, rewritten, select
+from bib_jax.backends.kernel.loop_passes import FEW, LOOP_PASSES, only_change
 from bib_jax.backends.kernel.passes import compiler_pass
 from bib_jax.backends.kernel.regions import Carried, Loop
 
@@ -55,9 +55,13 @@ def _result(region: Node, buffer: Node) -> Node:
 
 def _safe_in_place(one: Carried, bound: Sequence[Node]) -> Carried:
     """Buffers of one size are overwritten together, an element at a time. So an update that reads any other
-    element of the state has to be computed apart first."""
+    element of the state has to be computed apart first. An inner loop's results may share that memory."""
+
+    def is_state(buffer: Node) -> bool:
+        return buffer in bound or (buffer.op == "result" and buffer["region"].op == "loop")
+
     for read in graph.depending([one.value], [one.place]) if one.is_dense else ():
-        stale = read.op == "load" and read["buffer"] in bound
+        stale = read.op == "load" and is_state(read["buffer"])
         if stale and (read["position"] is not one.place or read["buffer"].size != one.buffer.size):
             return one._replace(value=graph.load(Array(one.value, (one.buffer.size,)).copy(), one.place))
     return one
@@ -65,6 +69,14 @@ def _safe_in_place(one: Carried, bound: Sequence[Node]) -> Carried:
 
 def guarded(taken: Node, operands: Sequence[Array], values: Sequence[Array]) -> list[Array]:
     """`values`, which are computed from `operands` only if `taken` holds in some run. Else they are junk."""
+    for at, value in enumerate(values):
+        if change := guard_only_the_change(value, operands):
+            old, place, new = change
+            *results, place, new = guarded(
+                taken, operands, [*values[:at], old, *values[at + 1 :], place, new]
+            )
+            element = select(equal(old.position, place.element), new.element, old.element)
+            return [*results[:at], Array(element, value.shape), *results[at + 1 :]]
     given = {one.element for one in operands}
     made = {
         place: graph.variable(one.element.dtype, one.size)
@@ -83,6 +95,16 @@ def guarded(taken: Node, operands: Sequence[Array], values: Sequence[Array]) -> 
         Array.of(_result(region, made[place]), one.shape) if place in made else one
         for place, one in enumerate(values)
     ]
+
+
+@compiler_pass
+def guard_only_the_change(value: Array, operands: Sequence[Array]) -> tuple[Array, Array, Array] | None:
+    """For a long operand of which a branch changes one element: that operand, the place, and the element."""
+    for old in operands if value.size > 2 * FEW else ():
+        place = only_change(value.element, old.element, old.position) if old.shape == value.shape else None
+        if place is not None:
+            return old, Array(place), Array(value.at(place))
+    return None
 
 
 @compiler_pass

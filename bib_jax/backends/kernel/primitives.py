@@ -11,11 +11,12 @@ import numpy as np
 from jax import lax
 from jax.extend.core import Literal
 
-from bib_jax.backends.interface import RUNS, UnsupportedError
-from bib_jax.backends.kernel import arrays, elementary, graph, keys, loops, powers, reductions, scalars
+from bib_jax.backends.interface import UnsupportedError
+from bib_jax.backends.kernel import arrays, graph, keys, linear_algebra, loops, reductions, sorting
 from bib_jax.backends.kernel.arrays import Array, Shape
-from bib_jax.backends.kernel.elementary import exp, maximum, minimum
-from bib_jax.backends.kernel.graph import INDEX, Node, apply, constant, equal, select
+from bib_jax.backends.kernel.elementary import maximum, minimum
+from bib_jax.backends.kernel.elementwise import ELEMENTWISE
+from bib_jax.backends.kernel.graph import INDEX, Node, constant, equal, select
 from bib_jax.backends.kernel.rules import (
     ALL_TYPES,
     BITS,
@@ -26,12 +27,14 @@ from bib_jax.backends.kernel.rules import (
     ORDERED,
     SIGNED,
     Rule,
-    Test,
     anything,
     dtype_of,
     named,
     users_line,
 )
+from bib_jax.numerics.precision import standard_promotion
+
+_INSTEAD = {"random_gamma": "jax.random's gamma and beta, though it does bib_jax.gamma and bib_jax.beta"}
 
 
 def evaluate(closed: Any, *operands: Array) -> list[Array]:
@@ -58,7 +61,7 @@ def evaluate(closed: Any, *operands: Array) -> list[Array]:
 def _lowered(equation: Any, operands: list[Array]) -> list[Array]:
     primitive = equation.primitive
     if primitive.name not in RULES:
-        raise UnsupportedError(f"the primitive {primitive.name}")
+        raise UnsupportedError(_INSTEAD.get(primitive.name, f"the primitive {primitive.name}"))
     rule = RULES[primitive.name]
     parameters = rule.arguments(equation)
     dtypes, shapes = [dtype_of(x.aval) for x in equation.outvars], [x.aval.shape for x in equation.outvars]
@@ -86,13 +89,16 @@ def _constant(value: Any) -> Array:
     return Array.of(constant(np.ravel(value), dtype), np.shape(value))
 
 
-def _elementwise(function: Callable[..., Node], types: frozenset[str], **tests: Test) -> Rule:
-    """The rule for a function of scalars."""
+def _in_jax(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The `lower` of a rule, from a JAX function whose own primitives have rules."""
 
-    def lower(shape: Shape, *operands: Array, **parameters: Any) -> Array:
-        return Array(function(*(arrays.spread(x, shape).element for x in operands), **parameters), shape)
+    def lower(shapes: Shape | list[Shape], *operands: Array, **parameters: Any) -> Array | list[Array]:
+        types = [jax.ShapeDtypeStruct(x.shape, x.element.dtype) for x in operands]
+        with standard_promotion():
+            results = evaluate(jax.make_jaxpr(functools.partial(function, **parameters))(*types), *operands)
+        return results if isinstance(shapes, list) else results[0]
 
-    return Rule(lower, types, (), **tests)
+    return lower
 
 
 class _Call(Rule):
@@ -107,6 +113,8 @@ class _Call(Rule):
 
 
 def _cond(shapes: list[Shape], which: Array, *operands: Array, branches: Any) -> list[Array]:
+    if which.element.op == "constant":
+        return evaluate(branches[which.element.value], *operands)
     results: list[Array] = []
     for place, branch in enumerate(branches):
         taken = equal(which.element, place)
@@ -192,7 +200,24 @@ def _scatter(shape: Shape, *operands: Array, update_jaxpr: Any, update_consts: A
     return arrays.scatter(combine, shape, *operands, **more)
 
 
-def _over_runs(op: str, shape: Shape, x: Array, *, axes: Any) -> Array:
+def _linear_solve(shapes: list[Shape], *operands: Array, const_lengths: Any, jaxprs: Any) -> list[Array]:
+    """The operands are the constants of four functions, of which only `solve` gives values, and then b."""
+    first = const_lengths.matvec + const_lengths.vecmat
+    return evaluate(
+        jaxprs.solve, *operands[first : first + const_lengths.solve], *operands[sum(const_lengths) :]
+    )
+
+
+def _expanded(*operands: jax.Array, _prim: Any) -> list[jax.Array]:
+    """From JAX 0.11, a function such as `searchsorted` is traced whole, and knows its own primitives."""
+    return jax.tree.leaves(_prim.expand(*jax.tree.unflatten(_prim.in_tree, operands)))
+
+
+def _in_total_order(compare: Callable[..., Any]) -> Callable[..., Any]:
+    return _in_jax(lambda *operands: compare(*map(sorting.total_order, operands)))
+
+
+def _over_group(shape: Shape, x: Array, *, op: str) -> Array:
     if math.prod(shape) != 1:
         raise UnsupportedError("a collective operation on an array")
     return Array(graph.node(op, x.element.dtype, x.element), shape)
@@ -207,65 +232,6 @@ def _any(*names: str) -> dict[str, Any]:
     return dict.fromkeys(names, anything)
 
 
-_ELEMENTWISE: dict[frozenset[str], dict[str, Callable[..., Node]]] = {
-    FLOATS: {
-        "ceil": lambda x: -apply("floor", -x),
-        "cos": lambda x: elementary.sine(x, quarter_turns=1),
-        "erf": elementary.erf,
-        "erf_inv": elementary.erf_inv,
-        "erfc": elementary.erfc,
-        "exp": exp,
-        "exp2": elementary.exp2,
-        "expm1": elementary.expm1,
-        "floor": lambda x: apply("floor", x),
-        "is_finite": lambda x: abs(x) < np.inf,
-        "log": elementary.log,
-        "log1p": elementary.log1p,
-        "log2": elementary.log2,
-        "logistic": lambda x: 1 / (exp(-x) + 1),
-        "rsqrt": lambda x: 1 / apply("sqrt", x),
-        "sin": elementary.sine,
-        "sqrt": lambda x: apply("sqrt", x),
-        "tanh": elementary.tanh,
-    },
-    FLOATS | SIGNED: {"abs": abs},
-    NUMBERS: {
-        "add": scalars.add,
-        "add_any": scalars.add,
-        "clamp": lambda low, x, high: minimum(maximum(x, low), high),
-        "div": scalars.divide,
-        "mul": operator.mul,
-        "neg": operator.neg,
-        "pow": powers.power,
-        "sign": scalars.sign,
-        "square": lambda x: x * x,
-        "sub": scalars.subtract,
-    },
-    INTEGERS: {
-        "rem": scalars.remainder,
-        "shift_left": scalars.shift("shift_left", "u"),
-        "shift_right_arithmetic": scalars.shift("shift_right", "i"),
-        "shift_right_logical": scalars.shift("shift_right", "u"),
-    },
-    BITS: {"and": operator.and_, "not": operator.invert, "or": operator.or_, "xor": operator.xor},
-    ORDERED: {
-        "ge": operator.ge,
-        "gt": operator.gt,
-        "le": operator.le,
-        "lt": operator.lt,
-        "max": maximum,
-        "min": minimum,
-        "stop_gradient": lambda x: x,
-    },
-    ALL_TYPES: {
-        "copy": lambda x: x,
-        "eq": scalars.is_equal,
-        "ne": lambda a, b: ~scalars.is_equal(a, b),
-        "select_n": scalars.select_n,
-    },
-    KEYS: {"random_clone": lambda key: key},
-    KEYS | {"uint32"}: {"random_fold_in": keys.fold_in},
-}
 _RUNNING = {"sum": operator.add, "prod": operator.mul, "max": maximum, "min": minimum}
 _REDUCING: dict[frozenset[str], dict[str, Any]] = {
     NUMBERS: {"sum": operator.add, "prod": operator.mul},
@@ -286,16 +252,13 @@ _SCATTERS |= dict.fromkeys(["scatter-add", "scatter-sub", "scatter-mul"], NUMBER
 _IS_MODE = named("CLIP", "FILL_OR_DROP", "PROMISE_IN_BOUNDS")
 
 RULES: dict[str, Rule] = {
-    **{
-        name: _elementwise(function, types)
-        for types, functions in _ELEMENTWISE.items()
-        for name, function in functions.items()
-    },
-    "bitcast_convert_type": _elementwise(scalars.bitcast, NUMBERS, new_dtype=anything),
-    "convert_element_type": _elementwise(scalars.convert, ORDERED, new_dtype=anything),
-    "integer_pow": _elementwise(scalars.integer_power, NUMBERS, y=anything),
-    "round": _elementwise(
-        scalars.rounded, FLOATS, rounding_method=named("AWAY_FROM_ZERO", "TO_NEAREST_EVEN")
+    **ELEMENTWISE,
+    "without_gradient": Rule(
+        lambda shape, *_, dtype, refused: Array(constant(0, dtype)),
+        ALL_TYPES,
+        ["reason"],
+        dtype=anything,
+        refused=operator.not_,
     ),
     # Moving elements about.
     "broadcast_in_dim": Rule(arrays.broadcast, ALL_TYPES, ["shape"], broadcast_dimensions=anything),
@@ -311,9 +274,10 @@ RULES: dict[str, Rule] = {
     ),
     "iota": Rule(arrays.iota, frozenset(), ["shape"], **_any("dtype", "dimension")),
     "name": Rule(lambda shape, x: x, ALL_TYPES, ["name"]),
-    "optimization_barrier": Rule(lambda shapes, *operands: list(operands), ALL_TYPES),
+    "optimization_barrier": Rule(lambda shapes, *operands: [x.stored() for x in operands], ALL_TYPES),
     "pad": Rule(arrays.pad, ORDERED, padding_config=anything),
     "reshape": Rule(arrays.reshape, ALL_TYPES, ["new_sizes"], dimensions=anything),
+    "reshard": Rule(lambda shape, x: x, ALL_TYPES, ["dst_sharding", "concrete_mesh"]),
     "rev": Rule(arrays.reverse, ALL_TYPES, dimensions=anything),
     "slice": Rule(arrays.static_slice, ALL_TYPES, ["limit_indices"], **_any("start_indices", "strides")),
     "split": Rule(arrays.split, ALL_TYPES, ["sizes"], axis=anything),
@@ -327,7 +291,7 @@ RULES: dict[str, Rule] = {
             _scatter,
             types,
             mode=_IS_MODE,
-            dimension_numbers=lambda numbers: not numbers.operand_batching_dims,
+            dimension_numbers=anything,
             update_consts=lambda constants: not constants,
             update_jaxpr=anything,
         )
@@ -349,10 +313,7 @@ RULES: dict[str, Rule] = {
         name: Rule(functools.partial(reductions.position_of, best), ORDERED, **_any("axes", "index_dtype"))
         for name, best in {"argmax": maximum, "argmin": minimum}.items()
     },
-    **{
-        name: Rule(functools.partial(_over_runs, op), SIGNED, axes=lambda axes: axes == (RUNS,))
-        for name, op in {"pmax": "most", "pmin": "least"}.items()
-    },
+    "over_group": Rule(_over_group, SIGNED, op=anything),
     "dot_general": Rule(
         reductions.dot,
         ORDERED,
@@ -360,9 +321,29 @@ RULES: dict[str, Rule] = {
         **_any("dimension_numbers", "preferred_element_type"),
     ),
     "reduce": Rule(_reduce, ORDERED, ["computation"], **_any("jaxpr", "dimensions")),
+    # Sorting and linear algebra.
+    "le_to": Rule(_in_total_order(operator.le), ORDERED),
+    "lt_to": Rule(_in_total_order(operator.lt), ORDERED),
+    "sort": Rule(_in_jax(sorting.sort), ORDERED, **_any("dimension", "num_keys", "is_stable")),
+    "top_k": Rule(_in_jax(sorting.top_k), ORDERED, ["is_stable"], **_any("k", "axis")),
+    "cholesky": Rule(_in_jax(linear_algebra.cholesky), FLOATS),
+    "custom_linear_solve": Rule(_linear_solve, FLOATS | {"int32"}, **_any("const_lengths", "jaxprs")),
+    "lu": Rule(_in_jax(linear_algebra.lu), FLOATS),
+    "triangular_solve": Rule(
+        _in_jax(linear_algebra.triangular_solve),
+        FLOATS,
+        ["conjugate_a"],
+        **_any("left_side", "lower", "transpose_a", "unit_diagonal"),
+    ),
     # Control flow.
+    "call_hi_primitive": Rule(_in_jax(_expanded), ORDERED, _prim=anything),
+    "platform_index": Rule(  # The kernel takes the default branch, where the other is only for Pallas.
+        lambda shape, platforms: Array(constant(1, INDEX)),
+        frozenset(),
+        platforms=lambda platforms: platforms == (("mosaic",), None),
+    ),
     **dict.fromkeys(_CALLS, _Call()),
-    "cond": Rule(_cond, ALL_TYPES, branches=anything),
+    "cond": Rule(_cond, ALL_TYPES, ["branches_platforms"], branches=anything),
     "scan": Rule(
         _scan,
         ALL_TYPES,

@@ -52,12 +52,18 @@ def cumulative(combine: Combine, shape: Shape, x: Array, *, axis: int, reverse: 
     slab = (*shape[:axis], 1, *shape[axis + 1 :])
     if math.prod(shape) <= _WRITTEN_OUT:
         terms = [part.element for part in arrays.split([slab] * shape[axis], x, axis=axis)]
-        sums = [Array(total, slab) for total in itertools.accumulate(terms, combine)]
-        return arrays.concatenate(shape, *sums, dimension=axis).stored()
+        parts = [Array(total, slab) for total in itertools.accumulate(terms, combine)]
+        return arrays.concatenate(shape, *parts, dimension=axis).stored()
+
+    if axis:  # On the first axis each step stores a row, which is in one piece.
+        order = (axis, *(one for one in range(len(shape)) if one != axis))
+        rows = arrays.transpose(tuple(shape[one] for one in order), x, permutation=order)
+        sums = cumulative(combine, rows.shape, rows, axis=0, reverse=False)
+        return arrays.transpose(shape, sums, permutation=tuple(np.argsort(order)))
 
     def add_next(state: list[Array]) -> list[Array]:
         count, total, sums = state
-        starts = [count if one == axis else Array(constant(0, INDEX)) for one in range(len(shape))]
+        starts = [count, *[Array(constant(0, INDEX))] * (len(shape) - 1)]
         total = Array(combine(total.element, arrays.dynamic_slice(slab, x, *starts).element), slab)
         return [Array(count.element + 1), total, arrays.dynamic_update_slice(shape, sums, total, *starts)]
 

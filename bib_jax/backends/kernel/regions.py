@@ -10,7 +10,8 @@ from bib_jax.backends.kernel.graph import Node
 class Carried(NamedTuple):
     """A buffer of a loop. It starts as `first`, and after each iteration `value` is stored at `place`.
 
-    That is either one position, which may be out of range, or `graph.index(size)` for all of them.
+    That is one position, which may be out of range; or `graph.index(size)` for all of them; or a buffer of
+    positions, and then `value` is a buffer too.
     """
 
     buffer: Node
@@ -33,7 +34,7 @@ class Carried(NamedTuple):
 
     @property
     def new(self) -> Node:
-        """The element at each position, after an iteration."""
+        """The element at each position, after an iteration. It is not for a buffer of positions."""
         return graph.select(graph.equal(self.position, self.place), self.value, self.old)
 
     def value_if(self, going: Node) -> Node:

@@ -50,7 +50,7 @@ class Rule:
     """
 
     def __init__(
-        self, lower: Callable[..., Any], types: frozenset[str], unused: Collection[str] = (), **tests: Test
+        self, lower: Callable[..., Any], types: frozenset[str], unused: Collection[str] = (), /, **tests: Test
     ) -> None:
         self.lower, self.types, self.unused, self.tests = lower, types, unused, tests
 

@@ -1,0 +1,137 @@
+"""The compiled steps of a tile's life: make its lanes, start, advance, and finish."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from bib_jax.backends.backend import Choice
+from bib_jax.backends.compiling import loop_jit, quick_jit
+from bib_jax.backends.devices import on_each_device
+from bib_jax.numerics import random
+from bib_jax.numerics.types import AnyArray
+from bib_jax.simulation.driver import Carry, Driver
+from bib_jax.simulation.tiles import Layout, Points, Tile
+
+_USUAL_WIDTH = 2**10
+_KEPT = 64
+"""A compiled program takes about 7 MB, so only the latest are kept."""
+_TRACED_FIELDS = (
+    "a part's numbers and state are traced, so Python cannot branch on them or use them as a shape; use "
+    "jnp.where, or make such a field static, as in `window: int = eqx.field(static=True, default=50)`"
+)
+
+
+class Common(NamedTuple):
+    """What all the runs of a batch share."""
+
+    shared: list[AnyArray]
+    checkpoints: AnyArray
+
+
+class Lanes(NamedTuple):
+    """What each run has to itself."""
+
+    own: list[AnyArray]
+    keys: random.Words
+
+
+@dataclasses.dataclass(frozen=True)
+class Kind:
+    """What a batch's programs depend on. `own` and `shared` are the types of a point's arrays."""
+
+    driver: Driver
+    double: bool
+    devices: tuple[Any, ...]
+    layout: Layout
+    own: tuple[jax.ShapeDtypeStruct, ...]
+    shared: tuple[jax.ShapeDtypeStruct, ...]
+    checkpoints: int
+
+
+class Programs:
+    """Each takes what is common and what is each device's own, and runs on all the devices at once."""
+
+    def __init__(self, kind: Kind) -> None:
+        self._kind = kind
+        self.lanes = self._compiled(quick_jit, self._lanes)
+        self.start = self._compiled(quick_jit, self._start)
+        self.advance = self._compiled(loop_jit, self._advance)
+        self.finish = self._compiled(quick_jit, self._finish)
+
+    @staticmethod
+    def of(driver: Driver, double: bool, devices: list[Any], points: Points, checkpoints: int) -> "Programs":
+        with jax.enable_x64(double):
+            own = tuple(_type_of(leaf, leaf.shape[:-1]) for leaf in points.own)
+            shared = tuple(_type_of(leaf, leaf.shape) for leaf in points.shared)
+        return _latest(Kind(driver, double, tuple(devices), points.layout, own, shared, checkpoints))
+
+    @functools.cached_property
+    def run_bytes(self) -> int:
+        """The size of one run's numbers, state and results. Nothing is allocated to find it."""
+        kind = self._kind
+
+        def types(leaf: Any) -> jax.ShapeDtypeStruct:
+            rows, *others = *leaf.shape, _USUAL_WIDTH  # At that width, this trace serves the batch too.
+            return _type_of(leaf, (len(kind.devices) * rows, *others))
+
+        with jax.enable_x64(kind.double), jax.default_device(kind.devices[0]):
+            lanes = Lanes(list(map(types, kind.own)), (types(np.uint32(0)),) * 2)
+            common = Common(list(kind.shared), _type_of(np.int64(0), (kind.checkpoints,)))
+            carry = self.start.eval_shape(common, (lanes, _type_of(np.int32(0), (len(kind.devices),))))
+        size = sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves((lanes, carry)))
+        return size // (_USUAL_WIDTH * len(kind.devices))
+
+    def _compiled(self, jit: Callable[..., Any], function: Callable[[Any, Any], Any]) -> Any:
+        @functools.wraps(function)
+        def explained(common: Any, own: Any) -> Any:
+            try:
+                return function(common, own)
+            except TypeError as error:
+                if "tracer" not in repr(error).lower():
+                    raise
+                raise TypeError(f"{_TRACED_FIELDS}\n\n{error}") from error
+
+        return jit(on_each_device(explained, self._kind.devices))
+
+    def _lanes(self, common: tuple[list[Array], Array], own: tuple[Array, Array]) -> tuple[Lanes, Lanes]:
+        """From all the points and the seed, and each lane's point and run: the lanes in the runs' precision,
+        and in float64 for `finish`."""
+        (points, seed), (point, run) = common, own
+        wide = [leaf.take(point, axis=-1, mode="clip") for leaf in points]
+        keys = random.threefry((seed[0], seed[1]), np.uint32(0), run)
+        narrow = [leaf.astype(like.dtype) for leaf, like in zip(wide, self._kind.own, strict=True)]
+        return Lanes(narrow, keys), Lanes(wide, keys)
+
+    def _start(self, common: Common, own: tuple[Lanes, Array]) -> Carry:
+        lanes, wanted = own
+        return self._kind.driver.start(self._tile(common, lanes), wanted[0])
+
+    def _advance(
+        self, common: tuple[Common, Array, Array], own: tuple[Lanes, Carry]
+    ) -> tuple[Carry, Array, Array, Choice]:
+        """Also says whether all runs have passed `until` checkpoints, and how much of their work is done."""
+        (shared, amount, until), (lanes, carry) = common, own
+        carry, share, choice = self._kind.driver.advance(self._tile(shared, lanes), carry, amount, until)
+        return carry, (carry.measured >= until).all()[None], share[None], choice
+
+    def _finish(self, common: Common, own: tuple[Lanes, Carry]) -> dict[str, Array]:
+        lanes, carry = own
+        results = self._kind.driver.finish(self._tile(common, lanes), carry)
+        return {name: jnp.moveaxis(values, -1, 0) for name, values in results.items()}
+
+    def _tile(self, common: Common, lanes: Lanes) -> Tile:
+        return Tile(lanes.own, common.shared, lanes.keys, common.checkpoints, self._kind.layout)
+
+
+_latest = functools.lru_cache(_KEPT)(Programs)
+
+
+def _type_of(leaf: Any, shape: tuple[int, ...]) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(shape, jax.dtypes.canonicalize_dtype(leaf.dtype))
