@@ -1,13 +1,17 @@
 """Both back ends, both engines and the optimiser on this machine's GPU, within a fixed time.
 
-With `--rehearse` it runs tiny sizes on any device, to check the script itself.
+`--only tests` or `--only timings` gives all of that time to one half. With `--rehearse` it runs tiny sizes
+on any device, to check the script itself.
 """
 
+import argparse
 import functools
 import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
@@ -16,10 +20,12 @@ import bib_jax as bib
 from benchmarks import scans
 from benchmarks.measure import goal, machine, timed
 from benchmarks.steps import SCHEDULE, check_same_regret, setting
+from bib_jax.backends.kernel import gpu
 
 SECONDS, TEST_SECONDS, CUT_OFF_SECONDS = 500, 270, 570
-SIZES = {10**5: 10**4, 10**3: 10**4, 10**7: 10**3}
-"""Runs, with the horizon for each; the headline size first."""
+SIZES = ((10**5, 10**4), (10**5, 10**6), (10**3, 10**4), (10**7, 10**3))
+"""Runs and rounds, the headline size first."""
+REGISTERS = (128, 96)
 
 
 def contenders(runs, horizon):
@@ -33,44 +39,57 @@ def contenders(runs, horizon):
         return np.asarray(scans.ucb(parts[0].means, horizon, runs, SCHEDULE.times(parts[0], horizon)))
 
     yield "kernel", functools.partial(simulate, parts, horizon, "kernel"), horizon
+    if horizon > 10**4:  # The others would take minutes.
+        for cap in REGISTERS:
+            jax.clear_caches()
+            with mock.patch.object(gpu, "REGISTERS", cap):
+                yield (
+                    f"kernel, {cap} registers",
+                    functools.partial(simulate, parts, horizon, "kernel"),
+                    horizon,
+                )
+        jax.clear_caches()
+        return
     yield "xla", functools.partial(simulate, parts, horizon, "xla"), horizon
     yield "tuned scan", scan, horizon
     if runs <= 10**5:
         yield "leaps (elimination)", functools.partial(simulate, hard, 10**9, "kernel"), 10**9
 
 
-def main(rehearse):
-    if jax.default_backend() != "gpu" and not rehearse:
-        sys.exit("JAX sees no GPU here. Install the `cuda` extra, or pass --rehearse.")
-    signal.signal(signal.SIGALRM, lambda *_: sys.exit("out of time; the rows above stand"))
-    signal.alarm(CUT_OFF_SECONDS)
-    deadline = time.monotonic() + SECONDS
-    print(machine(), flush=True)
-    tests = [sys.executable, "-m", "pytest", "-q", "-m", "device", "tests/backends", "tests/simulation"]
-    try:
-        passed = subprocess.run(tests + ["--collect-only"] * rehearse, timeout=TEST_SECONDS).returncode == 0
-    except subprocess.TimeoutExpired:
-        passed = False
+def tests_pass(seconds, rehearse):
+    """Most of their time is spent compiling, so each file has a process of its own."""
+    files = [path for path in Path("tests").glob("*/test_*.py") if "mark.device" in path.read_text("utf-8")]
+    command = [sys.executable, "-m", "pytest", "-q", "-m", "device", *["--collect-only", "-q"] * rehearse]
+    running, deadline = [subprocess.Popen([*command, path]) for path in files], time.monotonic() + seconds
+    for path, process in zip(files, running, strict=True):
+        try:
+            process.wait(max(deadline - time.monotonic(), 0))
+        except subprocess.TimeoutExpired:
+            print(f"{path} ran out of time")
+            process.kill()
+    return not any(process.wait() for process in running)
 
-    print("\n| contender | runs | first call (s) | then (s) | pulls a second |\n" + "|---" * 5 + "|")
+
+def timings_run(deadline, rehearse):
+    passed = True
+    print("\n| contender | runs × rounds | first call (s) | then (s) | pulls a second |\n" + "|---" * 5 + "|")
     rates = {}
-    for runs, horizon in ({128: 100} if rehearse else SIZES).items():
+    for runs, horizon in ((128, 100), (16, 10**4 + 1)) if rehearse else SIZES:
         regrets = {}
         for name, function, pulls in contenders(runs, horizon):
+            row = f"| {name} | {runs:,} × {pulls:,} |"
             if time.monotonic() > deadline - 60:
-                print(f"| {name} | {runs:,} | out of time | | |")
+                print(f"{row} out of time | | |")
                 continue
             try:
                 first = timed(function)[0]
                 seconds, regrets[name] = timed(function)
             except (ValueError, NotImplementedError, jax.errors.JaxRuntimeError) as error:
-                print(f"| {name} | {runs:,} | failed: {str(error)[:200]} | | |")
+                print(f"{row} failed: {str(error)[:200]} | | |")
                 passed = False
                 continue
-            rates[name, runs] = runs * pulls / seconds
-            print(
-                f"| {name} | {runs:,} | {first:.1f} | {seconds:.3f} | {rates[name, runs]:.3g} |", flush=True
-            )
+            rates[name, runs, horizon] = runs * pulls / seconds
+            print(f"{row} {first:.1f} | {seconds:.3f} | {runs * pulls / seconds:.3g} |", flush=True)
         if "xla" in regrets:
             regrets.pop("leaps (elimination)", None)
             check_same_regret({"simulate": regrets.pop("xla"), **regrets})
@@ -79,15 +98,27 @@ def main(rehearse):
         bib.optimize_schedule, *setting("elimination", 5)[:2], retrainings=3, horizon=10**6
     )
     print(f"| optimiser | | {timed(optimize)[0]:.1f} | {timed(optimize)[0]:.3f} | |\n")
-    if ("kernel", 10**5) in rates and ("tuned scan", 10**5) in rates:
-        goal(
-            "the kernel at 1e5 runs, times the tuned scan",
-            rates["kernel", 10**5] / rates["tuned scan", 10**5],
-            10,
-        )
-        goal("the kernel's pulls a second", max(rates.get(("kernel", runs), 0) for runs in SIZES), 5e10)
+    kernel, scan = (rates.get((name, *SIZES[0])) for name in ("kernel", "tuned scan"))
+    if kernel and scan:
+        goal("the kernel at 1e5 runs, times the tuned scan", kernel / scan, 10)
+        goal("the kernel's pulls a second", max(rates.get(("kernel", *size), 0) for size in SIZES), 5e10)
+    return passed
+
+
+def main(only, rehearse):
+    if jax.default_backend() != "gpu" and not rehearse:
+        sys.exit("JAX sees no GPU here. Install the `cuda` extra, or pass --rehearse.")
+    signal.signal(signal.SIGALRM, lambda *_: sys.exit("out of time; the rows above stand"))
+    signal.alarm(CUT_OFF_SECONDS)
+    deadline = time.monotonic() + SECONDS
+    print(machine(), flush=True)
+    passed = only == "timings" or tests_pass(SECONDS if only else TEST_SECONDS, rehearse)
+    passed &= only == "tests" or timings_run(deadline, rehearse)
     sys.exit(0 if passed else "some tests or engines failed; see above")
 
 
 if __name__ == "__main__":
-    main("--rehearse" in sys.argv)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=("tests", "timings"))
+    parser.add_argument("--rehearse", action="store_true")
+    main(**vars(parser.parse_args()))

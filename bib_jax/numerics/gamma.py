@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bib_jax.numerics import random
+from bib_jax.numerics import elementary, random
 from bib_jax.numerics.arms import value_at
 from bib_jax.numerics.gradients import without_gradient
 from bib_jax.numerics.precision import real
@@ -88,7 +88,7 @@ def _log_shrinking(key: Key, a: Array) -> Array:
 
 
 def _exponential(key: Key, shape: tuple[int, ...] = ()) -> Array:
-    return -jnp.log(random.uniform(key, shape))
+    return real(elementary.minus_two_log(random.uniform(key, shape).astype(jnp.float32), 0) / 2)
 
 
 def _hazard(d: Array, y: Array) -> Array:
@@ -129,8 +129,8 @@ def _few_gamma_pairs(key: Key, a: Array, b: Array) -> Sequence[Array]:
 
     def test_one(state: tuple[Array, Array, list[Array], Array]) -> tuple[Array, Array, list[Array], Array]:
         count, level, ys, bounds = state
-        ends = jnp.cumsum(bounds)
-        place, start = (ends <= level).sum(dtype=jnp.int32), jnp.where(ends <= level, ends, 0).max(initial=0)
+        passes = jnp.cumsum(bounds) <= level
+        place, start = passes.sum(dtype=jnp.int32), jnp.where(passes, bounds, 0).sum()
         own_ds, own_ys = ([value_at(one, place) for one in pair] for pair in (ds, ys))
         fails = (places == place) & (level - start < sum(map(_hazard, own_ds, own_ys)))
         new_ys, bound = proposed(count, own_ds)

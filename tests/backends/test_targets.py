@@ -58,6 +58,17 @@ def test_the_ptx_of_every_rule_assembles_at_every_type(tmp_path):
         assert report.returncode == 0, report.stderr
 
 
+@pytest.mark.ptx
+def test_the_cap_on_registers_holds(monkeypatch, tmp_path):
+    def used():
+        report = assemble(gpu.ptx(program_of(*SETTINGS["ucb"]), gpu.BLOCK)[0], "sm_90", tmp_path)
+        return int(re.search(r"Used (\d+) registers", report.stderr)[1])
+
+    assert used() > 96
+    monkeypatch.setattr(gpu, "REGISTERS", 96)
+    assert used() <= 96
+
+
 def test_a_long_shift_keeps_its_guard_in_ptx():
     with jax.enable_x64(True):
         program = call.Kernel(lambda _, x: x << (x + 1), (), np.ones(gpu.BLOCK, np.int64)).program

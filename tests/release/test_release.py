@@ -75,6 +75,10 @@ def test_a_changed_signature_is_noticed(changed):
 def test_a_seed_gives_the_released_runs(release, name):
     expected = np.load(recorded(release, "results.npz"))[name]
     found = programs.simulated(*RELEASES[release].SIMULATIONS[name])
+    if name == "thompson":  # As the changelog says, it keeps its law and not its runs.
+        error = np.hypot(*(one.std(axis=0) / len(one) ** 0.5 for one in (found, expected)))
+        assert (abs(found.mean(axis=0) - expected.mean(axis=0)) <= 3 * error).all()
+        return
     # Another processor or compiler may round a near tie the other way.
     assert np.isclose(found, expected, rtol=1e-5, atol=1e-5).all(axis=1).mean() > 0.9
     assert name != "exact arithmetic" or np.array_equal(found, expected)

@@ -10,6 +10,8 @@ from bib_jax.backends.kernel.emitter import Program, emit
 
 BLOCK = 64
 """Threads in a block. Threads share nothing, and small blocks spread a small batch over more of the card."""
+REGISTERS = 255
+"""The most for a thread. With fewer, more threads run at once; `scripts/benchmark-gpu` tries that."""
 _MOST_POINTERS = 512
 """A launch takes 4,096 bytes of arguments."""
 _SHORT, _VERY_SHORT, _MOST_WORDS = 12, 4, 140
@@ -17,7 +19,8 @@ _OLDEST = "nvptx64-nvidia-cuda", "sm_75", "+ptx70"
 """The driver compiles PTX for the oldest card that JAX serves into code for any later one."""
 
 _ENTRY = """
-define ptx_kernel void @runs({pointers}) "nvvm.maxntid"="{block}" "nvvm.minctasm"="1" {{
+define ptx_kernel void @runs({pointers})
+    "nvvm.maxntid"="{block}" "nvvm.minctasm"="1" "nvvm.maxnreg"="{registers}" {{
   %block = call i32 @llvm.nvvm.read.ptx.sreg.ctaid.x()
   %thread = call i32 @llvm.nvvm.read.ptx.sreg.tid.x()
   %start = mul i32 %block, {block}
@@ -42,7 +45,8 @@ def ptx(program: Program, runs: int) -> tuple[str, int]:
         raise UnsupportedError(f"over {_MOST_POINTERS} arrays of inputs and results on a GPU")
     function = emit(program, 1, runs, side_by_side=True, short=longest_in_registers(program))
     machine = target_machine(*_OLDEST)
-    entry = _ENTRY.format(pointers=", ".join(f"ptr %p{at}" for at in range(program.pointers)), block=BLOCK)
+    pointers = ", ".join(f"ptr %p{at}" for at in range(program.pointers))
+    entry = _ENTRY.format(pointers=pointers, block=BLOCK, registers=REGISTERS)
     return machine.emit_assembly(optimised(function.text + entry, machine)), function.scratch
 
 
