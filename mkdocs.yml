@@ -15,6 +15,7 @@ nav:
       - agents.md
       - holding.md
       - optimization.md
+      - comparisons.md
       - tuning.md
       - safety.md
       - sweeps.md

@@ -18,6 +18,7 @@ TITLES = {
     "analysis": "Analysis",
     "optimization": "Optimisation",
     "sweeps": "Sweeps",
+    "comparisons": "Comparisons",
     "planning": "Planning",
     "plots": "bib.plots",
     "theory": "bib.theory",

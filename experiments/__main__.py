@@ -20,7 +20,8 @@ def speed():
 STEPS = [commands.headline, optimization.gains, optimization.relaxation, optimization.floors]
 STEPS += [holding.holding, holding.constants, holding.long_safety]
 STEPS += [agents.ranking, agents.weighted, agents.learned, agents.dependence]
-STEPS += [theory.rates, theory.safety, theory.coverage, commands.planning, commands.report, speed]
+STEPS += [theory.rates, theory.optimized_rates, theory.safety, theory.coverage]
+STEPS += [commands.planning, commands.report, commands.comparison, speed]
 STEPS += [tuning.tuning, tuning.rare_runs, tuning.robust, tuning.training, tuning.stopping]
 NAMED = {step.__name__: step for step in STEPS}
 

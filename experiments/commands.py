@@ -31,6 +31,12 @@ def report():
     pages.insert("report", shown("report", run, "bib-jax report runs --latex table.tex", "head -8 table.tex"))
 
 
+def comparison():
+    compare, report = "bib-jax compare examples/compare.toml --out compared", "bib-jax report compared"
+    commands = compare, f"{report} --latex table.tex --figure comparison.png", "head -8 table.tex"
+    pages.insert("comparison", shown("comparison", *commands))
+
+
 def planning():
     plan = "bib-jax plan examples/error_rate.csv --days 365 --per-day 20 --launch 100 --retrainings 3"
     pages.insert("plan", shown("plan", f"{plan} --start 2027-01-01"))

@@ -1,5 +1,6 @@
 """Measured exponents, the price of safety, and the coverage of a fitted exponent's interval."""
 
+import itertools
 import warnings
 
 import numpy as np
@@ -8,17 +9,35 @@ import bib_jax as bib
 from experiments import pages
 from experiments.optimization import AGENTS, ONE_BEST
 
+SETTINGS = [
+    ("improvable arms", bib.ImprovableArms, 3, {"alpha": 0.5}),
+    ("improvable arms", bib.ImprovableArms, 1, {"alpha": 1}),
+    ("improvable arms, c̄ = 0.1", bib.ImprovableArms, 3, {"alpha": 0.5, "increments": 0.1}),
+    ("decreasing biases", bib.DecreasingBiases, 3, {"alpha": 0.5}),
+    ("decreasing biases", bib.DecreasingBiases, 1, {"alpha": 1}),
+]
+
+
+def optimized_rates():
+    rows = []
+    for (model, kind, count, options), (name, (agent, feedback)) in itertools.product(
+        SETTINGS, AGENTS.items()
+    ):
+        environment = kind(ONE_BEST, feedback=feedback, **options)
+        given, best = (
+            bib.measure_rate(environment, agent, retrainings=count, runs=256, schedule=schedule)
+            for schedule in ("closed_form", "optimized")
+        )
+        shares = best.table["regret"] / given.table["regret"]
+        row = {"model": model, "M": count, "α": options["alpha"], "agent": name}
+        row |= {"change in the exponent": f"{best.exponent - given.exponent:+.3f}"}
+        rows.append(row | {"share at 10⁸": f"{shares.iloc[0]:.2f}", "at 10¹²": f"{shares.iloc[-1]:.2f}"})
+    pages.insert("optimized rates", pages.table(rows))
+
 
 def rates():
-    settings = [
-        ("improvable arms", bib.ImprovableArms, 3, {"alpha": 0.5}),
-        ("improvable arms", bib.ImprovableArms, 1, {"alpha": 1}),
-        ("improvable arms, c̄ = 0.1", bib.ImprovableArms, 3, {"alpha": 0.5, "increments": 0.1}),
-        ("decreasing biases", bib.DecreasingBiases, 3, {"alpha": 0.5}),
-        ("decreasing biases", bib.DecreasingBiases, 1, {"alpha": 1}),
-    ]
     rows, measured = [], []
-    for model, kind, count, options in settings:
+    for model, kind, count, options in SETTINGS:
         environments = {
             name: kind(ONE_BEST, feedback=feedback, **options) for name, (_, feedback) in AGENTS.items()
         }
@@ -42,7 +61,7 @@ def rates():
     with pages.figure("rates", 2) as axes:
         for ax, index in zip(axes, (0, 3), strict=True):
             bib.plots.rates({"SuccessiveElimination": measured[index]["elimination"]}, ax=ax).set_title(
-                settings[index][0]
+                SETTINGS[index][0]
             )
 
 

@@ -21,13 +21,11 @@ CASES = {
         bib.ImprovableArms(bib.UniformPrior(3), alpha=1, increments=0.05),
         bib.WeightedMOSS,
         {"agent.bonus": (0.25, 8)},
-        [16],
     ),
     "restarted UCB's `noise_scale`": (
         bib.ImprovableArms([0.5, 0.3, 0.3], alpha=1),
         lambda scale=1.0: bib.Restart(bib.UCB(noise_scale=scale)),
         {"agent.inner.noise_scale": (0.01, 3)},
-        [16, 128],
     ),
 }
 LATTICE, WINDOW, TABLE_RUNS = 97, 12, 8192
@@ -37,14 +35,11 @@ def regrets(environment, agent, retraining):
     return bib.simulate(environment, agent, [retraining], horizon=HORIZON, runs=TABLE_RUNS, seed=1).regret
 
 
-def searches(environment, make, tune, samples):
+def searches(environment, make, tune):
     """Each seed's tuned time and number, and the runs that one search simulates, its judging included."""
     with mock.patch.object(scoring, "execute", wraps=scoring.execute) as execute:
         task = {"retrainings": 1, "horizon": HORIZON, "objective": "instance", "tune": tune}
-        found = [
-            bib.optimize_schedule(environment, make(), seed=seed, samples=samples, **task)
-            for seed in range(TRIES)
-        ]
+        found = [bib.optimize_schedule(environment, make(), seed=seed, **task) for seed in range(TRIES)]
     runs = sum(len(call.args[0].run) for call in execute.call_args_list) / TRIES
     return [(best.times[0], *best.tuned.values()) for best in found], runs
 
@@ -91,24 +86,22 @@ def cheapest_grid(table, ratios):
 
 def tuning():
     rows = []
-    for name, (environment, make, tune, efforts) in CASES.items():
-        results = {samples: searches(environment, make, tune, samples) for samples in efforts}
-        window = window_round(np.median(results[efforts[0]][0], axis=0), *tune.values())
+    for name, (environment, make, tune) in CASES.items():
+        found, runs = searches(environment, make, tune)
+        window = window_round(np.median(found, axis=0), *tune.values())
         table = np.array([[regrets(environment, make(one), at) for at, one in row] for row in window], "f4")
         ratio = ratio_to_the_best(window, table.mean(axis=-1))
         grid_runs, side = cheapest_grid(table, ratio(window))
-        rows += [
+        rows.append(
             {
                 "tuned with one time": name,
-                "`samples`": samples,
                 "searches within 2%": f"{(ratio(found) <= ACCURACY).sum()} of {TRIES}",
                 "median excess": f"{np.median(ratio(found)) - 1:.1%}",
                 "runs in a search": f"{runs:,.0f}",
                 "runs in the cheapest grid": f"{grid_runs:,.0f} ({side} × {side})",
                 "grid over search": f"{grid_runs / runs:.1f}",
             }
-            for samples, (found, runs) in results.items()
-        ]
+        )
     pages.insert("tuning", pages.table(rows))
 
 

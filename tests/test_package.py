@@ -22,6 +22,7 @@ LAYERS = [
     ["analysis"],
     ["optimization"],
     ["sweeps", "planning"],
+    ["comparisons"],
     ["plots", "testing"],
     ["cli"],
     ["__init__", "__main__"],
@@ -89,7 +90,9 @@ def parts_named(source):
 
 
 def test_the_general_layers_name_no_agent_and_no_environment():
-    for path, _, source, package in sources("backends", "simulation", "analysis", "optimization"):
+    for path, _, source, package in sources(
+        "backends", "simulation", "analysis", "optimization", "comparisons"
+    ):
         assert not packages_used(source, package) & {"agents", "environments"}, path
         assert not parts_named(source), path
     planted = '"""UCB."""\nif type(a).__name__ == "Restart" or p.model == "stationary": b.KLUCB'

@@ -7,7 +7,9 @@ import numpy as np
 from bib_jax.model import checks, limits
 from bib_jax.model.parts import field
 from bib_jax.model.protocols import Environment, Schedule
+from bib_jax.model.records import checked_times
 from bib_jax.numerics.types import PerRetraining
+from bib_jax.schedules import STANDARD
 from bib_jax.simulation.experiment import Experiment
 from bib_jax.theory.schedules import closed_form_times
 
@@ -30,6 +32,14 @@ def checked_case(environment: Any, agent: Any, retrainings: Any, horizon: Any, o
     if objective == "worst_case" and not case.environment.scalable:
         raise ValueError("objective='worst_case' needs fixed means whose gaps can be scaled; use 'instance'")
     return case.reviewed()
+
+
+def plain_times(case: Experiment, count: int) -> dict[str, PerRetraining]:
+    """By name, the schedules to try beside the closed form: the plain ones, and those of the agent."""
+    kinds = {name: kind for name, kind in STANDARD.items() if name != "closed_form"}
+    plain = {name: kind(count).times(case.environment, case.horizon) for name, kind in kinds.items()}
+    suggested = case.agent.suggested_times(case.problem, count)
+    return plain | {name: checked_times(times) for name, times in suggested.items()}
 
 
 def padded(times: PerRetraining, slots: int, horizon: int) -> np.ndarray:

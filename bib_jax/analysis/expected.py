@@ -1,5 +1,6 @@
 """Expected regret as a differentiable function: of real-valued retraining times, or of a policy's weights."""
 
+from collections.abc import Callable
 from typing import Any, Self, cast
 
 import equinox as eqx
@@ -76,7 +77,7 @@ def expected_regret(
     environment: Environment,
     agent: Agent,
     times: Any,
-    horizon: int,
+    horizon: Scalar,
     *,
     gap_scale: Scalar = 1.0,
     key: Key | None = None,
@@ -100,7 +101,7 @@ def expected_regret(
         environment: the bandit. With a prior, the mean over `samples` of its instances.
         agent: the algorithm.
         times: real-valued retraining times of shape (retrainings,), or a schedule.
-        horizon: the number of rounds, a static integer.
+        horizon: the number of rounds. It may be traced, except for a policy.
         gap_scale: multiplies every gap.
         key: for the samples; by default a fixed one, so that the function is deterministic. To train a
             policy, use a new one at each step.
@@ -112,36 +113,48 @@ def expected_regret(
         >>> print(f"{jax.grad(regret)(jnp.array([50.0]))[0]:.2f}")  # Each round of delay loses the increment.
         0.10
     """
-    experiment = Experiment.of(environment, agent, times, horizon)
-    environment, agent, problem = experiment.environment, experiment.agent, experiment.problem
+    is_sampled = isinstance(agent, Policy) and not isinstance(agent, Relaxing)
+    experiment = Experiment.of(environment, agent, times, horizon, traced_horizon=not is_sampled)
     gap_scale = checks.number("gap_scale", gap_scale, 0, above=True)
     samples = None if samples is None else checks.integer("samples", samples, 1, 10**6)
-    key = run_key(0, 0) if key is None else key
-    if isinstance(agent, Policy) and not isinstance(agent, Relaxing):
+    if is_sampled:
+        key = run_key(0, 0) if key is None else key
         return nan_with(_sampled(experiment, gap_scale, key, samples or DEFAULT_SAMPLES), times)
+    return by_formula("expected_regret", experiment, _at_scale, gap_scale, key, samples, gap_scale)
+
+
+def by_formula(
+    name: str,
+    experiment: Experiment,
+    formula: Callable[[RelaxedRegret, Array, Array], tuple[Array, Array]],
+    argument: Scalar,
+    key: Key | None,
+    samples: int | None = None,
+    gap_scale: Scalar = 1.0,
+) -> Array:
+    """The value of `formula(relaxed, times, argument)`, for the public function of this `name`. The formula
+    also gives the gap scale that decided it. Where the relaxation does not hold, there is an error or NaN."""
+    environment, agent, problem = experiment.environment, experiment.agent, experiment.problem
     if reason := why_no_relaxation(environment, agent, problem):
-        raise ValueError(f"expected_regret has no formula here: {reason}; use smoothed_regret")
+        raise ValueError(f"{name} has no formula here: {reason}; use smoothed_regret")
     if reason := cast(Relaxing, agent).why_relaxation_is_rough(problem):
-        raise ValueError(f"expected_regret has no formula {reason}; use smoothed_regret")
+        raise ValueError(f"{name} has no formula {reason}; use smoothed_regret")
     experiment.check_pure_gaps()
-    samples = samples or default_samples(problem.arms, 4096)
+    samples, key = samples or default_samples(problem.arms, 4096), run_key(0, 0) if key is None else key
     check_memory(f"{samples:,} samples", relaxation_bytes(experiment, samples), "ask for fewer")
-    regret, holds = _evaluate(
-        environment.centered(),
-        agent,
-        experiment.fixed_times(),
-        float(experiment.horizon),
-        gap_scale,
-        key,
-        experiment.budget,
-        samples,
-    )
+    times, horizon = experiment.fixed_times(), checks.real_horizon(experiment.horizon)
+    parts, static = (environment.centered(), agent), (formula, experiment.budget, samples)
+    regret, holds = _evaluate(*parts, times, horizon, gap_scale, argument, key, *static)
     if not is_traced(holds) and not holds:
         raise ValueError(
-            "expected_regret has no formula here, since single rounds matter too much, as when arms fall "
-            "within a few pulls; use smoothed_regret"
+            f"{name} has no formula here, since single rounds matter too much, as when arms fall within a "
+            "few pulls; use smoothed_regret"
         )
-    return nan_with(regret * jnp.where(holds, 1.0, jnp.nan), (environment, agent, times))
+    return nan_with(regret * jnp.where(holds, 1.0, jnp.nan), (environment, agent, times, horizon))
+
+
+def _at_scale(relaxed: RelaxedRegret, times: Array, gap_scale: Array) -> tuple[Array, Array]:
+    return relaxed(times, gap_scale), gap_scale
 
 
 def _sampled(experiment: Experiment, gap_scale: Scalar, key: Key, samples: int) -> Array:
@@ -155,16 +168,19 @@ def _sampled(experiment: Experiment, gap_scale: Scalar, key: Key, samples: int) 
     return policy_regret(setup, experiment.horizon, key, samples)
 
 
-@jax.jit(static_argnames=("budget", "samples"))
+@jax.jit(static_argnames=("formula", "budget", "samples"))
 def _evaluate(
     environment: Environment,
     agent: Agent,
     times: Array,
     horizon: Array,
     gap_scale: Array,
+    argument: Array,
     key: Key,
+    formula: Any,
     budget: int,
     samples: int,
 ) -> tuple[Array, bool | Array]:
     relaxed = RelaxedRegret.of(environment, agent, budget, horizon, key, samples, gap_scale)
-    return relaxed(times, gap_scale), relaxed.relaxation.holds(environment.problem(horizon), times, gap_scale)
+    value, gap_scale = formula(relaxed, jnp.asarray(times, float), argument)
+    return value, relaxed.relaxation.holds(environment.problem(horizon), times, gap_scale)

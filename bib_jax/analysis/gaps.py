@@ -52,6 +52,7 @@ def regret_by_gap(
     """
     import pandas as pd
 
+    checks.on_host("regret_by_gap", "expected_regret", environment, agent, schedules, horizon, scales, seed)
     if not (isinstance(schedules, Mapping) and schedules):
         checks.refuse("schedules", schedules, "a mapping from names to schedules")
     runs, seed = checks.runs(runs), checks.seed(seed)

@@ -49,6 +49,7 @@ def regret_landscape(
     """
     import pandas as pd
 
+    checks.on_host("regret_landscape", "expected_worst_case", environment, agent, horizon, seed)
     worst_case = checks.choice("objective", objective, REGRETS) == "worst_case"
     case = checked_case(
         environment, agent, checks.integer("retrainings", retrainings, 1, 2), horizon, objective

@@ -371,6 +371,7 @@ def worst_case_regret(
         >>> print(f"{worst.regret:.1f} {worst.method}")
         56.4 exact
     """
+    checks.on_host("worst_case_regret", "expected_worst_case", environment, agent, schedule, horizon, seed)
     runs, seed = None if runs is None else checks.runs(runs), checks.seed(seed)
     experiment = Experiment.of(environment, agent, schedule, horizon)
     return worst_case_scorer(experiment, runs, engine).score(np.array([experiment.times]), True, runs, seed)[

@@ -25,12 +25,21 @@ def compare(
     cost: Annotated[float | None, typer.Option(help="The price of a retraining, in units of regret.")] = None,
     steps: Annotated[int | None, typer.Option(help="Of descent. Fewer are quicker and rougher.")] = None,
     samples: Annotated[int | None, typer.Option(help="Behind each value that the search sees.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="A folder to store points in. Running again resumes.")
+    ] = None,
+    shard: output.Shard = None,
+    dask: output.Dask = None,
 ) -> None:
     """Optimise the retraining times, and score them beside the closed form and the plain schedules.
 
     An option replaces the study's setting of the same name. --tune and --robust-to may be repeated.
     """
     output.check_outputs({"--figure": figure}, [study])
+    if (share := output.parsed_shard(shard)) and not out:
+        raise ValueError("--shard needs --out, the folder that all the shards write to")
+    if out:
+        output.check_outside(out, {"--figure": figure})
     options = {"tune": _by_path("--tune", tune), "robust_to": _by_path("--robust-to", robust_to)}
     changes = options | {"cost": cost, "steps": steps, "samples": samples}
     import bib_jax as bib
@@ -38,13 +47,16 @@ def compare(
     from bib_jax.numerics.statistics import with_error
     from bib_jax.sweeps.study import read_study
 
-    arguments = read_study(study or Path(__file__).with_name("default_study.toml")).compare_arguments(
+    parsed = read_study(study or Path(__file__).with_name("default_study.toml"))
+    arguments = parsed.compare_arguments(
         **{name: value for name, value in changes.items() if value is not None}
     )
     cache.use_compilation_cache()
     if not arguments["over"]:
         arguments.setdefault("checkpoints", 40)
-    table = bib.compare(**arguments)
+    table = bib.compare(**arguments, out=out, shard=share, dask=dask, source=parsed.text)
+    if share:  # Shards would write over each other's figures.
+        return output.print_json({"out": out}) if json else print(f"Done. Next: bib-jax report {out}")
     axes = list(table.columns[: table.columns.get_loc("schedule")])
     _draw(table, axes, arguments, figure)
 
@@ -79,7 +91,7 @@ def compare(
         )
     if "worst_ratio" in table:
         print("\nThe worst ratio is to the best schedule for each environment that it must be robust to.")
-    print(f"\nFigure: {figure}")
+    print(f"\nFigure: {figure}" + (f"\nFor a paper: bib-jax report {out} --latex table.tex" if out else ""))
 
 
 def _by_path(option: str, written: list[str] | None) -> dict[str, list[float]] | None:

@@ -5,6 +5,7 @@ import datetime
 import json
 import math
 import os
+import re
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -23,6 +24,8 @@ Where = Annotated[
     list[str] | None, typer.Option(metavar="COLUMN=VALUE", help="Use only these rows. It may be repeated.")
 ]
 Sheet = Annotated[str | None, typer.Option(help="The sheet of a workbook that has several.")]
+Shard = Annotated[str | None, typer.Option(metavar="I/N", help="Do only share I of N; I counts from 0.")]
+Dask = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler.")]
 Seed = Annotated[int, typer.Option(help="The random seed.")]
 _SUFFIXES = {
     "--figure": (".png", ".pdf", ".svg"),
@@ -62,6 +65,22 @@ def conditions(where: list[str] | None, option: str = "--where") -> dict[str, st
             raise ValueError(f"{option} must be COLUMN=VALUE, once for each column, got {condition!r}")
         chosen[column] = value
     return chosen
+
+
+def parsed_shard(shard: str | None) -> tuple[int, int] | None:
+    """The index and the count of `--shard`."""
+    if shard is None:
+        return None
+    if not (share := re.fullmatch(r"([0-9]+)/([0-9]+)", shard)):
+        raise ValueError(f"--shard must be I/N, such as 0/4, got {shard!r}")
+    return int(share[1]), int(share[2])
+
+
+def check_outside(store: Path, outputs: dict[str, Path | None]) -> None:
+    """Refuse a file that would make a store's folder unreadable."""
+    for option, path in outputs.items():
+        if path and path.resolve().parent == store.resolve() and not path.name.startswith("_"):
+            raise ValueError(f"{option} must be outside the store, or start with '_', got {str(path)!r}")
 
 
 def check_outputs(outputs: Mapping[str, Path | None], inputs: Iterable[str | Path | None] = ()) -> None:

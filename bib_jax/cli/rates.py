@@ -21,6 +21,9 @@ def rates(
     longest: Annotated[float, typer.Option(help="The longest horizon.")] = 1e12,
     points: Annotated[int, typer.Option(help="How many horizons.")] = 5,
     runs: Annotated[int, typer.Option(help="Runs behind each measurement.")] = 256,
+    schedule: Annotated[
+        str, typer.Option(help="closed_form, optimized, geometric or uniform.")
+    ] = "closed_form",
     seed: output.Seed = 0,
     figure: output.Figure = Path("rates.png"),
     json: output.Json = False,
@@ -54,6 +57,7 @@ def rates(
             horizons=horizons,
             runs=runs,
             seed=seed,
+            schedule=schedule,
         )
         for model, feedback in itertools.product(models, agents)
     }

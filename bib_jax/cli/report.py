@@ -10,7 +10,9 @@ from bib_jax.cli import output
 
 
 def report(
-    folder: Annotated[Path, typer.Argument(help="A folder that `bib-jax run` wrote.")],
+    folder: Annotated[
+        Path, typer.Argument(help="A folder that `run` or `compare` wrote, or a table's Parquet file.")
+    ],
     csv: Annotated[Path | None, typer.Option(help="Export the summary, a row a point.")] = None,
     runs_csv: Annotated[Path | None, typer.Option(help="Export every run, without curves.")] = None,
     latex: Annotated[Path | None, typer.Option(help="Write a table for a paper to this .tex file.")] = None,
@@ -26,12 +28,10 @@ def report(
     figure: output.Figure = Path("report.png"),
     json: output.Json = False,
 ) -> None:
-    """Summarise a stored sweep, finished or not."""
+    """Summarise a stored sweep or comparison, finished or not."""
     outputs = {"--figure": figure, "--csv": csv, "--runs-csv": runs_csv, "--latex": latex}
-    output.check_outputs(outputs)
-    for option, path in outputs.items():
-        if path and path.resolve().parent == folder.resolve() and not path.name.startswith("_"):
-            raise ValueError(f"{option} must be outside the store, or start with '_', got {str(path)!r}")
+    output.check_outputs(outputs, [folder])
+    output.check_outside(folder, outputs)
     import bib_jax as bib
     from bib_jax.files.export import write_csv
     from bib_jax.numerics.statistics import with_error
@@ -43,7 +43,7 @@ def report(
     )
     labels = _labels(made.summary, label or [])
     gap = {0: "", None: "This sweep may be unfinished."}.get(made.missing)
-    note = f"This sweep is unfinished: {made.missing:,} runs are missing." if gap is None else gap
+    note = f"This sweep is unfinished: {made.missing:,} {made.units} are missing." if gap is None else gap
     tabular = bib.latex_table(made.runs, labels=labels, metric=metric, best=best) if latex else ""
     # The figure checks its options as it is drawn, so it is saved first: after that, nothing is refused.
     if drawn := len(made.summary) > 0 and not made.summary["failed"].all():
@@ -76,7 +76,11 @@ def report(
             }
         )
 
-    print(f"{len(made.runs):,} runs at {len(rows):,} points.")
+    print(
+        f"{len(made.runs):,} runs at {len(rows):,} points."
+        if made.units == "runs"
+        else f"{len(rows):,} means."
+    )
     if note:
         print("The manifest is lost, so this sweep may be unfinished." if made.missing is None else note)
     if failed:

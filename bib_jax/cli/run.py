@@ -1,6 +1,5 @@
 """`bib-jax run`."""
 
-import re
 import sys
 import time
 from pathlib import Path
@@ -14,10 +13,8 @@ from bib_jax.cli import cache, output
 def run(
     study: Annotated[Path, typer.Argument(help="A TOML study.")],
     out: Annotated[Path, typer.Option(help="The folder to store runs in. Running again resumes.")],
-    shard: Annotated[
-        str | None, typer.Option(metavar="I/N", help="Make only share I of N; I counts from 0.")
-    ] = None,
-    dask: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler.")] = None,
+    shard: output.Shard = None,
+    dask: output.Dask = None,
     chunk_runs: Annotated[
         int | None, typer.Option(help="Runs per chunk; by default about 3 s of work.")
     ] = None,
@@ -27,9 +24,7 @@ def run(
     json: output.Json = False,
 ) -> None:
     """Run a study's sweep, and store a row for each run."""
-    share = None if shard is None else re.fullmatch(r"([0-9]+)/([0-9]+)", shard)
-    if shard is not None and not share:
-        raise ValueError(f"--shard must be I/N, such as 0/4, got {shard!r}")
+    share = output.parsed_shard(shard)
     from bib_jax.simulation.progress import duration
     from bib_jax.sweeps.cluster import workers_at
     from bib_jax.sweeps.design import design
@@ -39,7 +34,7 @@ def run(
     parsed = read_study(study)
     planned = design(**parsed.sweep_arguments())
     with workers_at(None if dry_run else dask) as workers:
-        job = SweepJob(planned, workers, out, share and tuple(map(int, share.groups())), chunk_runs)
+        job = SweepJob(planned, workers, out, share, chunk_runs)
         plan = job.plan()
         print(_described(plan), file=sys.stderr if json else sys.stdout, flush=True)
         began = time.monotonic()

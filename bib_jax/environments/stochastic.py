@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from bib_jax.environments.means import Gaps, Prior, centered, drawn, magnitudes_of, trial_draws
+from bib_jax.model import checks, limits
 from bib_jax.model.capabilities import InformationClock, ManyRounds
 from bib_jax.model.protocols import Environment
 from bib_jax.model.records import Context, Feedback, Tally
@@ -146,6 +147,18 @@ class StochasticEnvironment(Environment, InformationClock, ManyRounds):
             return super().scaled(gap_scale)
         means = Gaps.of(self.means)
         return replace(self, means=Gaps(means.best - (1 - gap_scale) * means.gaps[0], gap_scale * means.gaps))
+
+    def with_arms(self, arms: int) -> Self:
+        """A list of means is cut short, or its last one is repeated."""
+        arms, means = checks.integer("arms", arms, 1, limits.MAX_ARMS), self.means
+        if isinstance(means, Prior):
+            return (
+                replace(self, means=replace(means, arms=arms))
+                if "arms" in vars(means)
+                else super().with_arms(arms)
+            )
+        means = means.best - means.gaps if isinstance(means, Gaps) else means
+        return replace(self, means=means.take(np.arange(arms), mode="clip"))
 
     def why_no_clock(self) -> str | None:
         return super().why_no_clock() or self._why_not("the information clock", "gaussian")

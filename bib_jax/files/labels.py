@@ -80,7 +80,8 @@ class Labels:
 
     def quantity(self, name: str) -> str:
         """`stop round` for the metric `stop_round`."""
-        return self._chosen(name, name.replace("_", " "))
+        is_worst = name == "regret" and "largest_gap" in self._table
+        return self._chosen(name, "worst-case regret" if is_worst else name.replace("_", " "))
 
     def value(self, path: str, value: Any) -> str:
         """One value of an axis."""

@@ -71,6 +71,19 @@ def horizon(value: Any) -> int:
     return integer("horizon", value, 1, limits.MAX_HORIZON)
 
 
+def real_horizon(value: Any) -> Any:
+    """A number of rounds as a float, for a formula. It may be traced."""
+    return number("horizon", value) if is_traced(value) else float(horizon(value))
+
+
+def on_host(function: str, pure: str, *arguments: Any) -> None:
+    """Refuse the traced arguments of a function that runs from the host, and name the `pure` one to use."""
+    if is_traced(arguments):
+        raise ValueError(
+            f"{function} runs from the host, so it cannot be under jit, vmap or grad; there, use {pure}"
+        )
+
+
 def retrainings(value: Any) -> int:
     """A number of retrainings."""
     return integer("retrainings", value, 0, limits.MAX_RETRAININGS)

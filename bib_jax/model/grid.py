@@ -1,8 +1,11 @@
 """Grids: axes that name fields by their path, expanded into checked points."""
 
+import contextlib
 import dataclasses
+import functools
 import itertools
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,9 +14,13 @@ import numpy as np
 
 from bib_jax.model import checks, limits
 from bib_jax.model.parts import Part, default_texts, rechecked, text_of
+from bib_jax.model.protocols import Environment
+from bib_jax.numerics.precision import namespace
 
 _RANGES = {"linear": np.linspace, "log": np.geomspace}
 _SAMPLED = 16
+_DERIVED = {"arms": "with_arms", "gap_scale": "scaled"}
+"""What an axis may set in an environment as if it were a field, each with the method that does it."""
 Axis = dict[str, Any]
 """Paths that move together, each with its values."""
 
@@ -76,6 +83,43 @@ def changed(base: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any
     return _point(base, list(values), [tuple(values.values())], {}).values
 
 
+def read(base: Mapping[str, Any], path: str) -> Any:
+    """What is at a path, or None."""
+    first, *steps = _steps(path)
+    return functools.reduce(lambda value, step: _children(value).get(step), steps, base[first])
+
+
+def holds_whole_numbers(base: Mapping[str, Any], path: str) -> bool:
+    """Whether a path leads into an array of integers, or into a field whose annotation allows only those."""
+    *owner, name = itertools.takewhile(lambda step: not step.isdigit(), _steps(path))
+    part = read(base, ".".join(owner))
+    specs = dataclasses.fields(part) if dataclasses.is_dataclass(part) else ()
+    words = {word for spec in specs if spec.name == name for word in re.findall(r"\w+", str(spec.type))}
+    value: Any = _children(part).get(name)
+    is_array = getattr(value, "ndim", 0) > 0
+    return value.dtype.kind in "iu" if is_array else "int" in words and "float" not in words
+
+
+def _steps(path: str) -> list[str]:
+    """`agent.efforts[0]` is the same as `agent.efforts.0`."""
+    return re.sub(r"\[(\d+)\]", r".\1", path).split(".")
+
+
+def _children(value: Any) -> dict[str, Any]:
+    """The fields of a part, or the elements of a vector, by the steps that lead to them."""
+    if dataclasses.is_dataclass(value):
+        return {spec.name: getattr(value, spec.name) for spec in dataclasses.fields(value)}
+    is_vector = isinstance(value, list | tuple) or getattr(value, "ndim", 0) == 1
+    return {str(at): element for at, element in enumerate(value)} if is_vector else {}
+
+
+def _with_children(value: Any, changes: dict[str, Any]) -> Any:
+    if not changes or dataclasses.is_dataclass(value):
+        return rechecked(value, **changes)
+    elements = list((_children(value) | changes).values())
+    return type(value)(elements) if isinstance(value, list | tuple) else namespace(elements).asarray(elements)
+
+
 def sample(base: Mapping[str, Any], over: Mapping[str, Any]) -> tuple[int, list[GridPoint]]:
     """The number of points, and a few along the grid's diagonal, without building the others."""
     paths, rows = _axes(base, over)
@@ -94,7 +138,9 @@ def _axes(base: Mapping[str, Any], over: Mapping[str, Any]) -> tuple[list[str], 
         checks.refuse("the number of grid points", size, f"at most {limits.MAX_GRID_POINTS:,}")
     paths = [path for axis in written for path in axis]
     for path in paths:
-        checks.choice("the start of an axis's path", path.split(".")[0], base)
+        if path in _DERIVED:
+            checks.refuse("an axis", path, f"a whole path, such as 'environment.{path}'")
+        checks.choice("the start of an axis's path", _steps(path)[0], base)
         if paths.count(path) > 1:
             checks.refuse("each axis", path, "listed once")
     return paths, [list(zip(*(_values(*item) for item in axis.items()), strict=True)) for axis in written]
@@ -165,31 +211,39 @@ def _point(
     base: Mapping[str, Any], paths: list[str], row: Sequence[tuple[Any, ...]], unknown: dict[str, set[str]]
 ) -> GridPoint:
     """`unknown` keeps the paths that no point has had yet, each with the fields that were there instead."""
-    labels = dict(zip(paths, sum(row, ()), strict=True))
-    point = GridPoint({}, dict(labels))
+    point = GridPoint({}, dict(zip(paths, sum(row, ()), strict=True)))
+    written = {tuple(_steps(path)): path for path in paths}
 
-    def changed(value: Any, prefix: str) -> Any:
-        if prefix in labels:
-            unknown.pop(prefix, None)
-            value = labels[prefix]
-        below = [path for path in labels if path.startswith(prefix + ".")]
-        if not below:
+    def changed(value: Any, prefix: tuple[str, ...]) -> Any:
+        if prefix in written:
+            unknown.pop(written[prefix], None)
+            value = point.labels[written[prefix]]
+        heads = {
+            path: steps[len(prefix)] for steps, path in written.items() if steps[:-1][: len(prefix)] == prefix
+        }
+        if not heads:
             return value
-        fields = [spec.name for spec in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else []
-        heads = {path: path.removeprefix(prefix + ".").split(".")[0] for path in below}
-        for path in (path for path in below if heads[path] not in fields):
+        children = _children(value)
+        derived = [name for name in _DERIVED if isinstance(value, Environment) and name not in children]
+        for path in (path for path, head in heads.items() if head not in children and head not in derived):
             point.labels[path] = None
-            unknown.get(path, set()).update(f"{prefix}.{name}" for name in fields)
-        names = [name for name in fields if name in heads.values()]
-        return rechecked(value, **{name: changed(getattr(value, name), f"{prefix}.{name}") for name in names})
+            unknown.get(path, set()).update(".".join([*prefix, name]) for name in [*children, *derived][:30])
+        names = [name for name in children if name in heads.values()]
+        value = _with_children(value, {name: changed(children[name], (*prefix, name)) for name in names})
+        for name in (name for name in derived if name in heads.values()):
+            number = checks.number(name, changed(None, (*prefix, name)), 0, above=True)
+            value = rechecked(getattr(value, _DERIVED[name])(number))
+        return value
 
-    try:
-        point.values.update({name: changed(value, name) for name, value in base.items()})
-    except ValueError as error:
-        raise at_point(point, error) from None
+    with naming(point):
+        point.values.update({name: changed(value, (name,)) for name, value in base.items()})
     return point
 
 
-def at_point(point: GridPoint, error: ValueError) -> ValueError:
-    """The error, with the grid point that caused it."""
-    return ValueError(f"{error} (at {point})") if str(point) else error
+@contextlib.contextmanager
+def naming(point: GridPoint) -> Iterator[None]:
+    """A ValueError from inside gains the grid point that caused it."""
+    try:
+        yield
+    except ValueError as error:
+        raise (ValueError(f"{error} (at {point})") if str(point) else error) from None

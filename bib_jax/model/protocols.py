@@ -139,6 +139,10 @@ class Environment(Part):
         """The instance whose gaps are `gap_scale` times these, with arm 0's mean held fixed."""
         raise ValueError(f"the worst case needs fixed means whose gaps can be scaled; {self!r} has none")
 
+    def with_arms(self, arms: int) -> Self:
+        """The same environment with this many arms, for the axis `environment.arms`."""
+        raise ValueError(f"{type(self).__name__} does not define with_arms, so its arms cannot be an axis")
+
     def gaps(self, state: State) -> PerArm:
         """Each arm's distance from the best mean, shape (arms,). The worst case and the clock need it."""
         raise ValueError(f"{type(self).__name__} does not define gaps")
@@ -218,6 +222,10 @@ class Agent(Part):
 
     def review_plan(self, environment: Environment, problem: Problem, plan: Plan) -> None:
         """Warn of what the user may want to know about this plan. Numbers are never tracers."""
+
+    def suggested_times(self, problem: Problem, retrainings: int) -> dict[str, Any]:
+        """Schedules that suit this agent, by name. The search starts from them, and `compare` scores them."""
+        return {}
 
     @property
     def waits_for_plan(self) -> bool:

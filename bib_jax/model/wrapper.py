@@ -104,5 +104,8 @@ class Wrapper(Agent):
     def check(self, environment: Environment, problem: Problem) -> None:
         self.inner.check(environment, problem)
 
+    def suggested_times(self, problem: Problem, retrainings: int) -> dict[str, Any]:
+        return self.inner.suggested_times(problem, retrainings)
+
     def review_plan(self, environment: Environment, problem: Problem, plan: Plan) -> None:
         self.inner.review_plan(environment, problem, plan)

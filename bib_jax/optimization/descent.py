@@ -1,75 +1,101 @@
 """Gradient descent from several starts at once, in any coordinates, with any optax optimiser."""
 
-from collections.abc import Callable, Iterator
+import contextlib
+import re
 from typing import Any
 
 import jax
-import numpy as np
 import optax
 from jax import Array
 
 from bib_jax.backends.compiling import quick_jit
 from bib_jax.numerics.precision import standard_promotion
-from bib_jax.optimization.coordinates import Coordinates
-from bib_jax.optimization.estimators import Slope, annealed
-from bib_jax.optimization.objectives import TEMPERATURES, Objective
-from bib_jax.simulation.progress import Progress
+from bib_jax.optimization.candidates import Coordinates
+from bib_jax.optimization.estimators import SOFTNESS, Slope, annealed
 
 
-def descent(
-    gradient: Callable[[Any, int, float], Slope],
-    coordinates: Coordinates,
-    free: Any,
-    optimizer: Any,
-    work: Progress,
-    objective: Objective | None = None,
-) -> Iterator[tuple[Any, np.ndarray]]:
-    """The candidates and the objective's values at each step, for as many steps as `work` has in total.
+class Descent:
+    """`candidates` are where the next slopes are wanted, and `answers` are the optimiser's results so far.
+    The two differ for optimisers that average their steps. All arrays have the starts on their first axis.
 
-    Args:
-        gradient: a `GradientEstimator`'s.
-        coordinates: its arrays have the cases on their first axis.
-        free: the starts' coordinates. Their arrays have the cases and the starts on their first two axes.
-        optimizer: from optax.
-        work: advances by one at each step.
-        objective: a `GradientEstimator`'s, for a line search.
+    A `formula`, if the objective has one, serves a line search.
     """
-    candidates, carry = _begin(free, coordinates, optimizer)
-    for step, share in enumerate(np.linspace(0, 1, int(work.total))):
-        candidates = jax.device_get(candidates)
-        with work.part():
-            slope = gradient(candidates, step, share)
-            yield candidates, np.asarray(slope.value)
-        lanes, temperature = (carry, slope.loss, slope.gradient), annealed(TEMPERATURES, share)
-        candidates, carry = _move(lanes, coordinates, objective, temperature, optimizer)
+
+    def __init__(self, starts: Any, coordinates: Coordinates, optimizer: Any, formula: Any = None) -> None:
+        self._fixed, self._optimizer = (coordinates, formula), optimizer
+        candidates, self._carry = _begin(starts, coordinates, optimizer)
+        self.candidates = self.answers = jax.device_get(candidates)
+
+    def step(self, slope: Slope, share: float) -> None:
+        """Move along the slopes at `candidates`, after this `share` of the steps."""
+        arguments = self._carry, slope.loss, slope.gradient, *self._fixed, annealed(SOFTNESS, share)
+        found, self._carry = _move(*arguments, self._optimizer)
+        self.candidates, self.answers = jax.device_get(found)
 
 
-@quick_jit(static_argnames="optimizer")
-def _begin(free: Any, block: Coordinates, optimizer: Any) -> tuple[Any, Any]:
-    def one(free: Any, coordinates: Coordinates) -> tuple[Any, Any]:
-        return coordinates.candidate(free), (free, optimizer.init(free))
+@quick_jit(static_argnums=2)
+def _begin(starts: Any, coordinates: Coordinates, optimizer: Any) -> tuple[Any, Any]:
+    def one(start: Any) -> tuple[Any, Any]:
+        parameters = free = coordinates.free(start)
+        with contextlib.suppress(TypeError, ValueError):  # A mask fits only the parameters' own structure.
+            if _find(optimizer.init(both := optax.LookaheadParams(free, free)), optax.LookaheadState):
+                parameters = both
+        return coordinates.candidate(free), (parameters, optimizer.init(parameters))
 
-    return jax.vmap(jax.vmap(one, (0, None)))(free, block)
+    return jax.vmap(one)(starts)
 
 
-@quick_jit(static_argnames="optimizer")
+@quick_jit(static_argnums=6)
 @standard_promotion()
 def _move(
-    lanes: Any, block: Coordinates, objectives: Objective | None, temperature: Array, optimizer: Any
+    carry: Any,
+    losses: Array,
+    gradients: Any,
+    coordinates: Coordinates,
+    formula: Any,
+    softness: Array,
+    optimizer: Any,
 ) -> tuple[Any, Any]:
-    def one(lane: Any, coordinates: Coordinates, objective: Objective | None) -> tuple[Any, Any]:
-        (free, state), loss, gradient = lane
+    def one(carry: Any, loss: Array, gradient: Any) -> tuple[Any, Any]:
+        parameters, state = carry
+        looks_ahead = isinstance(parameters, optax.LookaheadParams)
+        free = parameters.fast if looks_ahead else parameters
         (slope,) = jax.vjp(coordinates.candidate, free)[1](gradient)
 
         def loss_at(tried: Any) -> Array:  # Only a line search calls this.
-            if objective is not None:
-                return objective.loss(coordinates.candidate(coordinates.projected(tried)), temperature)[0]
+            if formula is not None:
+                return formula(coordinates.candidate(coordinates.projected(tried)), softness)[0]
             moved = optax.tree.sub(tried, free)  # A model with the measured slope, and a minimum to find.
             return loss + optax.tree.vdot(slope, moved) + optax.tree.vdot(moved, moved) / 2
 
-        stepper = optax.with_extra_args_support(optimizer)
-        updates, state = stepper.update(slope, state, free, value=loss, grad=slope, value_fn=loss_at)
-        moved = coordinates.projected(optax.apply_updates(free, updates))
-        return coordinates.candidate(moved), (moved, state)
+        updates, state = _update(
+            optimizer, slope, state, parameters, value=loss, grad=slope, value_fn=loss_at
+        )
+        parameters = optax.apply_updates(parameters, updates)
+        if looks_ahead:
+            free, answer = parameters = optax.LookaheadParams(*map(coordinates.projected, parameters))
+        else:
+            free = answer = parameters = coordinates.projected(parameters)
+        for averaging in _find(state, optax.contrib.ScheduleFreeState):
+            answer = coordinates.projected(optax.contrib.schedule_free_eval_params(averaging, answer))
+        return (coordinates.candidate(free), coordinates.candidate(answer)), (parameters, state)
 
-    return jax.vmap(jax.vmap(one, (0, None, None)))(lanes, block, objectives)
+    return jax.vmap(one)(carry, losses, gradients)
+
+
+def _update(optimizer: Any, *arguments: Any, **extras: Any) -> tuple[Any, Any]:
+    try:
+        return optax.with_extra_args_support(optimizer).update(*arguments, **extras)
+    except (TypeError, ValueError) as error:
+        if extras and "unexpected keyword" in str(error):  # SAM takes none, whatever its type says.
+            return _update(optimizer, *arguments)
+        if needed := re.search(r"\b(obj|grad|hess\w*)_fn\b", str(error)):
+            reason = "the objective has no second derivative, and a simulated one is no JAX function"
+            raise ValueError(f"an optimizer that needs `{needed[0]}` cannot be used: {reason}") from None
+        raise
+
+
+def _find(state: Any, kind: type) -> list[Any]:
+    """The states of this kind within an optimiser's."""
+    nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, kind))
+    return [node for node in nodes if isinstance(node, kind)]

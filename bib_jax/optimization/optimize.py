@@ -1,28 +1,30 @@
 """Finding the best retraining times, and the best values of other numbers."""
 
-import dataclasses
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import jax
 import numpy as np
 
 from bib_jax.analysis.scoring import Score, Scorer
 from bib_jax.model import checks
 from bib_jax.model.protocols import Agent, Environment
 from bib_jax.model.streams import derived_seed
-from bib_jax.optimization.blocks import checked_blocks, method_for, values_in_each
-from bib_jax.optimization.judging import Verdict, finalists, is_tied, judge
+from bib_jax.numerics.precision import standard_promotion
+from bib_jax.optimization.goals import Goal
+from bib_jax.optimization.race import Verdict, finalists, judge
 from bib_jax.optimization.result import OptimizedSchedule
-from bib_jax.optimization.robust import ratio
-from bib_jax.optimization.search import Found
+from bib_jax.optimization.robust import ratio, robust_cases
+from bib_jax.optimization.search import search, value_of
 from bib_jax.optimization.settings import Settings, checked_settings
-from bib_jax.optimization.tasks import Goal, case_for, environments_of, goals_for
+from bib_jax.optimization.tasks import Task, case_for
 from bib_jax.optimization.trials import Rigour, trial, warn_of_heavy_tail
 from bib_jax.optimization.tuning import values_at
+from bib_jax.simulation.costs import check_memory
 from bib_jax.simulation.experiment import Experiment
-from bib_jax.simulation.progress import progress
+from bib_jax.simulation.progress import each_part, progress
 
 _SEARCH, _SELECTION = 3, 4
 _STEPPED_ROUNDS = 10**6
@@ -70,11 +72,13 @@ def optimize_schedule(
         optimizer: any optax optimiser; by default Adam with a cosine decay.
         steps: of descent; by default 120, or 40 when smoothing.
         starts: by default 6, or 2 when smoothing. The closed form is always one.
-        samples: behind each value of the objective; more is slower and more precise.
+        samples: behind each value of the objective. A search that tunes by simulation goes on with 3 and
+            then 9 times as many, until its answer is stable.
         runs: for the final measurement, as in `worst_case_regret`; 0 skips it, and the judging too. A
             simulated search is judged on up to 4 times as many at each gap scale, or 32 times with `tune`.
         tune: bounds for numbers of the agent, the environment or `schedule`, by their paths as in `sweep`.
-            They are chosen together with the times, or alone with `retrainings=0`.
+            They are chosen together with the times, or alone with `retrainings=0`. A path may name a vector,
+            or one element, as in `"agent.efforts[0]"`. A field that is annotated `int` stays whole.
         schedule: a schedule or a rule to follow, in place of finding times. It needs `tune`.
         robust_to: axes over the environment, as in `sweep`. The objective becomes the largest ratio, over
             those environments, to the best that can be had in each.
@@ -92,161 +96,162 @@ def optimize_schedule(
         >>> len(bib.optimize_schedule(environment, best.agent, retrainings=3, horizon=10**6, cost=10).times)
         2
     """
+    checks.on_host(
+        "optimize_schedule", "expected_worst_case or expected_regret", environment, agent, horizon, seed
+    )
     settings = checked_settings(
         objective, optimizer, steps, starts, samples, tune, schedule, robust_to, cost, metric, metrics
     )
     runs = None if runs is None else checks.integer("runs", runs, 0, 10**9)
     case = case_for(environment, agent, retrainings, horizon, settings)
-    return optimize_cases([case], settings, checks.seed(seed), runs)[0]
+    question = Question(case, settings, runs)
+    best = question.answer(checks.seed(seed))
+    warn_of_ties([question.verdict.winner.tied], bool(best.tuned))
+    warn_of_heavy_tail(question.verdict.heavy_tail, stacklevel=3)
+    return best
 
 
-def is_scored_by_worst_case(case: Experiment, objective: Any) -> bool:
-    """Whether to measure the result of this objective by its worst case, and not on the instance."""
-    return objective in ("worst_case", "bound") and case.environment.scalable
+class Question:
+    """All the searches for one case: one for each number of retrainings that may be the best, in each of the
+    environments of `robust_to` and then in all of them. Making one checks it, and runs nothing."""
 
+    verdict: Verdict
 
-def optimize_cases(
-    cases: Sequence[Experiment], settings: Settings, seed: int, runs: int | None
-) -> list[OptimizedSchedule]:
-    """Optimise many cases, those of one structure together."""
-    questions = [goals_for(case, settings) for case in cases]
-    environments = len(questions[0][0].tasks) if settings.robust_to else 0
-    with progress("Optimising", max(2 * environments, 1)) as work:
-        alone = []
-        for index in range(environments):
-            with work.part():
-                alone.append(
-                    _answered([[goal.alone(index) for goal in goals] for goals in questions], seed, runs)
-                )
-        least: list[Any] = [None] * len(cases)
-        for index, bests in enumerate(zip(*alone, strict=True)):
-            seen = np.array([best.winner.found.value for best in bests])
-            if settings.metric and not (seen > 0).all():
-                raise ValueError(
-                    f"robust_to takes ratios, so the metric {settings.metric!r} must be positive"
-                )
-            questions[index] = [dataclasses.replace(goal, least=seen) for goal in questions[index]]
-            least[index] = seen if runs == 0 else np.array([best.totals[0] for best in bests])
-        with work.part(max(environments, 1)):
-            verdicts = _answered(questions, seed, runs, least)
-    results = [_result(*pair, seed, runs) for pair in zip(verdicts, least, strict=True)]
-    _warn(results, verdicts)
-    return results
-
-
-def _answered(
-    questions: list[list[Goal]], seed: int, runs: int | None, least: list[Any] | None = None
-) -> list[Verdict]:
-    """Search for each goal, and judge each question: the goals that differ in the number of retrainings."""
-    blocks = checked_blocks([goal for goals in questions for goal in goals])
-    for goals in questions if runs != 0 else ():
-        for task in goals[-1].tasks:
-            _rigour(goals[-1], runs).check_memory(task)
-    found: dict[Goal, Found] = {}
-    verdicts = []
-    with progress("Optimising", len(blocks) * (1 + _JUDGING_COST)) as work, ThreadPoolExecutor(1) as pool:
-        if runs != 0:
-            blocks[0].compile_with_trials(pool)
-        for block in blocks:
-            with work.part():
-                found |= zip(block.goals, block.searched(derived_seed(seed, _SEARCH)), strict=True)
-        pool.shutdown()
-        for index, goals in enumerate(questions):
-            with work.part(len(blocks) * _JUDGING_COST / len(questions)):
-                best = finalists(goals, [found[goal] for goal in goals], method_for(goals[-1]))
-                if _is_measured(goals[-1], runs):
-                    rigour, selection = _rigour(goals[-1], runs), derived_seed(seed, _SELECTION)
-                    verdicts.append(judge(best, least[index] if least else None, rigour, selection))
-                else:
-                    verdicts.append(Verdict(best[0], []))
-    return verdicts
-
-
-def _rigour(goal: Goal, runs: int | None) -> Rigour:
-    settings = goal.given.settings
-    rare_runs = _RARE_RUNS_IF_TUNED if settings.knobs else _RARE_RUNS
-    simulated = method_for(goal) not in ("direct", "clock")
-    return Rigour(is_scored_by_worst_case(goal.given.case, settings.objective), runs, rare_runs * simulated)
-
-
-def _is_measured(goal: Goal, runs: int | None) -> bool:
-    """A formula is minimised in a moment, so its user is not kept waiting for a long simulation unasked."""
-    if runs is None and method_for(goal) == "direct":
-        return goal.given.scorer.method != "step" or goal.given.case.horizon <= _STEPPED_ROUNDS
-    return runs != 0
-
-
-def _result(verdict: Verdict, least: np.ndarray | None, seed: int, runs: int | None) -> OptimizedSchedule:
-    goal, found, candidate, value = verdict.winner
-    task, method, rigour = goal.given, method_for(goal), _rigour(goal, runs)
-    settings, parts, experiment = task.settings, task.parts(candidate), task.experiment(candidate)
-    times = np.asarray(experiment.setup.plan.due[: len(experiment.times)], np.int64)
-    if settings.cost or experiment.rule:
-        times = times[times <= task.case.horizon]
-    elif settings.schedule is None:
-        times = times[: task.count]
-    score, ratios = Score(np.nan, np.nan, np.nan, method, settings.cost * len(times)), None
-    if least is None:
-        score = verdict.scores[0] if verdict.scores else score
-    elif verdict.scores:
-        selection = derived_seed(seed, _SELECTION)
-        score, ratios = (
-            trial(task, candidate, rigour, 1, selection).measured(selection),
-            ratio(verdict.totals, least),
-        )
-    else:
-        ratios = ratio(values_in_each(goal, candidate, derived_seed(seed, _SEARCH)), least)
-    objective = score
-    if settings.metric and verdict.scores:  # The scores so far are of the metric.
-        plain = Scorer(experiment.measuring())
-        (score,) = plain.score(
-            task.scoring(candidate[None])[1], rigour.worst_case, runs, derived_seed(seed, _SELECTION)
-        )
-    return OptimizedSchedule(
-        times=times,
-        objective=settings.objective if isinstance(settings.objective, str) else "function",
-        method=method,
-        relaxed_regret=value,
-        regret=score.regret,
-        stderr=score.stderr,
-        gap_scale=score.gap_scale,
-        converged=found.converged,
-        trace=found.path_values,
-        trace_times=found.paths[..., : task.count],
-        measure="worst_case" if rigour.worst_case else "instance",
-        times_matter=not (task.count and is_tied(found, method)),
-        agent=parts["agent"],
-        schedule=None if settings.schedule is None else parts["schedule"],
-        tuned=values_at(settings.knobs, candidate[task.count :]),
-        cost=score.cost,
-        environments=tuple(point.cells() for point in environments_of(task.case, settings)),
-        least=least,
-        ratios=ratios,
-        heavy_tail=verdict.heavy_tail is not None,
-        largest_gap=Scorer(experiment).largest_gap if rigour.worst_case else np.nan,
-        peak_at_end=score.peak_at_end,
-        budget=task.case.budget,
-        environment=parts["environment"],
-        metric=settings.metric or "regret",
-        value=objective.regret,
-        value_stderr=objective.stderr,
-    )
-
-
-def _warn(results: list[OptimizedSchedule], verdicts: list[Verdict]) -> None:
-    pairs = zip(results, verdicts, strict=True)
-    if ties := sum(is_tied(verdict.winner.found, result.method) for result, verdict in pairs):
-        where = f" at {ties:,} of {len(results):,} points" if len(results) > 1 else ""
-        if results[0].tuned:
-            message = (
-                f"the times and the tuned numbers make no difference{where}: all candidates tie, so they are "
-                "left as they were. Does the agent use those numbers?"
+    def __init__(self, case: Experiment, settings: Settings, runs: int | None) -> None:
+        self._objective, self._runs, self.robust = settings.objective, runs, robust_cases(case, settings)
+        most, self.goals = len(case.times) if settings.schedule is None else 0, []
+        for count in range(0 if self._objective.cost else most, most + 1):
+            given = Task(case, count, settings)
+            self.goals.append(
+                Goal.of(given, [Task(one, count, settings) for _, one in self.robust] or [given])
             )
+        longest = self.goals[-1]
+        with jax.enable_x64(True):
+            estimator = longest.estimator(seed=0)
+        traces = (
+            8 * len(self.goals) * estimator.effort.starts * estimator.effort.steps * (longest.given.size + 1)
+        )
+        size = traces + estimator.bytes_needed() * bool(longest.given.size)
+        check_memory("the search", size, "ask for fewer samples, starts, steps or retrainings")
+        for task in longest.tasks if runs != 0 else ():
+            self._rigour(longest).check_memory(task)
+
+    def answer(self, seed: int) -> OptimizedSchedule:
+        """The result. It also leaves its `verdict`."""
+        goals, least = self.goals, None
+        with progress("Optimising", max(2 * len(self.robust), 1)) as work:
+            if self.robust:
+                with work.part(len(self.robust)):
+                    columns = zip(*(goal.tasks for goal in goals), strict=True)
+                    questions = [[Goal.of(task, [task]) for task in tasks] for tasks in columns]
+                    alone = each_part("Optimising", lambda own: self._judged(own, None, seed), questions)
+                seen = np.array([verdict.winner.value for verdict in alone])
+                if (metric := self._objective.metric) and not (seen > 0).all():
+                    raise ValueError(f"robust_to takes ratios, so the metric {metric!r} must be positive")
+                goals = [goal._replace(least=seen) for goal in goals]
+                least = seen if self._runs == 0 else np.array([verdict.totals[0] for verdict in alone])
+            with work.part(max(len(self.robust), 1)):
+                self.verdict = self._judged(goals, least, seed)
+        return self._result(least, seed)
+
+    def _judged(self, goals: list[Goal], least: np.ndarray | None, seed: int) -> Verdict:
+        """The best of the answers for goals that differ in their number of retrainings."""
+        longest, task = goals[-1], goals[-1].given
+        with progress("Optimising", 1 + _JUDGING_COST) as work:
+            with work.part(), ThreadPoolExecutor(1) as aside:
+                if self._runs != 0 and task.size:
+                    longest.estimator(seed).compile_with_trials(aside)
+                best = finalists(
+                    each_part("Searching", lambda goal: search(goal, derived_seed(seed, _SEARCH)), goals)
+                )
+            # A formula is minimised in a moment, so its user is not kept waiting for a simulation unasked.
+            is_long = task.scorer.method == "step" and task.case.horizon > _STEPPED_ROUNDS
+            if self._runs == 0 or (self._runs is None and is_long and not self._objective.is_simulated):
+                return Verdict(best[0], [])
+            with work.part(_JUDGING_COST):
+                return judge(best, least, self._rigour(longest), derived_seed(seed, _SELECTION))
+
+    def _rigour(self, goal: Goal) -> Rigour:
+        rare_runs = (_RARE_RUNS_IF_TUNED if goal.given.knobs else _RARE_RUNS) * goal.kind.simulates
+        return Rigour(self._objective.is_worst_case(goal.given.case.environment), self._runs, rare_runs)
+
+    def _result(self, least: np.ndarray | None, seed: int) -> OptimizedSchedule:
+        (found, scores, heavy_tail), objective, selection = (
+            self.verdict,
+            self._objective,
+            derived_seed(seed, _SELECTION),
+        )
+        goal, candidate, task, rigour = (
+            found.goal,
+            found.candidate,
+            found.goal.given,
+            self._rigour(found.goal),
+        )
+        parts, experiment, is_given = (
+            task.parts(candidate),
+            task.experiment(candidate),
+            task.settings.schedule is not None,
+        )
+        times = np.asarray(
+            experiment.setup.plan.due[: len(experiment.times) if is_given else task.count], np.int64
+        )
+        times = times[times <= task.case.horizon] if objective.cost or experiment.rule else times
+        score, ratios = Score(np.nan, np.nan, np.nan, "", objective.cost * len(times)), None
+        if least is None:
+            score = scores[0] if scores else score
+        elif scores:
+            score = trial(task, candidate, rigour, 1, selection).measured(selection)
+            ratios = ratio(self.verdict.totals, least)
         else:
-            message = (
-                f"the times make no difference{where}: all schedules tie, so the closed form is returned. "
-                "Does the agent follow the schedule, and does retraining change its choices within the "
-                "horizon?"
-            )
-        warnings.warn(message, stacklevel=4)
-    warn_of_heavy_tail(next(filter(None, (verdict.heavy_tail for verdict in verdicts)), None), stacklevel=5)
+            with jax.enable_x64(True), standard_promotion():
+                estimators = (goal.kind(one, derived_seed(seed, _SEARCH)) for one in goal.tasks)
+                ratios = ratio(
+                    np.array([value_of(one, candidate, task.case.horizon) for one in estimators]), least
+                )
+        minimised = score
+        if objective.metric and scores:  # The scores so far are of the metric.
+            planned = task.scoring(candidate.at(None))[1]
+            (score,) = Scorer(experiment.measuring()).score(planned, rigour.worst_case, self._runs, selection)
+        return OptimizedSchedule(
+            times=times,
+            objective=objective.kind if isinstance(objective.kind, str) else "function",
+            method=goal.kind.name,
+            relaxed_regret=float(found.value),
+            regret=score.regret,
+            stderr=score.stderr,
+            gap_scale=score.gap_scale,
+            converged=found.converged,
+            trace=found.path_values,
+            trace_times=found.path_times,
+            measure="worst_case" if rigour.worst_case else "instance",
+            times_matter=not (task.count and found.tied),
+            agent=parts["agent"],
+            schedule=parts["schedule"] if is_given else None,
+            tuned=values_at(task.knobs, candidate.positions),
+            cost=score.cost,
+            environments=tuple(point.cells() for point, _ in self.robust),
+            least=least,
+            ratios=ratios,
+            heavy_tail=heavy_tail is not None,
+            largest_gap=Scorer(experiment).largest_gap if rigour.worst_case else np.nan,
+            peak_at_end=score.peak_at_end,
+            budget=task.case.budget,
+            environment=parts["environment"],
+            metric=objective.metric or "regret",
+            value=minimised.regret,
+            value_stderr=minimised.stderr,
+        )
+
+
+def warn_of_ties(tied: list[bool], tuned: bool, stacklevel: int = 3) -> None:
+    """Say so, if all the candidates were as good as each other at some points."""
+    where = f" at {sum(tied):,} of {len(tied):,} points" if len(tied) > 1 else ""
+    message = (
+        f"the times and the tuned numbers make no difference{where}: all candidates tie, so they are left as "
+        "they were. Does the agent use those numbers?"
+        if tuned
+        else f"the times make no difference{where}: all schedules tie, so the closed form is returned. Does "
+        "the agent follow the schedule, and does retraining change its choices within the horizon?"
+    )
+    if any(tied):
+        warnings.warn(message, stacklevel=stacklevel)

@@ -3,111 +3,180 @@
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Executor
-from typing import Any
+from typing import Any, NamedTuple, cast
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bib_jax.analysis.cases import REGRETS
-from bib_jax.analysis.expected import default_samples
+from bib_jax.analysis.cases import padded
+from bib_jax.analysis.expected import RelaxedRegret, default_samples
 from bib_jax.backends.compiling import quick_jit
 from bib_jax.backends.devices import local_devices, thread_pool, usable_cores
+from bib_jax.model import checks
+from bib_jax.model.relaxations import Relaxing, why_no_relaxation
 from bib_jax.model.streams import run_key
 from bib_jax.numerics.precision import standard_promotion
+from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import Key
-from bib_jax.optimization import objectives
-from bib_jax.optimization.estimators import Effort, Slope, annealed
-from bib_jax.optimization.objectives import LEAST_VALUE, TEMPERATURES, Objective, Recipe
+from bib_jax.optimization.candidates import Candidate
+from bib_jax.optimization.estimators import SOFTNESS, Effort, GradientEstimator, Slope, annealed, scaled
 from bib_jax.optimization.tasks import Task
+from bib_jax.optimization.trials import compile_trials
+from bib_jax.optimization.tuning import Knob, tuned_agent
+from bib_jax.optimization.worst_case import LEAST_VALUE, log_worst_case, scales_at_once
 from bib_jax.simulation.costs import relaxation_bytes
-from bib_jax.simulation.progress import progress
+from bib_jax.simulation.experiment import Setup
 from bib_jax.simulation.tiles import Layout
+from bib_jax.theory.schedules import bound_objective
 
 _POLISH_STEPS = (0.1, 0.03, 0.01, 0.003, 0.001, 0.0, 0.0)
 
 
-class PathwiseGradient:
-    """A `GradientEstimator` for a block of tasks of one structure.
+class _Recipe(NamedTuple):
+    """The static part of a formula."""
+
+    layout: Layout
+    kind: Any
+    samples: int
+    knobs: tuple[Knob, ...]
+
+
+class Formula(eqx.Module):
+    """From a candidate and a softness to the loss and the objective's value. What depends on neither is
+    `prepared`: a relaxation, or a function's typical size."""
+
+    leaves: Any
+    horizon: Any
+    key: Key
+    prepared: Any
+    recipe: _Recipe = eqx.field(static=True)
+
+    @property
+    def setup(self) -> Setup:
+        return self.recipe.layout.join(*self.leaves)
+
+    def relaxed(self, agent: Any) -> RelaxedRegret:
+        environment, budget = self.setup.environment, self.setup.plan.budget
+        return RelaxedRegret.of(environment, agent, budget, self.horizon, self.key, self.recipe.samples)
+
+    def __call__(self, candidate: Candidate, softness: Array) -> tuple[Array, Any]:
+        kind, knobs, times = self.recipe.kind, self.recipe.knobs, candidate.times
+        if callable(kind):  # It may have either sign, so this stands in for the logarithm.
+            return jnp.arcsinh(kind(times) / self.prepared * 1e9), kind(times)
+        if kind == "bound":
+            value = bound_objective(self.setup.environment.problem(self.horizon), times)
+            return jnp.log(value + LEAST_VALUE), value
+        relaxed = (
+            self.relaxed(tuned_agent(self.setup.agent, knobs, candidate.positions))
+            if knobs
+            else self.prepared
+        )
+        if kind == "worst_case":
+            return log_worst_case(relaxed, times, softness)[:2]
+        return jnp.log((value := relaxed(times)) + LEAST_VALUE), value
+
+
+class DirectGradient(GradientEstimator):
+    """For the bound, or a user's function.
 
     Compiling costs more than evaluating. So one compiled function, of one candidate, gives values and
-    gradients alike, for any number of tasks and starts. The cores share the candidates.
+    gradients alike. The cores share the candidates.
     """
 
-    noise = 0.0
+    name = "direct"
 
-    def __init__(self, tasks: list[Task], seed: int) -> None:
-        settings, longest = tasks[0].settings, max(tasks, key=lambda task: task.count)
-        self.effort = Effort(settings.starts or 6, settings.steps or 120, 18, 4, _POLISH_STEPS, 1.0)
-        draws = 256 if settings.objective == "worst_case" else 2048
-        samples = settings.samples or default_samples(longest.case.problem.arms, draws)
-        self._recipe = Recipe(settings.objective, samples, longest.count, settings.knobs)
-        self._tasks, self._longest, self._seed, self._compiled = tasks, longest, seed, False
-        self._costs = np.array([[settings.cost * task.count] for task in tasks])
+    @classmethod
+    def serves(cls, task: Task) -> bool:
+        return not task.settings.objective.is_simulated
+
+    def __init__(self, task: Task, seed: int, factor: int = 1) -> None:
+        settings, kind, self._task = task.settings, task.settings.objective.kind, task
+        # With room for the whole budget, every number of retrainings shares one compilation.
+        slots = task.case.budget if settings.objective.is_simulated else task.count
+        self.effort = Effort(settings.starts or 6, settings.steps or 120, 18, 4, _POLISH_STEPS, 1.0, slots)
+        draws = 256 if kind == "worst_case" else 2048
+        self._samples = settings.samples or default_samples(task.case.problem.arms, draws)
+        self._seed, self._cost, self._compiled = seed, settings.objective.cost * task.count, False
+        if callable(kind) and slots:
+            _check_function(kind, slots)
 
     @functools.cached_property
-    def _objectives(self) -> list[Objective]:
+    def formula(self) -> Formula:  # type: ignore[override]
         with _settings(local_devices()[0]):
-            return [_build(*self._ingredients(task)) for task in self._tasks]
+            return _prepared(*self._ingredients())
 
-    def _ingredients(self, task: Task) -> tuple[Any, ...]:
-        layout, *leaves = Layout.split(task.variants[0].setup)
-        own, shared = jax.tree.map(np.array, leaves)  # JAX remembers an array's first precision.
-        return own, shared, np.float64(task.case.horizon), run_key(self._seed, 0), layout, self._recipe
-
-    def compile(self, aside: Executor, once_traced: Callable[[], None]) -> None:
-        """Compile now. Tracing holds Python's lock and compiling does not, so other work that traces is best
-        begun `once_traced`. It runs `aside`."""
-        settings = functools.partial(_settings, local_devices()[0])
-        with settings():
-            build = _build.lower(*self._ingredients(self._tasks[0]))
-            built = aside.submit(settings()(build.compile))
-            evaluation = _evaluate.lower(build.out_info, self._longest.start, np.float64(1))
-            aside.submit(once_traced)
-            evaluation.compile()
-            built.result()
-
-    @functools.cached_property
-    def objective(self) -> Objective | None:
-        return jax.tree.map(lambda *leaves: jnp.stack(leaves), *self._objectives)
+    def _ingredients(self) -> tuple[Formula, Candidate]:
+        task, (layout, *leaves) = self._task, Layout.split(self._task.variants[0].setup)
+        recipe = _Recipe(layout, task.settings.objective.kind, self._samples, task.knobs)
+        leaves = jax.tree.map(np.array, leaves)  # JAX remembers an array's first precision.
+        start = task.start._replace(times=padded(task.start.times, self.effort.slots, task.case.horizon))
+        return Formula(leaves, np.float64(task.case.horizon), run_key(self._seed, 0), None, recipe), start
 
     def bytes_needed(self) -> int:
-        if self._recipe.objective not in REGRETS:
-            return 0
-        points = len(self._tasks) + usable_cores() * self._recipe.scales_at_once
-        return relaxation_bytes(self._longest.case, self._recipe.samples, points)
+        return 0
 
-    def values(self, candidates: np.ndarray) -> np.ndarray:
-        return self._slopes(candidates, np.float64(1)).value + self._costs
+    def values(self, candidates: Candidate) -> np.ndarray:
+        return self._slopes(candidates, np.float64(1)).value + self._cost
 
-    def gradient(self, candidates: np.ndarray, step: int, share: float) -> Slope:
-        loss, value, gradient = self._slopes(candidates, annealed(TEMPERATURES, share))
-        if not self._costs.any():
-            return Slope(loss, value, gradient)
-        priced = np.logaddexp(loss, np.log(self._costs + LEAST_VALUE))
-        return Slope(priced, value + self._costs, gradient * np.exp(loss - priced)[..., None])
+    def gradient(self, candidates: Candidate, step: int, share: float) -> Slope:
+        loss, value, gradient = self._slopes(candidates, annealed(SOFTNESS, share))
+        priced = np.logaddexp(loss, np.log(self._cost)) if self._cost else loss
+        return Slope(priced, value + self._cost, scaled(gradient, np.exp(loss - priced)))
 
-    def _slopes(self, candidates: np.ndarray, temperature: np.float64) -> Slope:
-        device = local_devices()[0]
+    def _slopes(self, candidates: Candidate, softness: np.float64) -> Slope:
+        device, formula, count = local_devices()[0], self.formula, len(candidates.times)
 
-        def evaluated(objective: Objective, some: np.ndarray) -> list[Slope]:
+        def evaluated(indices: Any) -> list[Slope]:
             with _settings(device):
-                return jax.device_get([_evaluate(objective, one, temperature) for one in some])
+                return jax.device_get([_evaluate(formula, candidates.at(one), softness) for one in indices])
 
         if not self._compiled:  # The first call is made here, or each thread would compile a copy.
-            self._compiled = bool(evaluated(self._objectives[0], candidates[0, :1]))
-        slopes: list[Slope] = []
-        with progress("Evaluating", len(candidates)) as work:
-            for objective, rows in zip(self._objectives, candidates, strict=True):
-                with work.part():
-                    shares = np.array_split(rows, min(usable_cores(), len(rows)))
-                    slopes += itertools.chain(
-                        *thread_pool().map(evaluated, itertools.repeat(objective), shares)
-                    )
-        return jax.tree.map(lambda *rows: np.reshape(rows, candidates.shape[:2] + rows[0].shape), *slopes)
+            self._compiled = bool(evaluated([0]))
+        shares = np.array_split(range(count), min(usable_cores(), count))
+        return jax.tree.map(
+            lambda *rows: np.array(rows), *itertools.chain(*thread_pool().map(evaluated, shares))
+        )
+
+
+class ClockGradient(DirectGradient):
+    """For the regret of an agent that has a relaxation."""
+
+    name, own_error = "clock", 1e-3
+
+    @classmethod
+    def serves(cls, task: Task) -> bool:
+        def relaxes(one: Any) -> bool:
+            agent = cast(Relaxing, one.agent)
+            reason = why_no_relaxation(one.environment, one.agent, one.problem)
+            usable = not (reason or agent.why_relaxation_is_rough(one.problem))
+            return usable and (agent.relaxation_is_tunable or not task.knobs)
+
+        is_plain = not task.settings.objective.metric and task.settings.schedule is None
+        smooth = all(knob.path.startswith("agent.") and not knob.whole for knob in task.knobs)
+        return is_plain and smooth and all(map(relaxes, task.variants))
+
+    def bytes_needed(self) -> int:
+        scales = (
+            scales_at_once(self.effort.slots) if self._task.settings.objective.kind == "worst_case" else 1
+        )
+        return relaxation_bytes(self._task.case, self._samples, 1 + usable_cores() * scales)
+
+    def compile_with_trials(self, aside: Executor) -> None:
+        # Tracing holds Python's lock and compiling does not, so the trials are traced while this compiles.
+        settings = functools.partial(_settings, local_devices()[0])
+        with settings():
+            ingredients = self._ingredients()
+            preparation = _prepared.lower(*ingredients)
+            prepared = aside.submit(settings()(preparation.compile))
+            evaluation = _evaluate.lower(preparation.out_info, ingredients[1], np.float64(1))
+            aside.submit(compile_trials, self._task)
+            evaluation.compile()
+            prepared.result()
 
 
 @contextlib.contextmanager
@@ -117,12 +186,29 @@ def _settings(device: Any) -> Iterator[None]:
         yield
 
 
-@quick_jit(static_argnames=("layout", "recipe"))
-def _build(own: Any, shared: Any, horizon: Array, key: Key, layout: Layout, recipe: Recipe) -> Objective:
-    return objectives.build(recipe, layout.join(own, shared), horizon, key)
+@quick_jit
+def _prepared(formula: Formula, start: Candidate) -> Formula:
+    if callable(kind := formula.recipe.kind):
+        size = jnp.abs(kind(start.times))
+        return replace(formula, prepared=jnp.where(jnp.isfinite(size) & (size > 0), size, 1))
+    is_fixed = kind != "bound" and not formula.recipe.knobs
+    return replace(formula, prepared=formula.relaxed(formula.setup.agent) if is_fixed else None)
 
 
 @quick_jit
-def _evaluate(objective: Objective, candidate: Array, temperature: Array) -> Slope:
-    (loss, value), gradient = jax.value_and_grad(objective.loss, has_aux=True)(candidate, temperature)
+def _evaluate(formula: Formula, candidate: Candidate, softness: Array) -> Slope:
+    (loss, value), gradient = jax.value_and_grad(lambda one: formula(one, softness), has_aux=True)(candidate)
     return Slope(loss, value, gradient)
+
+
+def _check_function(function: Any, retrainings: int) -> None:
+    """Refuse a user's objective that does not give one real number, without running it."""
+    with jax.enable_x64(True):
+        try:
+            value = jax.eval_shape(function, jax.ShapeDtypeStruct((retrainings,), float))
+        except TypeError as error:  # JAX's complaints about NumPy and `if` are of this kind too.
+            reason = str(error).splitlines()[0]
+            raise ValueError(f"objective must be a JAX function of the times, but: {reason}") from error
+    if getattr(value, "shape", None) != () or not jnp.issubdtype(value.dtype, jnp.floating):
+        returned = jax.tree.map(lambda leaf: f"{leaf.dtype}{list(leaf.shape)}", value)
+        checks.refuse("what objective returns", returned, "one real number, a scalar")

@@ -41,7 +41,8 @@ class OptimizedSchedule:
         measure: what `regret` is, `"worst_case"` or `"instance"`. For the bound or a function that is not
             the objective: it is the worst case for the bound, where there is one, and else the instance.
         times_matter: false if all the schedules that were tried tied. `times` are then the closed form's.
-        converged: whether a last round of probes around `times` found nothing clearly better.
+        converged: whether a last round of probes around `times` found nothing clearly better. For tuned
+            numbers that are simulated: whether a further descent, on more samples, surely gained under 2%.
         trace: the objective along the descent from each start, the best first; shape (starts, steps).
         trace_times: the times along it, shape (starts, steps, retrainings).
 

@@ -9,14 +9,16 @@ import numpy as np
 from jax import Array
 
 from bib_jax.analysis.policy_gradient import DEFAULT_SAMPLES, check_policy_memory, policy_regret
+from bib_jax.model.policies import why_no_policy
 from bib_jax.model.streams import run_key
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import Key
-from bib_jax.optimization.estimators import Slope
-from bib_jax.optimization.objectives import LEAST_VALUE
+from bib_jax.optimization.candidates import Candidate
+from bib_jax.optimization.estimators import Slope, scaled
 from bib_jax.optimization.smoothing import SmoothedGradient
 from bib_jax.optimization.tasks import Task
 from bib_jax.optimization.tuning import Knob, tuned_agent
+from bib_jax.optimization.worst_case import LEAST_VALUE
 from bib_jax.simulation.experiment import Experiment, Setup
 from bib_jax.simulation.tiles import Layout
 
@@ -32,24 +34,32 @@ class PolicySlopes:
         layout, *self._leaves = Layout.split(experiment.setup)
         self._static, self._seed = (layout, place, experiment.horizon, samples), seed
 
-    def __call__(self, candidates: Any, step: int, share: float) -> Slope:
+    def __call__(self, candidates: Any, step: int) -> Slope:
         value, gradient = _slopes(candidates, self._leaves, run_key(self._seed, step), *self._static)
         return Slope(value, value, gradient)
 
 
 class ScoreGradient(SmoothedGradient):
-    """A `GradientEstimator` for the tuned numbers of an agent that has logits. Values are simulated."""
+    """For the tuned numbers of an agent that has logits, on the instance. Values are simulated."""
 
-    def __init__(self, tasks: list[Task], seed: int) -> None:
-        super().__init__(tasks, seed)
-        settings = self.task.settings
-        samples = settings.samples or DEFAULT_SAMPLES
-        self._slopes = PolicySlopes(self.task.variants[0], _Tuned(settings.knobs), samples, seed)
+    name = "score_function"
 
-    def gradient(self, candidates: np.ndarray, step: int, share: float) -> Slope:
-        _, value, gradient = jax.device_get(self._slopes(candidates, step, share))
+    @classmethod
+    def serves(cls, task: Task) -> bool:
+        objective, agent = task.settings.objective, task.variants[0].agent
+        is_plain = objective.kind == "instance" and not (objective.cost or objective.metric or task.count)
+        smooth = [knob.path.startswith("agent.") and not knob.whole for knob in task.knobs]
+        return is_plain and bool(smooth) and all(smooth) and not why_no_policy(agent)
+
+    def __init__(self, task: Task, seed: int, factor: int = 1) -> None:
+        super().__init__(task, seed, factor)
+        samples = task.settings.samples or DEFAULT_SAMPLES  # Enough as they are, and all kept in memory.
+        self._slopes = PolicySlopes(task.variants[0], _Tuned(task.knobs), samples, seed)
+
+    def gradient(self, candidates: Candidate, step: int, share: float) -> Slope:
+        _, value, gradient = jax.device_get(self._slopes(candidates, step))
         size = np.abs(value) + LEAST_VALUE
-        return Slope(np.log(size), value, gradient / size[..., None])
+        return Slope(np.log(size), value, scaled(gradient, 1 / size))
 
 
 class _Tuned(eqx.Module):
@@ -57,8 +67,8 @@ class _Tuned(eqx.Module):
 
     knobs: tuple[Knob, ...] = eqx.field(static=True)
 
-    def __call__(self, agent: Any, positions: Array) -> Any:
-        return tuned_agent(agent, self.knobs, positions)
+    def __call__(self, agent: Any, candidate: Candidate) -> Any:
+        return tuned_agent(agent, self.knobs, candidate.positions)
 
 
 @jax.jit(static_argnames=("layout", "place", "horizon", "samples"))
@@ -70,4 +80,4 @@ def _slopes(
     def regret(numbers: Any) -> Array:
         return policy_regret(replace(setup, agent=place(setup.agent, numbers)), horizon, key, samples)
 
-    return jax.vmap(jax.vmap(jax.value_and_grad(regret)))(candidates)
+    return jax.vmap(jax.value_and_grad(regret))(candidates)

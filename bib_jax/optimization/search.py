@@ -1,130 +1,172 @@
-"""The search: screen candidates, descend from several, then polish the best on whole rounds.
+"""The search: screen candidates, descend from several, polish the best on whole rounds, and refine it."""
 
-It runs on a block of cases at once. Arrays have shape (cases, candidates, size) unless they say otherwise.
-"""
-
-import dataclasses
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import optax
 
-from bib_jax.analysis.cases import padded
+from bib_jax.analysis.cases import padded, plain_times
+from bib_jax.model import checks
+from bib_jax.model.streams import derived_seed
+from bib_jax.numerics.precision import standard_promotion
 from bib_jax.numerics.trees import replace
-from bib_jax.optimization.coordinates import ScheduleCoordinates, to_even, unit_steps
-from bib_jax.optimization.descent import descent
+from bib_jax.optimization.candidates import SPAN, Candidate, ScheduleCoordinates
+from bib_jax.optimization.descent import Descent
 from bib_jax.optimization.estimators import GradientEstimator
-from bib_jax.optimization.tasks import Task
-from bib_jax.schedules import EarliestSchedule, GeometricSchedule, UniformSchedule
-from bib_jax.simulation.progress import progress
+from bib_jax.optimization.goals import Goal
+from bib_jax.simulation.progress import Progress, progress
 from bib_jax.theory.schedules import closed_form_times
 
-_TOLERANCE = 2e-3
+_TOLERANCE, _NOISY_TOLERANCE = 2e-3, 0.02
+"""The most that a search which has converged may gain from its last probes, or from more samples."""
+_MORE_SAMPLES = (3, 9)
 
 
-@dataclasses.dataclass(frozen=True)
-class Found:
-    """For one case: the best `candidate`, its `value`, and the paths of all starts, the best one first.
+class Found(NamedTuple):
+    """The best `candidate` for a `goal`, its `value`, and the paths of all starts, the best one first.
 
-    `start_value` is the objective at the task's own start. `spread` is its range over the candidates that
-    were compared, as a share of its size.
+    `start_value` is the objective at the task's own start. `tied` says that there was a choice, and that all
+    the candidates were as good as each other.
     """
 
-    candidate: np.ndarray
+    goal: Goal
+    candidate: Candidate
     value: float
-    start_value: float
-    converged: bool
-    spread: float
-    paths: np.ndarray
-    path_values: np.ndarray
+    start_value: float = np.nan
+    converged: bool = True
+    tied: bool = False
+    path_times: np.ndarray = np.zeros((1, 0, 0))
+    path_values: np.ndarray = np.zeros((1, 0))
 
 
-def search(estimator: GradientEstimator, optimizer: Any, tasks: list[Task], seed: int) -> list[Found]:
-    """The best candidate for each task, with whole times."""
-    effort, generator = estimator.effort, np.random.default_rng(seed)
-    slots, knobs = max(task.count for task in tasks), len(tasks[0].settings.knobs)
-    horizons = np.array([float(task.case.horizon) for task in tasks])
-    coordinates = ScheduleCoordinates(np.array([task.count for task in tasks]), horizons, slots)
-    compared = effort.candidates * (effort.screenings + len(effort.polish_steps) + 1) + effort.starts + 2
-    descent_cost = effort.starts * effort.steps * effort.gradient_cost
+def search(goal: Goal, seed: int) -> Found:
+    """The best candidate, with whole times."""
+    task = goal.given
+    with jax.enable_x64(True), standard_promotion(), progress("Optimising") as work:
+        if task.size:
+            return _Search(goal, seed, work).found()
+        is_compared = task.settings.objective.cost or task.settings.robust_to
+        value = value_of(goal.estimator(seed), task.start, task.case.horizon) if is_compared else np.nan
+        return Found(goal, task.start, value, value)
 
-    def evaluate(candidates: np.ndarray) -> np.ndarray:
-        with work.part(candidates.shape[1]):
-            return np.nan_to_num(estimator.values(candidates), nan=np.inf, posinf=np.inf)
 
-    def best_of(candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The first candidate stays unless another is better by more than the noise."""
-        candidates = coordinates.whole(candidates)
-        values = evaluate(candidates)
-        bar = np.column_stack([values[:, 0] * (1 - estimator.noise), values[:, 1:]])
-        best = np.arange(len(values)), bar.argmin(axis=1)
-        return candidates[best][:, None], values[best], values
+def value_of(estimator: GradientEstimator, candidate: Candidate, horizon: int) -> float:
+    """The objective at one candidate."""
+    times = padded(candidate.times, estimator.effort.slots, horizon)
+    return estimator.values(candidate._replace(times=times).at(None)).item()
 
-    with progress("Optimising", compared + descent_cost) as work:
-        draws = _draws(effort.candidates * effort.screenings, slots, knobs, generator)
-        screened = np.stack([_candidates(task, draws, slots) for task in tasks])
-        screened_values = evaluate(screened)
-        pairs = zip(screened, np.argsort(screened_values[:, 1:], axis=1) + 1, strict=True)
-        starts = np.stack(
-            [one[_spread_out(to_even(one, slots), rank)[: effort.starts]] for one, rank in pairs]
+
+class _Search:
+    def __init__(self, goal: Goal, seed: int, work: Progress) -> None:
+        self._goal, self._task, self._seed, self._work = goal, goal.given, seed, work
+        self._estimator, self._generator = goal.estimator(seed), np.random.default_rng(seed)
+        self._effort = effort = self._estimator.effort
+        self._coordinates = ScheduleCoordinates(
+            np.int64(self._task.count), np.float64(self._task.case.horizon)
+        )
+        self._factors = _MORE_SAMPLES if self._task.knobs and goal.kind.simulates else ()
+        compared = effort.candidates * (effort.screenings + len(effort.polish_steps) + 1) + effort.starts + 2
+        work.total = compared + effort.steps * effort.gradient_cost * (effort.starts + sum(self._factors))
+        self._spread = 0.0
+
+    def found(self) -> Found:
+        effort, screened = self._effort, self._screened()
+        ranked = np.argsort(self._values(screened)[1:]) + 1
+        starts = screened.at(_spread_out(screened.even(), ranked)[: effort.starts])
+        ends, path_times, path_values = self._descended(starts, self._estimator)
+        # Noisy values are averaged over a path's last steps, to judge where it has ended.
+        late = path_values[:, -(effort.steps // 4 + 1) :].mean(axis=1)
+        order = np.nan_to_num(late, nan=np.inf).argsort()
+        best, _, values = self._best_of(
+            Candidate.joined(ends.at(order), screened.at([0]), starts.at(slice(1, 2)))
+        )
+        for step in (*effort.polish_steps, max(effort.polish_steps) / 2):
+            best, value, probed = self._best_of(self._neighbours(best, step))
+        if not np.isfinite(value):
+            checks.refuse("the objective", value, "finite for some schedule")
+        converged, tied = (
+            probed[0] - value <= _TOLERANCE * abs(value),
+            self._spread <= self._goal.kind.own_error,
+        )
+        for factor in () if tied else self._factors:
+            best, value, converged = self._refined(best, factor)
+            if converged:
+                break
+        count = self._task.count
+        chosen, paths = Candidate(best.times[0, :count], best.positions[0]), path_times[order, :, :count]
+        return Found(
+            self._goal, chosen, value, values[effort.starts], bool(converged), tied, paths, path_values[order]
         )
 
-        with work.part(descent_cost), progress("Descending", effort.steps) as steps:
-            objective = estimator.objective if optimizer else None  # The default has no line search.
-            free, optimizer = coordinates.free(starts), optimizer or _default_optimizer(effort.steps)
-            trace = descent(estimator.gradient, coordinates, free, optimizer, steps, objective)
-            paths, path_values = (np.stack(column, axis=2) for column in zip(*trace, strict=True))
+    def _screened(self) -> Candidate:
+        """The task's start, the other named schedules, and then random ones."""
+        case, count, start = self._task.case, self._task.count, self._task.start
+        size, generator = self._effort.candidates * self._effort.screenings, self._generator
+        named = [start.times, closed_form_times(replace(case.problem, increment_bound=0.0), count)]
+        named += plain_times(case, count).values()
+        # A third are even in log time, a third crowd late and a third early.
+        shares = np.sort(generator.random((size, count)) ** np.resize([1, 0.3, 2], size)[:, None])
+        times = [padded(one, self._effort.slots, case.horizon) for one in [*named, *case.horizon**shares]]
+        positions = np.array([(generator.permutation(size) + 0.5) / size for _ in start.positions])
+        return Candidate(
+            np.array(times[:size]), np.vstack([start.positions, positions.reshape(-1, size).T[1:]])
+        )
 
-        # Noisy values are averaged over a path's last steps, to judge where it has ended.
-        late = np.nan_to_num(path_values[..., -(effort.steps // 4 + 1) :].mean(axis=-1), nan=np.inf)
-        order = np.arange(len(tasks))[:, None], late.argsort(axis=1)
-        paths, path_values = paths[order], path_values[order]
-        ends = np.nan_to_num(paths[:, :, -1], nan=1.0)
-        best, _, values = best_of(np.concatenate([ends, screened[:, :1], starts[:, 1:2]], axis=1))
-        for step in effort.polish_steps:
-            best, _, _ = best_of(_neighbours(best, slots, step, effort.candidates, generator))
-        last_step = max(effort.polish_steps) / 2
-        best, final, probed = best_of(_neighbours(best, slots, last_step, effort.candidates, generator))
+    def _values(self, candidates: Candidate) -> np.ndarray:
+        with self._work.part(len(candidates.times)), np.errstate(invalid="ignore"):
+            values = np.nan_to_num(self._estimator.values(candidates), nan=np.inf, posinf=np.inf)
+            self._spread = np.maximum(self._spread, np.ptp(values) / (np.abs(values).max() or 1))
+        return values
 
-    with np.errstate(invalid="ignore"):
-        converged = probed[:, 0] - final <= _TOLERANCE * np.abs(final)
-        spreads = np.max([_spread(one) for one in (screened_values, values, probed)], axis=0)
-    found = []
-    for index, task in enumerate(tasks):
-        used = np.r_[: task.count, slots : slots + knobs]
-        heights = float(final[index]), float(values[index, effort.starts])
-        ranked = paths[index][..., used], path_values[index]
-        found.append(Found(best[index, 0, used], *heights, bool(converged[index]), spreads[index], *ranked))
-    return found
+    def _best_of(self, candidates: Candidate) -> tuple[Candidate, float, np.ndarray]:
+        """The first candidate stays unless another is better by more than the noise."""
+        values = self._values(candidates := self._coordinates.whole(candidates))
+        best = np.append(values[0] * (1 - self._estimator.noise), values[1:]).argmin()
+        return candidates.at([best]), float(values[best]), values
 
+    def _descended(self, starts: Candidate, estimator: GradientEstimator, factor: int = 1) -> tuple[Any, ...]:
+        """Where each start ends, and its times and values on the way."""
+        effort, own, times, values = self._effort, self._task.settings.optimizer, [], []
+        optimizer, formula = (own, estimator.formula) if own else (_default_optimizer(effort.steps), None)
+        descent = Descent(starts, self._coordinates, optimizer, formula)
+        for step, share in enumerate(np.linspace(0, 1, effort.steps)):
+            with self._work.part(len(starts.times) * effort.gradient_cost * factor):
+                slope = estimator.gradient(descent.candidates, step, share)
+            times.append(descent.candidates.times)
+            values.append(slope.value)
+            descent.step(slope, share)
+        ends = jax.tree.map(lambda one: np.nan_to_num(one, nan=1.0), descent.answers)
+        return ends, np.stack(times, axis=1), np.stack(values, axis=1)
 
-def _spread(values: np.ndarray) -> np.ndarray:
-    return np.ptp(values, axis=1) / np.maximum(np.abs(values).max(axis=1), np.finfo(float).tiny)
+    def _neighbours(self, best: Candidate, step: float) -> Candidate:
+        """`best` itself, then moves of `step` in log time and of at least one round: along each axis, and in
+        random directions, which can follow a ridge where two peaks are level."""
+        used = np.r_[: self._task.count, self._effort.slots : best.even().size]
+        axes, count = np.eye(best.even().size)[used], self._effort.candidates
+        drawn = self._generator.normal(size=(count, len(used))) @ axes
+        directions = np.vstack([0 * axes[0], self._generator.permutation(np.vstack([axes, -axes])), drawn])
+        times, positions = np.split(directions[:count], [self._effort.slots], axis=1)
+        times = best.times + times * np.maximum(step * best.times, 1)
+        return Candidate(times, best.positions + positions * step / SPAN)
+
+    def _refined(self, best: Candidate, factor: int) -> tuple[Candidate, float, bool]:
+        """Descend again on more samples, since noise hides the slope along a flat valley. The answer is
+        stable if a comparison on as many runs shows that this gained next to nothing."""
+        seed = derived_seed(self._seed, factor, 0, 0)
+        end = self._descended(best, self._goal.estimator(seed, factor), factor)[0]
+        both = Candidate.joined(best, self._coordinates.whole(end))
+        referee = self._goal.estimator(seed, factor * self._effort.steps)
+        old, new = values = referee.values(both)
+        is_stable = max(old - new, 0) <= (_NOISY_TOLERANCE - referee.noise) * abs(old)
+        return both.at([values.argmin()]), float(values.min()), is_stable
 
 
 @functools.cache
 def _default_optimizer(steps: int) -> Any:
     # Adam must forget old gradients soon, since they shrink a hundredfold as the peaks become level.
     return optax.adam(optax.cosine_decay_schedule(0.15, steps, alpha=0.005), b1=0.7, b2=0.9)
-
-
-def _draws(count: int, slots: int, knobs: int, generator: np.random.Generator) -> np.ndarray:
-    """Numbers in (0, 1), shape (count, slots + knobs). Each knob's are spread evenly, in a random order."""
-    times = generator.random((count, slots))
-    return np.column_stack([times, *((generator.permutation(count) + 0.5) / count for _ in range(knobs))])
-
-
-def _candidates(task: Task, draws: np.ndarray, slots: int) -> np.ndarray:
-    """The task's start, the other named schedules, then random ones; as many as `draws` has rows."""
-    case, count = task.case, task.count
-    named = [task.start[:count], closed_form_times(replace(case.problem, increment_bound=0.0), count)]
-    plain = (GeometricSchedule, UniformSchedule, EarliestSchedule)
-    named += [kind(count).times(case.environment, case.horizon) for kind in plain]
-    # A third are even in log time, a third crowd late and a third early.
-    shares = np.sort(draws[:, :count] ** np.resize([1, 0.3, 2], len(draws))[:, None], axis=1)
-    times = [padded(one, slots, case.horizon) for one in [*named, *case.horizon**shares][: len(draws)]]
-    return np.column_stack([times, [task.start[count:], *draws[1:, slots:]]])
 
 
 def _spread_out(even: np.ndarray, ranked: np.ndarray) -> list[int]:
@@ -135,14 +177,3 @@ def _spread_out(even: np.ndarray, ranked: np.ndarray) -> list[int]:
             if np.abs(even[chosen] - even[index]).max(axis=1, initial=0).min() >= distance:
                 chosen.append(index)
     return chosen
-
-
-def _neighbours(
-    best: np.ndarray, slots: int, step: float, count: int, generator: np.random.Generator
-) -> np.ndarray:
-    """`best` itself, then moves of `step` in log time and of at least one round: along each axis, and in
-    random directions, which can follow a ridge where two peaks are level."""
-    size = best.shape[-1]
-    axes = generator.permutation(np.concatenate([np.eye(size), -np.eye(size)]))
-    directions = np.concatenate([np.zeros((1, size)), axes, generator.normal(size=(count, size))])[:count]
-    return best + directions * np.maximum(step * unit_steps(best, slots), np.arange(size) < slots)

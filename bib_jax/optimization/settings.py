@@ -7,25 +7,44 @@ from typing import Any
 from bib_jax.analysis.cases import REGRETS
 from bib_jax.model import checks
 from bib_jax.model.metrics import checked_metrics
-from bib_jax.optimization.objectives import checked_objective
-from bib_jax.optimization.tuning import Knob, checked_knobs
+from bib_jax.model.protocols import Environment
+from bib_jax.optimization.tuning import checked_bounds
+
+_NAMES = (*REGRETS, "bound")
+
+
+@dataclasses.dataclass(frozen=True)
+class Objective:
+    """What is scored. Its `kind` is a name or a function. A regret may give way to a `metric`, and gains the
+    `cost` of each retraining."""
+
+    kind: Any = "worst_case"
+    cost: float = 0.0
+    metric: str | None = None
+    metrics: Mapping[str, Any] | None = None
+
+    @property
+    def is_simulated(self) -> bool:
+        """Whether runs can measure it, as they cannot the bound or a function."""
+        return self.kind in REGRETS
+
+    def is_worst_case(self, environment: Environment) -> bool:
+        """Whether to measure its result by the worst case, and not on the instance."""
+        return self.kind in ("worst_case", "bound") and environment.scalable
 
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
     """The arguments of `optimize_schedule`, checked. An effort of None is left to the gradient estimator."""
 
-    objective: Any = "worst_case"
+    objective: Objective = Objective()
     optimizer: Any = None
     steps: int | None = None
     starts: int | None = None
     samples: int | None = None
-    knobs: tuple[Knob, ...] = ()
+    tune: Mapping[str, tuple[float, float]] = dataclasses.field(default_factory=dict)
     schedule: Any = None
     robust_to: Mapping[str, Any] | None = None
-    cost: float = 0.0
-    metric: str | None = None
-    metrics: Mapping[str, Any] | None = None
 
 
 def checked_settings(
@@ -42,6 +61,9 @@ def checked_settings(
     metrics: Any = None,
 ) -> Settings:
     """All that can be checked without the environment and the agent."""
+    if not callable(objective) and not (isinstance(objective, str) and objective in _NAMES):
+        allowed = ", ".join(map(repr, _NAMES)) + " or a function of the times"
+        checks.refuse("objective", objective, allowed, checks.suggestion(objective, _NAMES))
     if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
         checks.refuse("optimizer", optimizer, "an optax optimiser, such as optax.adam(0.1)")
     if robust_to is not None and not isinstance(robust_to, Mapping):
@@ -49,33 +71,25 @@ def checked_settings(
         checks.refuse("robust_to", robust_to, f"a mapping from paths to values, {example}")
     if not isinstance(metric, str | None):
         metric, metrics = "metric", {"metric": metric}
-    settings = Settings(
-        checked_objective(objective),
-        optimizer,
-        None if steps is None else checks.integer("steps", steps, 1, 10**6),
-        None if starts is None else checks.integer("starts", starts, 1, 64),
-        None if samples is None else checks.integer("samples", samples, 1, 10**6),
-        checked_knobs(tune),
-        schedule,
-        robust_to or None,
-        checks.number("cost", cost, 0),
-        None if metric == "regret" else metric,
-        checked_metrics(metrics),
-    )
-    if objective not in REGRETS and (
-        settings.knobs or settings.robust_to or settings.cost or settings.metric
-    ):
-        checks.refuse(
-            "objective", objective, "'worst_case' or 'instance' with tune, robust_to, cost or metric"
-        )
-    if settings.metrics and metric is None:
+    if (metrics := checked_metrics(metrics)) and metric is None:
         raise ValueError("`metrics` only defines them; name the one to minimise with `metric`")
-    for knob in (
-        knob
-        for knob in settings.knobs
-        if knob.path.startswith("environment.") and knob.path in (robust_to or ())
-    ):
-        raise ValueError(f"{knob.path!r} is both tuned and in robust_to; keep one")
-    if schedule is not None and not settings.knobs:
+    scored = Objective(
+        objective, checks.number("cost", cost, 0), None if metric == "regret" else metric, metrics
+    )
+    tune = checked_bounds(tune)
+    if not scored.is_simulated and (tune or robust_to or scored.cost or scored.metric):
+        allowed = "'worst_case' or 'instance' with tune, robust_to, cost or metric"
+        checks.refuse("objective", objective, allowed)
+    for path in (path for path in robust_to or () if path in tune and path.startswith("environment.")):
+        raise ValueError(f"{path!r} is both tuned and in robust_to; keep one")
+    if schedule is not None and not tune:
         raise ValueError("`schedule` fixes the times, so without `tune` there is nothing left to optimise")
-    return settings
+    steps, starts, samples = (
+        None if value is None else checks.integer(name, value, 1, most)
+        for name, value, most in (
+            ("steps", steps, 10**6),
+            ("starts", starts, 64),
+            ("samples", samples, 10**6),
+        )
+    )
+    return Settings(scored, optimizer, steps, starts, samples, tune, schedule, robust_to or None)

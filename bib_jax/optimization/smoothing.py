@@ -9,12 +9,12 @@ from bib_jax.analysis.scoring import Scan
 from bib_jax.model.streams import derived_seed
 from bib_jax.numerics.gradients import antithetic
 from bib_jax.numerics.statistics import standard_error
-from bib_jax.optimization.coordinates import from_even, to_even, unit_steps
-from bib_jax.optimization.estimators import Effort, Slope, annealed
-from bib_jax.optimization.objectives import LEAST_VALUE, Objective
+from bib_jax.optimization.candidates import SPAN, Candidate
+from bib_jax.optimization.estimators import Effort, GradientEstimator, Slope, annealed, scaled
 from bib_jax.optimization.tasks import Task
+from bib_jax.optimization.worst_case import LEAST_VALUE
 from bib_jax.simulation.costs import batch_bytes
-from bib_jax.simulation.progress import progress
+from bib_jax.simulation.progress import each_part
 
 
 class _Probing(NamedTuple):
@@ -37,25 +37,23 @@ _BLOCK = 64
 """Candidates that are simulated together."""
 
 
-class SmoothedGradient:
-    """A `GradientEstimator` for one task and any agent, which simulates pairs of perturbed candidates.
+class SmoothedGradient(GradientEstimator):
+    """For any agent. It simulates pairs of perturbed candidates.
 
     They run from the host, so they leap where they can and use every core. For the worst case each one gets
     its own search for peaks, since a sharp peak moves with the times.
     """
 
-    objective: Objective | None = None
+    name, simulates = "smoothing", True
 
-    def __init__(self, tasks: list[Task], seed: int) -> None:
-        (self.task,) = tasks
-        settings, candidates = self.task.settings, 2 * min(len(self.task.start), _PROBED) + 3
-        self._worst_case, self._leaps = settings.objective == "worst_case", self.task.scorer.method != "step"
+    def __init__(self, task: Task, seed: int, factor: int = 1) -> None:
+        self.task, settings, candidates = task, task.settings, 2 * min(task.size, _PROBED) + 3
+        self._worst_case, self._leaps = settings.objective.kind == "worst_case", task.scorer.method != "step"
         self._probing = pairs, times, _ = _IN_THE_WORST_CASE if self._worst_case else _ON_THE_INSTANCE
         starts, steps = settings.starts or 2, settings.steps or 40
-        self.effort = Effort(starts, steps, candidates, 3, _POLISH_STEPS, 2 * pairs / times)
-        self._samples = settings.samples or (4 if self._leaps and self._worst_case else 16)
-        self._seed, self._generator, self.noise = seed, np.random.default_rng(seed), 0.0
-        self._comparisons = itertools.count()
+        self.effort = Effort(starts, steps, candidates, 3, _POLISH_STEPS, 2 * pairs / times, task.count)
+        self._samples = factor * (settings.samples or (4 if self._leaps and self._worst_case else 16))
+        self._seed, self._generator, self._comparisons = seed, np.random.default_rng(seed), itertools.count()
 
     def bytes_needed(self) -> int:
         runs = self._probing.times * self._samples
@@ -63,40 +61,40 @@ class SmoothedGradient:
             return self.task.scorer.peaks_bytes(_BLOCK, self._scan(runs))
         return batch_bytes(self.task.case, runs, points=_BLOCK)
 
-    def values(self, candidates: np.ndarray) -> np.ndarray:
+    def values(self, candidates: Candidate) -> np.ndarray:
         # New runs each time, or a candidate that was lucky once would be lucky in every comparison.
         seed = derived_seed(self._seed, 0, next(self._comparisons))
-        (totals,) = self._totals(candidates, 0, self._probing.times * self._samples, seed)
+        totals = self._totals(candidates, 0, self._probing.times * self._samples, seed)
         means, errors = totals.mean(axis=-1), standard_error(totals[1:] - totals[0], axis=-1)
         if np.isfinite(errors).any():
             self.noise = 2 * float(np.median(errors / (np.abs(means[0]) + LEAST_VALUE)))
-        return means[None]
+        return means
 
-    def gradient(self, candidates: np.ndarray, step: int, share: float) -> Slope:
-        slots, seed = self.task.count, derived_seed(self._seed, step)
-        streams = np.arange(self._probing.pairs)[:, None, None]  # The two of a pair share their noise.
+    def gradient(self, candidates: Candidate, step: int, share: float) -> Slope:
+        seed, streams = derived_seed(self._seed, step), np.arange(self._probing.pairs)[:, None]
 
-        def measure(offsets: np.ndarray) -> np.ndarray:
-            tried = from_even(to_even(candidates, slots) + offsets, slots)
-            return self._totals(tried, streams, self._samples, seed).mean(axis=-1)
+        def measure(offsets: np.ndarray) -> np.ndarray:  # The two of a pair share a stream of noise.
+            return self._totals(candidates.moved(offsets), streams, self._samples, seed).mean(axis=-1)
 
-        directions = self._generator.normal(size=(len(streams), *candidates.shape))
+        directions = self._generator.normal(size=(len(streams), *candidates.even().shape))
         value, slope = antithetic(measure, directions, annealed(self._probing.bandwidths, share))
-        size = np.abs(value) + LEAST_VALUE
-        return Slope(np.log(size), value, slope / size[..., None] / unit_steps(candidates, slots))
+        (times, positions), size = np.split(slope, [self.task.count], axis=1), np.abs(value) + LEAST_VALUE
+        return Slope(
+            np.log(size), value, scaled(Candidate(times / candidates.times, SPAN * positions), 1 / size)
+        )
 
-    def _totals(self, candidates: np.ndarray, streams: np.ndarray | int, runs: int, seed: int) -> np.ndarray:
+    def _totals(self, candidates: Candidate, streams: np.ndarray | int, runs: int, seed: int) -> np.ndarray:
         """Each candidate's runs at its worst gap scale, or on the instance, along a new last axis."""
-        shape = candidates.shape[:-1]
-        streams, values = np.broadcast_to(streams, shape).ravel(), []
-        flat = candidates.reshape(len(streams), candidates.shape[-1])
-        with progress("Simulating", len(flat)) as work:
-            for block in np.split(np.arange(len(flat)), range(_BLOCK, len(flat), _BLOCK)):
-                with work.part(len(block)):
-                    values.append(self._block_totals(flat[block], streams[block], runs, seed))
+        shape = candidates.times.shape[:-1]
+        streams = np.broadcast_to(streams, shape).ravel()
+        flat = Candidate(*(one.reshape(len(streams), one.shape[-1]) for one in candidates))
+        blocks = np.split(np.arange(len(streams)), range(_BLOCK, len(streams), _BLOCK))
+        values = each_part(
+            "Simulating", lambda at: self._block_totals(flat.at(at), streams[at], runs, seed), blocks
+        )
         return np.concatenate(values).reshape(*shape, -1)
 
-    def _block_totals(self, candidates: np.ndarray, streams: np.ndarray, runs: int, seed: int) -> np.ndarray:
+    def _block_totals(self, candidates: Candidate, streams: np.ndarray, runs: int, seed: int) -> np.ndarray:
         scorer, times = self.task.scoring(candidates)
         scorer, log_scales = scorer.on_streams(streams), np.zeros((len(times), 1))
         if self._worst_case:

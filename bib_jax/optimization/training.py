@@ -18,14 +18,15 @@ from bib_jax.model.policies import why_no_policy
 from bib_jax.model.protocols import Agent, Environment
 from bib_jax.model.streams import derived_seed
 from bib_jax.numerics.statistics import with_error
-from bib_jax.optimization.coordinates import Coordinates
-from bib_jax.optimization.descent import descent
+from bib_jax.optimization.candidates import Coordinates
+from bib_jax.optimization.descent import Descent
 from bib_jax.optimization.score_function import PolicySlopes
-from bib_jax.optimization.settings import Settings, checked_settings
+from bib_jax.optimization.settings import Objective, Settings, checked_settings
 from bib_jax.optimization.tasks import Task
 from bib_jax.optimization.trials import Probe, Rigour, trial, warn_of_heavy_tail
 from bib_jax.simulation.experiment import Experiment
 from bib_jax.simulation.progress import progress
+from bib_jax.simulation.tiles import settings_in
 
 _TRAINING, _JUDGING = 5, 6
 _STEPS, _RUNS, _RARE_RUNS = 1000, 4096, 8
@@ -84,8 +85,9 @@ def train_agent(
 ) -> TrainedAgent:
     """Train a `SoftmaxAgent` to have the least mean regret, by descending `expected_regret`.
 
-    Every floating-point number in the agent is trained. To hold one fixed, make its field static, or use
-    `optax.freeze`. Give the environment a `Prior`, or the agent will just learn which arm is the best.
+    Every floating-point number in the agent is trained, but for a layer's settings, such as a dropout rate.
+    To hold one fixed, make its field static, or use `optax.freeze`. Give the environment a `Prior`, or the
+    agent will just learn which arm is the best.
     If the result is no better on new runs, the agent is returned as given, and a warning says so.
 
     Args:
@@ -109,6 +111,7 @@ def train_agent(
         True
     """
     settings, seed = checked_settings("instance", optimizer, steps, samples=samples), checks.seed(seed)
+    checks.on_host("train_agent", "expected_regret", environment, agent, schedule, horizon, seed)
     runs = _RUNS if runs is None else checks.integer("runs", runs, 0, 10**9)
     experiment = Experiment.of(environment, agent, schedule, horizon).reviewed()
     if reason := why_no_policy(agent):
@@ -135,31 +138,32 @@ def train_agent(
 
 def _task(experiment: Experiment, agent: Agent, schedule: Any) -> Task:
     """One with nothing to choose."""
-    fixed = Settings("instance", schedule=[] if schedule is None else schedule)
+    fixed = Settings(Objective("instance"), schedule=[] if schedule is None else schedule)
     return Task(dataclasses.replace(experiment, agent=agent), 0, fixed)
 
 
 def _trained(experiment: Experiment, settings: Settings, seed: int) -> tuple[Agent, np.ndarray]:
     agent, steps, trace = experiment.agent, settings.steps or _STEPS, []
-    weights = eqx.filter(agent, lambda leaf: isinstance(leaf, float) or eqx.is_inexact_array(leaf))
+    numbers = eqx.filter(agent, jax.tree.map(lambda is_setting: not is_setting, settings_in(agent)))
+    weights = eqx.filter(numbers, lambda leaf: isinstance(leaf, float) or eqx.is_inexact_array(leaf))
     if not jax.tree.leaves(weights):
         raise ValueError(f"{agent!r} has no floating-point number to train")
     slopes = PolicySlopes(experiment, _with_weights, settings.samples or DEFAULT_SAMPLES, seed)
-    start = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf))[None, None], weights)
-    optimizer = settings.optimizer or _default_optimizer(steps)
+    start = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf))[None], weights)
+    descent = Descent(start, Coordinates(), settings.optimizer or _default_optimizer(steps))
     with progress("Training", steps) as work:
-        for latest, value in descent(slopes, Coordinates(), start, optimizer, work):
-            trace.append(value.item())
-            if not (
-                np.isfinite(value).all() and all(np.isfinite(one).all() for one in jax.tree.leaves(latest))
-            ):
+        for step in range(steps):
+            descent.step(slope := slopes(descent.candidates, step), 0)
+            trace.append(slope.value.item())
+            work(step + 1)
+            if not all(np.isfinite(one).all() for one in jax.tree.leaves((trace[-1], descent.answers))):
                 advice = "try a lower learning rate, and see that no logit or slope is infinite at the start"
                 raise ValueError(f"{type(agent).__name__} produced NaN in step {len(trace):,}; {advice}")
 
     def like(old: Any, new: np.ndarray) -> Any:
-        return new.item() if isinstance(old, float) else jnp.asarray(new[0, 0])
+        return new.item() if isinstance(old, float) else jnp.asarray(new[0])
 
-    return rechecked(_with_weights(agent, jax.tree.map(like, weights, latest))), np.array(trace)
+    return rechecked(_with_weights(agent, jax.tree.map(like, weights, descent.answers))), np.array(trace)
 
 
 def _with_weights(agent: Agent, weights: Any) -> Agent:

@@ -15,6 +15,7 @@ from bib_jax.analysis.scoring import Score, Scorer
 from bib_jax.analysis.worst_scale import WorstScale
 from bib_jax.model.streams import derived_seed
 from bib_jax.numerics.statistics import standard_error, top_sum
+from bib_jax.optimization.candidates import Candidate
 from bib_jax.optimization.tasks import Task
 from bib_jax.simulation.progress import unwatched
 
@@ -85,9 +86,9 @@ class Rigour(NamedTuple):
         scorer.check_memory(1, False, (self.runs or scorer.default_runs) * max(self.times, 1))
 
 
-def trial(task: Task, candidate: np.ndarray, rigour: Rigour, share: float, seed: int) -> Trial:
+def trial(task: Task, candidate: Candidate, rigour: Rigour, share: float, seed: int) -> Trial:
     """With this `share` of the runs."""
-    scorer, times = task.scoring(candidate[None])
+    scorer, times = task.scoring(candidate.at(None))
     full = rigour.runs or scorer.default_runs
     runs, most = max(int(share * full), min(full, _FEWEST_RUNS)), 0 if scorer.exact else rigour.times * full
     reach = _widest_gap(task) * scorer.horizon
@@ -118,7 +119,7 @@ def trial(task: Task, candidate: np.ndarray, rigour: Rigour, share: float, seed:
 def compile_trials(task: Task) -> None:
     """Make one run, if that is quick, so that a later trial finds its program compiled."""
     if task.scorer.method == "leap":
-        scorer, times = task.scoring(task.start[None])
+        scorer, times = task.scoring(task.start.at(None))
         scorer.totals(times, np.zeros((1, 1)), 1, 0)
 
 

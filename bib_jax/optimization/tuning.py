@@ -1,6 +1,6 @@
 """The numbers that `tune=` names. The search sees each as a position, from 0 to 1 between its bounds."""
 
-import functools
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ class Knob(NamedTuple):
     path: str
     low: float
     high: float
+    whole: bool = False
 
     def value(self, position: Scalar) -> Scalar:
         if self.low > 0:
@@ -29,6 +30,8 @@ class Knob(NamedTuple):
             value = self.low + (self.high - self.low) * position
         if is_traced(position):
             return value
+        if self.whole:
+            return min(max(round(float(value)), math.ceil(self.low)), math.floor(self.high))
         return min(max(float(f"{value:.14g}"), self.low), self.high)  # So that a given 2 stays 2.
 
     def position(self, value: Any) -> float:
@@ -39,44 +42,50 @@ class Knob(NamedTuple):
         low, value, high = scale([self.low, np.clip(float(value), self.low, self.high), self.high])
         return float((value - low) / (high - low))
 
-    def read(self, parts: Mapping[str, Any]) -> Any:
-        part, *fields = self.path.split(".")
-        return functools.reduce(getattr, fields, parts[part])
 
-
-def checked_knobs(tune: Any) -> tuple[Knob, ...]:
-    """From a caller's `tune`."""
-    if tune is not None and not (isinstance(tune, Mapping) and len(tune) <= _MOST_KNOBS):
-        example = "such as {'agent.bonus': (0.25, 8)}"
-        checks.refuse("tune", tune, f"a mapping from at most {_MOST_KNOBS} paths to their bounds, {example}")
-    knobs = []
+def checked_bounds(tune: Any) -> dict[str, tuple[float, float]]:
+    """A caller's `tune`."""
+    if not isinstance(tune, Mapping | None):
+        checks.refuse(
+            "tune", tune, "a mapping from paths to their bounds, such as {'agent.bonus': (0.25, 8)}"
+        )
+    checked = {}
     for path, written in (tune or {}).items():
         if not (isinstance(path, str) and path.startswith(("agent.", "schedule.", "environment."))):
-            checks.refuse(
-                "a path in tune", path, "text that starts with 'agent.', 'schedule.' or 'environment.'"
-            )
-        bounds = checks.array(f"the bounds of {path!r}", written, (1,))
+            allowed = "text that starts with 'agent.', 'schedule.' or 'environment.'"
+            checks.refuse("a path in tune", path, allowed)
+        checked[path] = bounds = tuple(checks.array(f"the bounds of {path!r}", written, (1,)).tolist())
         if len(bounds) != 2 or bounds[0] >= bounds[1]:
             checks.refuse(f"the bounds of {path!r}", written, "two numbers, the lower one first")
-        knobs.append(Knob(path, *bounds.tolist()))
-    return tuple(knobs)
+    return checked
 
 
-def check_knobs_fit(knobs: tuple[Knob, ...], parts: Mapping[str, Any]) -> None:
-    """Refuse a path that names no real number of these parts, or bounds that the number does not allow."""
+def knobs_for(tune: Mapping[str, tuple[float, float]], parts: Mapping[str, Any]) -> tuple[Knob, ...]:
+    """A knob for each path, or for each element if that names a vector. The parts must allow their bounds."""
+    knobs = []
+    for path, bounds in tune.items():
+        if parts[path.split(".")[0]] is None:
+            raise ValueError(f"to tune {path!r}, pass the schedule that has it, as `schedule=`")
+        given = grid.read(parts, path)
+        is_vector = isinstance(given, list | tuple) or getattr(given, "ndim", 0) == 1
+        paths = [f"{path}[{at}]" for at in range(len(given))] if is_vector else [path]
+        knobs += [Knob(one, *bounds, grid.holds_whole_numbers(parts, one)) for one in paths]
+    if len(knobs) > _MOST_KNOBS:
+        checks.refuse("the count of tuned numbers", len(knobs), f"at most {_MOST_KNOBS}")
     for knob in knobs:
-        if parts[knob.path.split(".")[0]] is None:
-            raise ValueError(f"to tune {knob.path!r}, pass the schedule that has it, as `schedule=`")
         try:
-            points = grid.expand(parts, {knob.path: [knob.low, knob.high, knob.value(1 / np.pi)]})
+            points = grid.expand(parts, {knob.path: list(map(knob.value, (0, 1 / np.pi, 1)))})
         except ValueError as error:
             raise ValueError(f"cannot tune {knob.path!r}: {error}") from None
-        given = knob.read(parts)
-        is_number = eqx.is_array_like(given) and np.ndim(given) == 0
-        if isinstance(given, bool) or not (is_number or isinstance(given, str | None)):
-            checks.refuse(f"what is tuned at {knob.path!r}", given, "one real number")
-        if len({jax.tree.structure(point.values) for point in points}) > 1:
-            raise ValueError(f"cannot tune {knob.path!r}: it is a static field")
+        given = grid.read(parts, knob.path)
+        if isinstance(given, bool) or not (
+            isinstance(given, str | None) or (np.shape(given) == () and eqx.is_array_like(given))
+        ):
+            checks.refuse(f"what is tuned at {knob.path!r}", given, "a number or a vector of them")
+        first, *others = (jax.tree.flatten(jax.tree.map(np.shape, point.values)) for point in points)
+        if any(other != first for other in others):
+            raise ValueError(f"cannot tune {knob.path!r}: it is a static field, or sets a shape; sweep it")
+    return tuple(knobs)
 
 
 def values_at(knobs: tuple[Knob, ...], positions: AnyArray) -> dict[str, Any]:

@@ -14,8 +14,8 @@ from bib_jax.model.parts import rechecked
 from bib_jax.model.protocols import Agent, Environment
 from bib_jax.model.records import Plan
 from bib_jax.numerics.types import PerRetraining
-from bib_jax.optimization.optimize import optimize_cases
-from bib_jax.optimization.settings import Settings
+from bib_jax.optimization.optimize import Question
+from bib_jax.optimization.settings import Objective, Settings
 from bib_jax.planning.fit import ProfileFit
 from bib_jax.schedules import UniformSchedule
 from bib_jax.simulation.experiment import Experiment
@@ -86,7 +86,8 @@ def make_plan(
         rivals = pool.submit(
             scored, cases[0], [cases[0].times, UniformSchedule(count).times(environment, horizon)]
         )
-        found = optimize_cases(cases, Settings(objective, steps=60, starts=3, samples=32), seed, 0)
+        settings = Settings(Objective(objective), steps=60, starts=3, samples=32)
+        found = [Question(case, settings, 0).answer(seed) for case in cases]
     best, fewer, more, *ends = (one.times for one in found)
     rows = scored(cases[0], [best, fewer, more])
     rows[1:1] = rivals.result()

@@ -37,7 +37,7 @@ def overview(
     than 24 panels or 16 lines, evenly spaced values are drawn, and a note on the figure says so.
 
     Args:
-        table: from `sweep` or `load`.
+        table: any that the library returns.
         x: the path of the horizontal axis. By default it is the axis with the most numbers, or else time, or
             an axis with too many names for a line each.
         labels: as in `response`.
@@ -58,7 +58,7 @@ def overview(
     from bib_jax.sweeps.report import joined, summarize, with_curves, with_metric
 
     table = with_metric(table, metric)
-    table = joined(summarize(table), with_curves(table)) if "run" in table else table
+    table = joined(summarize(table), with_curves(table)) if "run" in table else summarize(table)
     names, notes = Labels(table, labels), [note]
     if failed := int(table["failed"].sum()):
         notes.append(f"{failed:,} runs gave NaN, so their points are not drawn.")
@@ -88,6 +88,8 @@ def overview(
         drawn = heat_map(table, along[0], up[0], **options)
     elif along:
         drawn = response(table, along[0], by=_paths(lines), **options)
+    elif "curve" not in table:  # A single mean.
+        drawn = response(table.assign(setting=""), "setting", **options)
     else:
         drawn = regret_curves(table, by=_paths(lines), **options)
     return _with_notes(np.ravel(drawn)[0].figure, notes)

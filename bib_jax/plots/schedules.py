@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib import colors, patheffects, ticker
 from matplotlib.axes import Axes
+from matplotlib.transforms import offset_copy
 
 from bib_jax.files.labels import gaps_up_to, varied
 from bib_jax.plots import style
@@ -14,7 +15,7 @@ from bib_jax.plots.panels import Panels, Paths
 from bib_jax.plots.sweeps import heat_map, response
 
 if TYPE_CHECKING:
-    from bib_jax.analysis.rates import Rate
+    from bib_jax.comparisons.rates import Rate
     from bib_jax.optimization.result import OptimizedSchedule
 
 
@@ -181,17 +182,13 @@ def gain(
         >>> bib.plots.gain(table, "environment.alpha").get_ylabel()
         "closed form's regret saved (%)\\nworst case over gaps up to 1"
     """
-    names = table.get("baseline", "closed_form")
-    optimized, baseline = (
-        table[table["schedule"] == name].reset_index(drop=True) for name in ("optimized", names)
-    )
-    error = np.hypot(optimized["stderr"], (1 - optimized["gain"]) * baseline["stderr"]) / baseline["regret"]
-    saved = optimized.assign(mean=100 * optimized["gain"], stderr=100 * error)
-    against = "closed form" if set(baseline["schedule"]) == {"closed_form"} else "baseline"
+    optimized = table[table["schedule"] == "optimized"]
+    saved = optimized.assign(mean=100 * optimized["gain"], stderr=100 * optimized["gain_stderr"])
+    against = "closed form" if set(optimized["baseline"]) == {"closed_form"} else "baseline"
     label = f"{against}'s regret saved (%){_over(table)}"
     options: dict[str, Any] = {"row": row, "col": col, "label": label, "labels": labels, "ax": ax}
     if y is None:
-        return response(saved, x, **options)
+        return response(saved, x, yscale="linear", **options)
     return heat_map(saved, x, y, norm=colors.Normalize(min(saved["mean"].min(), 0), 100), **options)
 
 
@@ -231,6 +228,7 @@ def rates(measured: Mapping[str, "Rate"], *, bounds: bool = True, ax: Axes | Non
             end = table["horizon"].iloc[0], table[bound].iloc[0]
             below: dict[str, Any] = {"xytext": (0, -2), "textcoords": "offset points", "va": "top"}
             ax.annotate(bound.replace("_", " "), end, color=colour, size=size, **below)
-    ax.margins(y=0.35 if bounds else 0.15)
-    style.legend(ax, loc="upper left", handlelength=2)
+    ax.margins(y=0.15)
+    under_the_label = offset_copy(ax.transAxes, ax.figure, y=-4 * size, units="points")  # type: ignore[arg-type]
+    style.legend(ax, loc="upper left", bbox_to_anchor=(0, 0), bbox_transform=under_the_label, handlelength=2)
     return ax

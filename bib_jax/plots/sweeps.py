@@ -22,10 +22,9 @@ _MOST_NAMES = 16
 
 def summary_of(table: pd.DataFrame, metric: str | None = None) -> pd.DataFrame:
     """A row per point, from either that or a sweep's row per run."""
-    from bib_jax.sweeps.report import summarize, with_metric  # Late, since a plan's figures need no JAX.
+    from bib_jax.sweeps.report import summarize  # Late, since a plan's figures need no JAX.
 
-    table = with_metric(table, metric)
-    return summarize(table) if "run" in table else table
+    return summarize(table, metric=metric)
 
 
 def _name(panels: Panels, table: pd.DataFrame, label: str = "regret") -> str:
@@ -111,6 +110,7 @@ def response(
     labels: Mapping[Any, str] | None = None,
     ax: Any = None,
     metric: str | None = None,
+    yscale: str | None = None,
 ) -> Any:
     """Draw mean regret against one axis of a sweep, with 95% intervals.
 
@@ -118,7 +118,7 @@ def response(
     every mean is over the same values. A part that lacks `x` is drawn flat.
 
     Args:
-        table: from `sweep` or `summarize`.
+        table: any that the library returns.
         x: the path of the axis.
         by: the path of an axis, or several, to draw a line for each value of; by default the agents and
             the schedules.
@@ -128,6 +128,7 @@ def response(
         labels: text to show in place of an axis's path, a value in the table, or a default label.
         ax: the axes to draw on, or an array with one for each panel; by default new ones.
         metric: the name of a column to draw in place of `regret`.
+        yscale: `"linear"` or `"log"`; by default a log scale if the means span more than a decade.
 
     Returns:
         The axes. With `row` or `col`, an array of them, shape (rows, columns).
@@ -152,8 +153,9 @@ def response(
     is_even = not numeric or (len(places) > 2 and np.ptp(np.diff(places)) < 1e-6 * np.ptp(places))
     scales = {
         "xscale": "linear" if is_even else style.scale_for(places),
-        "yscale": style.scale_for(table["mean"]),
+        "yscale": plain_checks.choice("yscale", yscale or style.scale_for(table["mean"]), ("linear", "log")),
     }
+    scales |= {"yscale": "linear"} if metric_of(table) == "gain" and not yscale else {}
     for one, panel in panels:
         style.axes(one, *names, **scales)
         for index, (rows, name, look) in enumerate(panels.lines(panel, lines)):
@@ -240,7 +242,7 @@ def heat_map(
     """Draw mean regret over two axes of a sweep. Any other is averaged over, and the colour bar says so.
 
     Args:
-        table: from `sweep` or `summarize`.
+        table: any that the library returns.
         x, y: the paths of the two axes.
         label: the name of the colour bar.
         norm: matplotlib's; by default a log scale if the values span more than a decade.

@@ -45,7 +45,7 @@ class ClosedFormSchedule(_Counted):
     alpha: Scalar | None = field(checks.number, 0, 1, default=None, kw_only=True)
 
     def times(self, environment: Environment, horizon: int) -> PerRetraining:
-        problem = environment.problem(checks.horizon(horizon))
+        problem = environment.problem(checks.real_horizon(horizon))
         if self.alpha is not None:
             problem = replace(problem, profile=PowerLaw(self.alpha))
         elif not isinstance(problem.profile, PowerLaw) and not is_traced(problem):
@@ -69,7 +69,7 @@ class UniformSchedule(_Counted):
     """
 
     def times(self, environment: Environment, horizon: int) -> PerRetraining:
-        return snapped(1 + self._fractions * checks.horizon(horizon))
+        return snapped(1 + self._fractions * checks.real_horizon(horizon))
 
 
 class GeometricSchedule(_Counted):
@@ -84,7 +84,7 @@ class GeometricSchedule(_Counted):
     """
 
     def times(self, environment: Environment, horizon: int) -> PerRetraining:
-        return snapped(float(checks.horizon(horizon)) ** self._fractions)
+        return snapped(checks.real_horizon(horizon) ** self._fractions)
 
 
 class EarliestSchedule(_Counted):

@@ -13,15 +13,14 @@ from bib_jax.model.holding import AveragedFeedback
 from bib_jax.model.leaps import Leaping, why_no_leaps
 from bib_jax.model.metrics import Metric
 from bib_jax.model.records import Tally
-from bib_jax.numerics import random
 from bib_jax.simulation import rounds
 from bib_jax.simulation.driver import Driver
 from bib_jax.simulation.engine import Engine
-from bib_jax.simulation.experiment import Experiment, Setup
+from bib_jax.simulation.experiment import Experiment
 from bib_jax.simulation.leap import LeapEngine
 from bib_jax.simulation.request import Request
 from bib_jax.simulation.step import StepEngine
-from bib_jax.simulation.tiles import Tile
+from bib_jax.simulation.tiles import Layout
 
 
 def resolve_engine(request: Request, experiments: Sequence[Experiment]) -> Request:
@@ -72,14 +71,13 @@ def metric_names(experiment: Experiment, engine: Engine) -> list[str]:
     if not experiment.metrics.metrics:
         return []
     with jax.enable_x64(True):
-        return list(_first_values.eval_shape(Tile.of(experiment.setup, experiment.horizon, 1), engine))
+        layout, *leaves = Layout.split(experiment.setup)
+        return list(_first_values.eval_shape(leaves, experiment.horizon, layout, engine))
 
 
-@jax.jit(static_argnums=1)  # So that it is traced once for all of a grid's points.
-def _first_values(tile: Tile, engine: Engine) -> Any:
-    def values(setup: Setup, words: Any) -> Any:
-        epoch = rounds.Epoch.first(setup, tile.horizon, random.key_from(words))
-        run, times = engine.start(setup, epoch), epoch.context.retrain_times
-        return rounds.metric_values(setup, run, Tally(tile.horizon, engine.pulls(run, tile.horizon), times))
-
-    return tile.map(values, tile.keys)
+@jax.jit(static_argnums=(2, 3))  # So that it is traced once for all of a grid's points.
+def _first_values(leaves: Any, horizon: Any, layout: Layout, engine: Engine) -> Any:
+    setup = layout.join(*leaves)
+    epoch = rounds.Epoch.first(setup, horizon, jax.random.key(0))
+    run, times = engine.start(setup, epoch), epoch.context.retrain_times
+    return rounds.metric_values(setup, run, Tally(horizon, engine.pulls(run, horizon), times))

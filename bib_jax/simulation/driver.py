@@ -57,7 +57,7 @@ class Driver:
                 jnp.zeros((), int), epoch, run, jnp.where(wanted, 0, count).astype(jnp.int32), curves
             )
 
-        return tile.map(one, tile.keys, jnp.arange(tile.width) < runs)
+        return tile.map(one, tile.keys, jnp.arange(tile.width, dtype=jnp.int32) < runs)
 
     def advance(
         self, tile: Tile, carry: Carry, amount: int | Array, until: int | Array = 1

@@ -16,7 +16,7 @@ from bib_jax.model.parts import rechecked
 from bib_jax.model.protocols import Agent, Environment, Schedule
 from bib_jax.model.records import Plan, Problem, budget_for, checked_times
 from bib_jax.model.rules import ScheduleRule, unwrap_schedule
-from bib_jax.numerics.precision import is_double
+from bib_jax.numerics.precision import is_double, is_traced
 from bib_jax.numerics.types import PerRetraining, Scalar
 from bib_jax.simulation.metrics import Metrics
 
@@ -69,9 +69,13 @@ class Experiment:
     metrics: Metrics = dataclasses.field(default_factory=Metrics)
 
     @classmethod
-    def of(cls, environment: Any, agent: Any, schedule: Any, horizon: Any) -> Self:
-        """From a caller's arguments, whose numbers may be tracers."""
-        horizon = checks.horizon(horizon)
+    def of(
+        cls, environment: Any, agent: Any, schedule: Any, horizon: Any, traced_horizon: bool = False
+    ) -> Self:
+        """From a caller's arguments, whose numbers may be tracers. So may the horizon, for a formula."""
+        horizon = (
+            checks.real_horizon(horizon) if traced_horizon and is_traced(horizon) else checks.horizon(horizon)
+        )
         environment = rechecked(checks.instance("environment", environment, Environment))
         agent = rechecked(checks.instance("agent", agent, Agent))
         problem = environment.problem_with_features(horizon)
@@ -87,7 +91,7 @@ class Experiment:
             schedule, rule = np.full(schedule.retrainings, np.inf), schedule
         times = planned_times(schedule, environment, horizon)
         budget = budget_for(problem, max(len(times), carried if problem.budget is None else 0))
-        environment.check(horizon, budget)
+        environment.check(1 if is_traced(horizon) else horizon, budget)
         return cls(environment, agent, times, horizon, problem, budget, rule).measuring()
 
     def measuring(self, metrics: Any = None, *, reward: bool = False, safety: bool = False) -> Self:
@@ -125,7 +129,8 @@ class Experiment:
     @functools.cached_property
     def magnitudes(self) -> units.Magnitudes:
         """The environment's, or sizes that any precision holds if it does not know them."""
-        return self.environment.magnitudes(self.horizon, self.budget) or units.Magnitudes(0, 0, 0)
+        horizon = 1 if is_traced(self.horizon) else self.horizon
+        return self.environment.magnitudes(horizon, self.budget) or units.Magnitudes(0, 0, 0)
 
     @property
     def needs_double(self) -> bool:

@@ -15,7 +15,6 @@ from bib_jax.backends.backend import Choice
 from bib_jax.backends.compiling import loop_jit, quick_jit
 from bib_jax.backends.devices import on_each_device
 from bib_jax.numerics import random
-from bib_jax.numerics.types import AnyArray
 from bib_jax.simulation.driver import Carry, Driver
 from bib_jax.simulation.tiles import Layout, Points, Tile
 
@@ -31,15 +30,15 @@ _TRACED_FIELDS = (
 class Common(NamedTuple):
     """What all the runs of a batch share."""
 
-    shared: list[AnyArray]
-    checkpoints: AnyArray
+    shared: list[Any]
+    checkpoints: Any
 
 
 class Lanes(NamedTuple):
     """What each run has to itself."""
 
-    own: list[AnyArray]
-    keys: random.Words
+    own: list[Any]
+    keys: tuple[Any, Any]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,8 +77,8 @@ class Programs:
         kind = self._kind
 
         def types(leaf: Any) -> jax.ShapeDtypeStruct:
-            rows, *others = *leaf.shape, _USUAL_WIDTH  # At that width, this trace serves the batch too.
-            return _type_of(leaf, (len(kind.devices) * rows, *others))
+            shape = (*leaf.shape, _USUAL_WIDTH)  # At that width, this trace serves the batch too.
+            return _type_of(leaf, (len(kind.devices) * shape[0], *shape[1:]))
 
         with jax.enable_x64(kind.double), jax.default_device(kind.devices[0]):
             lanes = Lanes(list(map(types, kind.own)), (types(np.uint32(0)),) * 2)

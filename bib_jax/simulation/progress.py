@@ -9,13 +9,14 @@ import math
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import jax
 import rich.console
 import rich.progress
 
+T = TypeVar("T")
 LONG_SECONDS = 600.0
 _EVIDENCE_SECONDS = 2.0
 """A forecast needs this much work behind it."""
@@ -92,6 +93,16 @@ def progress(description: str, total: float = 1.0) -> Iterator[Progress]:
             jax.monitoring.register_event_duration_secs_listener(work._note_compilation)
             stack.callback(jax.monitoring.unregister_event_duration_listener, work._note_compilation)
         yield work
+
+
+def each_part(description: str, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+    """`function` of each item, as equal parts of some work."""
+    results = []
+    with progress(description, len(items)) as work:
+        for item in items:
+            with work.part():
+                results.append(function(item))
+    return results
 
 
 @contextlib.contextmanager

@@ -9,20 +9,25 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bib_jax.backends.batching import with_kernel_under_vmap
+from bib_jax.model import checks
 from bib_jax.model.metrics import Round
 from bib_jax.model.protocols import Agent, Environment
 from bib_jax.model.records import Tally
 from bib_jax.numerics.gradients import nan_with, without_gradient
-from bib_jax.numerics.precision import is_traced
+from bib_jax.numerics.precision import is_double, is_traced
 from bib_jax.numerics.sharding import allows_sharding
 from bib_jax.numerics.trees import replace, select
 from bib_jax.numerics.types import Key, PerArm, State
 from bib_jax.simulation import rounds
+from bib_jax.simulation.choice import driver_for, resolve_engine
 from bib_jax.simulation.driver import play_until
+from bib_jax.simulation.engine import Engine
 from bib_jax.simulation.experiment import Experiment, Setup
+from bib_jax.simulation.request import Request
 from bib_jax.simulation.rounds import Epoch, Run
-from bib_jax.simulation.step import StepEngine
+from bib_jax.simulation.tiles import Layout
 
+_ENGINES = ("step", "leap")
 _NO_GRADIENT = (
     "a sampled run's regret or metric has no useful gradient; use expected_regret or smoothed_regret"
 )
@@ -53,6 +58,8 @@ def rollout(
     *,
     record: Callable[[Round], Any] | None = None,
     metrics: Mapping[str, Any] | None = None,
+    engine: str = "step",
+    leap_tolerance: float = 1e-6,
 ) -> Rollout:
     """Simulate one run, as a pure function that you can use under `jit`, `vmap` and `scan`.
 
@@ -64,10 +71,13 @@ def rollout(
         agent: the algorithm.
         times: planned retraining times of shape (retrainings,), a schedule, or None.
         horizon: the number of rounds, a static integer.
-        key: a JAX key. `run_key(seed, i)` replays run i of `simulate`'s step engine.
+        key: a JAX key. `run_key(seed, i)` replays run i of `simulate` on the same engine.
         record: a function of each `Round` that gives what to keep of it; after a stop that is zeros. Without
             it, memory does not grow with the horizon.
         metrics: as in `simulate`. Their values at the end are returned.
+        engine: `"step"`, or `"leap"` for an agent that can, at any horizon. Leaps need `jax_enable_x64`,
+            record nothing, and leave the state that the agent has when it leaps.
+        leap_tolerance: as in `simulate`.
 
     Returns:
         A record with `regret`, `choice_regret`, `delay_regret`, `pulls`, `retrain_times`, the final
@@ -80,11 +90,14 @@ def rollout(
         [0, 0, 1, 1]
     """
     experiment = Experiment.of(environment, agent, times, horizon).measuring(metrics)
-    experiment.check_pure_runs()
-    horizon = experiment.horizon
+    method = _checked_engine(
+        experiment, Request(checks.choice("engine", engine, _ENGINES), leap_tolerance), record
+    )
+    horizon, (layout, *leaves) = experiment.horizon, Layout.split(experiment.setup)
 
-    def alone(inputs: tuple[Setup, Key]) -> Rollout:
-        setup, epoch = inputs[0], Epoch.first(inputs[0], horizon, inputs[1])
+    def round_by_round(inputs: tuple[Any, Key]) -> Rollout:
+        setup, records = layout.join(*inputs[0]), None
+        epoch = Epoch.first(setup, horizon, inputs[1])
         first = jnp.ones((), int), epoch, rounds.start(setup, epoch)
         if setup.agent.can_stop and not record:
             _, epoch, run = lax.while_loop(
@@ -92,19 +105,20 @@ def rollout(
                 lambda state: _one_round(setup, None, *state)[0],
                 first,
             )
-            return _finished(setup, horizon, None, epoch, run)
-        (_, epoch, run), records = lax.scan(
-            lambda carry, _: _one_round(setup, record, *carry), first, length=horizon
-        )
-        return _finished(setup, horizon, records, epoch, run)
+        else:
+            (_, epoch, run), records = lax.scan(
+                lambda carry, _: _one_round(setup, record, *carry), first, length=horizon
+            )
+        return _finished(method, setup, horizon, records, epoch, run)
 
-    def in_group(inputs: tuple[Setup, Key]) -> Rollout:
-        setup, epoch, end = inputs[0], Epoch.first(inputs[0], horizon, inputs[1]), jnp.asarray(horizon, int)
-        _, epoch, run = play_until(StepEngine(), setup, epoch, rounds.start(setup, epoch), 0 * end, end, end)
-        return _finished(setup, horizon, None, epoch, run)
+    def by_the_driver(inputs: tuple[Any, Key]) -> Rollout:
+        setup, end = layout.join(*inputs[0]), jnp.asarray(horizon, int)
+        epoch = Epoch.first(setup, horizon, inputs[1])
+        _, epoch, run = play_until(method, setup, epoch, method.start(setup, epoch), 0 * end, end, end)
+        return _finished(method, setup, horizon, None, epoch, run)
 
-    inputs = experiment.setup, key
-    run = alone(inputs) if record else with_kernel_under_vmap(alone, in_group, inputs)
+    inputs, alone = (leaves, key), by_the_driver if method.uneven else round_by_round
+    run = alone(inputs) if record else with_kernel_under_vmap(alone, by_the_driver, inputs)
     if is_traced(environment):
         resolved = experiment.environment.is_resolved(run.environment_state, horizon)
         run = replace(run, choice_regret=jnp.where(resolved, run.choice_regret, jnp.nan))
@@ -118,6 +132,16 @@ def rollout(
     return replace(run, regret=choice + delay, choice_regret=choice, delay_regret=delay, metrics=values)
 
 
+def _checked_engine(experiment: Experiment, request: Request, record: Any) -> Engine:
+    if request.engine == "leap":
+        if record or not is_double():
+            lacking = "it has no rounds to record" if record else "it needs float64, so set jax_enable_x64"
+            raise ValueError(f"engine='leap' cannot run this: {lacking}")
+        resolve_engine(request, [experiment])
+    experiment.check_pure_runs()
+    return driver_for(request).engine
+
+
 def _one_round(setup: Setup, record: Any, round: Array, epoch: Epoch, run: Run) -> tuple[Any, Any]:
     epoch, run, played = rounds.play_round(setup, epoch, run, round)
     kept = record and record(played)
@@ -126,11 +150,11 @@ def _one_round(setup: Setup, record: Any, round: Array, epoch: Epoch, run: Run) 
     return (round + 1, epoch, run), kept
 
 
-def _finished(setup: Setup, horizon: int, records: Any, epoch: Epoch, run: Run) -> Rollout:
-    times = epoch.context.retrain_times
-    tally = Tally(run.last_round(jnp.asarray(horizon, int)), run.pulls, times)
+def _finished(engine: Engine, setup: Setup, horizon: int, records: Any, epoch: Epoch, run: Any) -> Rollout:
+    times, round = epoch.context.retrain_times, run.last_round(jnp.asarray(horizon, int))
+    tally = Tally(round, engine.pulls(run, round), times)
     choice, delay = rounds.regrets(setup, run.environment, tally)
     metrics = dict(rounds.metric_values(setup, run, tally))
     return Rollout(
-        choice + delay, choice, delay, run.pulls, times, run.agent, run.environment, records, metrics
+        choice + delay, choice, delay, tally.pulls, times, run.agent, run.environment, records, metrics
     )

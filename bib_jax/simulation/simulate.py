@@ -60,6 +60,7 @@ def simulate(
         >>> result.engine, result.pulls.shape, result.retrain_times.shape
         ('leap', (50, 3), (50, 3))
     """
+    checks.on_host("simulate", "rollout", environment, agent, schedule, horizon, seed)
     runs, seed, request = checks.runs(runs), checks.seed(seed), Request(engine, leap_tolerance, backend)
     experiment = Experiment.of(environment, agent, schedule, horizon)
     experiment = experiment.measuring(metrics, reward=reward, safety=safety)

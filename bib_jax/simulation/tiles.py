@@ -28,21 +28,30 @@ from bib_jax.simulation.experiment import Setup
 class _Role(enum.StrEnum):
     OWN = "a copy for each lane"
     SHARED = "one copy, since a table or a policy's weights are too big to repeat"
-    STATIC = "not a number"
+    STATIC = "not a number, or a layer's setting"
 
 
-def _role(leaf: Any, in_policy: bool) -> _Role:
-    if not eqx.is_array_like(leaf):
+def _role(leaf: Any, in_policy: bool, in_layer: bool) -> _Role:
+    if not eqx.is_array_like(leaf) or (in_layer and not eqx.is_array(leaf)):
         return _Role.STATIC
     return _Role.SHARED if getattr(leaf, "ndim", 0) >= (1 if in_policy else 2) else _Role.OWN
 
 
+def settings_in(tree: Any) -> Any:
+    """The tree, with a flag for each leaf that is no number, or is the setting of one of Equinox's layers."""
+    layout = Layout.split(tree)[0]
+    return jax.tree.unflatten(layout.structure, [role is _Role.STATIC for role in layout.roles])
+
+
 @functools.lru_cache
-def _in_policies(structure: Any) -> list[bool]:
-    """For each leaf of a pytree of this structure, whether it is within a `Policy`."""
-    if (node := structure.node_data()) is None or issubclass(node[0], Policy):
-        return [node is not None] * structure.num_leaves
-    return [flag for child in structure.children() for flag in _in_policies(child)]
+def _surroundings(structure: Any, in_policy: bool = False, in_layer: bool = False) -> list[tuple[bool, bool]]:
+    """For each leaf of a pytree of this structure, whether it is within a `Policy`, and within one of
+    Equinox's layers. Those branch on their Python numbers, such as a dropout rate."""
+    if (node := structure.node_data()) is None:
+        return [(in_policy, in_layer)]
+    in_layer |= any(base.__module__.startswith("equinox.nn") for base in node[0].__mro__)
+    inside = in_policy or issubclass(node[0], Policy), in_layer
+    return [flags for child in structure.children() for flags in _surroundings(child, *inside)]
 
 
 def _having(role: _Role, leaves: Sequence[Any], roles: Sequence[_Role]) -> list[Any]:
@@ -61,7 +70,9 @@ class Layout:
     def split(cls, setup: Any) -> tuple[Self, list[Any], list[Any]]:
         """A pytree's layout, its per-lane leaves and its shared leaves."""
         leaves, structure = jax.tree.flatten(setup)
-        roles = tuple(map(_role, leaves, _in_policies(structure)))
+        roles = tuple(
+            _role(leaf, *flags) for leaf, flags in zip(leaves, _surroundings(structure), strict=True)
+        )
         own, shared, static = (_having(role, leaves, roles) for role in _Role)
         return cls(structure, roles, tuple(static)), own, shared
 

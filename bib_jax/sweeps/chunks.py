@@ -5,12 +5,13 @@ import math
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any, Self, TypeVar
+from contextlib import AbstractContextManager
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from bib_jax.simulation.batch import Batch, Execution, execute
+from bib_jax.simulation.batch import Batch, Execution
 from bib_jax.simulation.choice import driver_for
 from bib_jax.simulation.progress import Progress, forecast
 from bib_jax.simulation.request import Request
@@ -25,6 +26,25 @@ T = TypeVar("T")
 
 _OVERHEAD_ROUNDS = 100
 """Starting a run and storing its row cost about as much as this many rounds."""
+
+
+class Work(Protocol):
+    """What workers need of a chunk, whether of a sweep or of a comparison."""
+
+    @property
+    def machine(self) -> Machine: ...
+
+    @property
+    def work(self) -> float:
+        """Its cost, in units that are comparable between chunks."""
+
+    def started(self) -> AbstractContextManager[Any]:
+        """It gives an object whose `results()` waits for them."""
+
+    def rows(self, results: Any) -> pa.Table: ...
+
+
+W = TypeVar("W", bound=Work)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +64,6 @@ class Chunk:
 
     @property
     def work(self) -> float:
-        """Its cost, in units that are comparable between chunks."""
         experiment, tiles = self.points[0].experiment, math.ceil(count(self.spans) / self.width)
         rounds: float = experiment.horizon + _OVERHEAD_ROUNDS
         if driver_for(self.request).engine.uneven:  # Leaps grow, so their number goes with the logarithm.
@@ -55,33 +74,34 @@ class Chunk:
         """A chunk of the same program with so many runs, all of the first point."""
         return dataclasses.replace(self, spans=[Span(self.points[0].id, 0, runs)], points=self.points[:1])
 
+    def started(self) -> Execution:
+        points = Points.of([one.experiment.setup for one in self.points])
+        stops = np.union1d(self.checkpoints, self.points[0].experiment.horizon)
+        return Execution(
+            Batch(driver_for(self.request), self.double, points, *runs_in(self.spans), self.seed, stops)
+        )
 
-def run_chunk(chunk: Chunk) -> tuple[pa.Table, float]:
+    def rows(self, results: dict[str, Any]) -> pa.Table:
+        point, run = runs_in(self.spans)
+        result = SimulationResult.of(
+            results,
+            self.checkpoints,
+            horizon=self.points[0].experiment.horizon,
+            seed=self.seed,
+            engine=self.request.engine,
+            allowed_loss=np.array([one.experiment.agent.promised_loss for one in self.points])[point, None],
+        )
+        if result.backend == "xla" != self.request.backend:
+            warnings.warn(f"this sweep runs on XLA, which is slower: {result.backend_reason}", stacklevel=1)
+        return to_rows(result, self.points, point, run, self.machine.device, self.schema)
+
+
+def run_chunk(chunk: Work) -> tuple[pa.Table, float]:
     """The chunk's rows, in the order of its spans, and the seconds they took."""
     chunk.machine.require_equal(Machine.here())  # A worker may have joined since the sweep began.
-    began, batch = time.perf_counter(), _batch(chunk)
-    return _rows(chunk, batch, execute(batch)), time.perf_counter() - began
-
-
-def _batch(chunk: Chunk) -> Batch:
-    points = Points.of([one.experiment.setup for one in chunk.points])
-    stops = np.union1d(chunk.checkpoints, chunk.points[0].experiment.horizon)
-    return Batch(driver_for(chunk.request), chunk.double, points, *runs_in(chunk.spans), chunk.seed, stops)
-
-
-def _rows(chunk: Chunk, batch: Batch, results: dict[str, Any]) -> pa.Table:
-    allowed = np.array([one.experiment.agent.promised_loss for one in chunk.points])[batch.point, None]
-    result = SimulationResult.of(
-        results,
-        chunk.checkpoints,
-        horizon=chunk.points[0].experiment.horizon,
-        seed=chunk.seed,
-        engine=chunk.request.engine,
-        allowed_loss=allowed,
-    )
-    if result.backend == "xla" != chunk.request.backend:
-        warnings.warn(f"this sweep runs on XLA, which is slower: {result.backend_reason}", stacklevel=1)
-    return to_rows(result, chunk.points, batch.point, batch.run, chunk.machine.device, chunk.schema)
+    began = time.perf_counter()
+    with chunk.started() as running:
+        return chunk.rows(running.results()), time.perf_counter() - began
 
 
 def time_chunk(chunk: Chunk) -> tuple[float, float]:
@@ -103,22 +123,22 @@ class Workers:
         """How many chunks can run at once."""
         return 1
 
-    def run(self, chunks: Iterator[Chunk], work: Progress) -> Iterator[tuple[Chunk, pa.Table, float]]:
+    def run(self, chunks: Iterator[W], work: Progress) -> Iterator[tuple[W, pa.Table, float]]:
         """Each chunk with its rows and seconds, as they finish. `work` follows them.
 
         A chunk's rows are made and stored while the next chunk runs, so that a card does not wait for that.
         """
-        finished: Iterator[tuple[Chunk, pa.Table, float]] = iter(())
+        finished: list[tuple[W, Any, float]] = []
         for chunk in chunks:
-            began, batch = time.perf_counter(), _batch(chunk)
-            with Execution(batch) as execution:
-                yield from finished
+            began = time.perf_counter()
+            with chunk.started() as running:
+                yield from _with_rows(finished)
                 with work.part(chunk.work):
-                    finished = _when_asked(chunk, batch, execution.results(), time.perf_counter() - began)
-        yield from finished
+                    finished.append((chunk, running.results(), time.perf_counter() - began))
+        yield from _with_rows(finished)
 
 
-def _when_asked(
-    chunk: Chunk, batch: Batch, results: dict[str, Any], seconds: float
-) -> Iterator[tuple[Chunk, pa.Table, float]]:
-    yield chunk, _rows(chunk, batch, results), seconds
+def _with_rows(finished: list[tuple[W, Any, float]]) -> Iterator[tuple[W, pa.Table, float]]:
+    while finished:
+        chunk, results, seconds = finished.pop()
+        yield chunk, chunk.rows(results), seconds

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import pyarrow as pa
 
 from bib_jax.simulation.progress import Progress
-from bib_jax.sweeps.chunks import Chunk, Workers, run_chunk
+from bib_jax.sweeps.chunks import W, Workers, run_chunk
 from bib_jax.sweeps.machine import VERSIONS, Machine
 
 T = TypeVar("T")
@@ -66,9 +66,9 @@ class DaskWorkers(Workers):
     def ask(self, function: Callable[..., T], *arguments: Any) -> T:
         return self._result(self._first_finished([self._submit(function, *arguments)]))
 
-    def run(self, chunks: Iterator[Chunk], work: Progress) -> Iterator[tuple[Chunk, pa.Table, float]]:
+    def run(self, chunks: Iterator[W], work: Progress) -> Iterator[tuple[W, pa.Table, float]]:
         """The scheduler tries a failed chunk again, and gives a lost worker's chunks to others."""
-        running: dict[Any, Chunk] = {}
+        running: dict[Any, W] = {}
         try:
             while True:
                 room = _CHUNKS_PER_WORKER * max(self.count(), 1) - len(running)

@@ -34,27 +34,41 @@ class Point:
     schedule: Any
 
 
-@dataclasses.dataclass(frozen=True)
-class Design:
-    """`identity` is what stays fixed while axes gain values and `runs` grows. `code` has the digests of the
-    user's classes and functions, and `defaults` the default of each field that a label may show."""
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Contents:
+    """What a store is to hold: `runs` rows for each of the `points`. As it is, this serves a comparison.
+
+    `identity` is what stays fixed while axes gain values and `runs` grows. `code` has the digests of the
+    user's classes and functions, and `defaults` the default of each field that a label may show.
+    """
 
     points: list[Point]
     runs: int
+    identity: dict[str, Any]
+    code: dict[str, dict[str, Any]]
+    defaults: dict[str, dict[str, str]]
+
+    def as_stored(self, manifest: dict[str, Any] | None) -> Self:
+        """The same under the names that this store knows it by."""
+        return self
+
+    def method(self, manifest: dict[str, Any] | None) -> dict[str, Any]:
+        """What the header says of how the rows are made, given what is stored already."""
+        return {"format": 2, "engine": "auto"}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Design(Contents):
+    """The contents of a sweep."""
+
     seed: int
     checkpoints: Any
     request: Request
-    identity: dict[str, Any]
     older_identity: dict[str, Any]
-    code: dict[str, dict[str, Any]]
-    defaults: dict[str, dict[str, str]]
     row_bytes: float
 
     def as_stored(self, manifest: dict[str, Any] | None) -> Self:
-        """The design under the names that this store knows it by.
-
-        An older store also counted as content any default that was a tuple, an array or a part.
-        """
+        """An older store also counted as content any default that was a tuple, an array or a part."""
         if manifest is None:
             return self
         described = functools.partial(describe, simple_defaults_only=True)
@@ -69,7 +83,18 @@ class Design:
         identity = self.older_identity if manifest["study"] == self.older_identity else self.identity
         return dataclasses.replace(self, points=list(map(renamed, self.points)), identity=identity)
 
-    def engine_name(self, manifest: dict[str, Any] | None) -> str:
+    def method(self, manifest: dict[str, Any] | None) -> dict[str, Any]:
+        engine = self._engine_name(manifest)
+        metrics = self._metric_columns(engine_of({"engine": engine}))
+        stored = manifest.get("metrics", []) if manifest else metrics
+        for name in (name for name in metrics if name not in stored):
+            raise ValueError(
+                f"the runs that are stored have no column {name!r}, which the new ones have; "
+                "give a new folder"
+            )
+        return {"format": 1, "engine": engine} | ({"metrics": stored} if stored else {})
+
+    def _engine_name(self, manifest: dict[str, Any] | None) -> str:
         """The one engine for all points: that of the runs already stored, if there are any."""
         engine = engine_of(manifest) if manifest else self.request.engine
         if self.request.engine not in ("auto", engine):
@@ -80,7 +105,7 @@ class Design:
         resolved = resolve_engine(request, [point.experiment for point in self.points])
         return manifest["engine"] if manifest else resolved.engine
 
-    def metric_columns(self, engine: str) -> list[str]:
+    def _metric_columns(self, engine: str) -> list[str]:
         """The names of the points' metrics, less those of the flags `reward` and `safety`."""
         method = driver_for(Request(engine)).engine
         names = (name for point in self.points for name in metric_names(point.experiment, method))
@@ -131,45 +156,50 @@ def design(
     expanded, made = grid.expand(base, over), []
     identify = _once_per_object(lambda part: digest(describe(part)))
     for one in expanded:
-        try:
+        with grid.naming(one):
             point = _point(one, identify)
             made.append(dataclasses.replace(point, experiment=point.experiment.measuring(metrics, **flags)))
             checked_checkpoints(checkpoints, point.experiment.horizon)
-        except ValueError as error:
-            raise grid.at_point(one, error) from None
     budget, points = shared_budget([point.experiment for point in made]), dict[str, Point]()
     for point in (_under(one, budget) for one in made):
         points.setdefault(point.id, point)
 
-    paths = sorted(expanded[0].labels)
-    given = [*(part for name, part in base.items() if name not in paths), *grid.axis_values(expanded)]
-    base |= {"schedule": _plain(schedule), "horizon": None if "horizon" in paths else checks.horizon(horizon)}
+    code = code_in(base, expanded)
+    base |= {"schedule": plain_schedule(schedule), "horizon": next(iter(points.values())).experiment.horizon}
     measured = (
         {"checkpoints": describe(checkpoints)} | flags | ({"metrics": describe(metrics)} if metrics else {})
     )
-    code = record_of(code for part in given for code in users_code(unwrap_schedule(part)))
     for name, metric in metrics.items():  # By name, since all lambdas have the same one.
         code |= {
             f"{kind}, in the metric {name!r}": one for kind, one in record_of(users_code(metric)).items()
         }
 
-    def identity(**options: bool) -> dict[str, Any]:
-        fixed = (name for name in base if name not in paths)
-        parts = {name: _without(describe(base[name], **options), name, paths) for name in fixed}
-        return parts | {"axes": paths, "seed": seed} | measured
-
     return Design(
-        list(points.values()),
-        runs,
-        seed,
-        checkpoints,
-        request,
-        identity(),
-        identity(simple_defaults_only=True),
-        code,
-        grid.defaults_in(expanded),
-        size.row_bytes,
+        points=list(points.values()),
+        runs=runs,
+        identity=fixed_parts(base, expanded) | {"seed": seed} | measured,
+        older_identity=fixed_parts(base, expanded, simple_defaults_only=True) | {"seed": seed} | measured,
+        code=code,
+        defaults=grid.defaults_in(expanded),
+        seed=seed,
+        checkpoints=checkpoints,
+        request=request,
+        row_bytes=size.row_bytes,
     )
+
+
+def fixed_parts(base: Mapping[str, Any], expanded: list[grid.GridPoint], **options: bool) -> dict[str, Any]:
+    """The paths of a grid's axes, and a description of all that those leave fixed."""
+    paths = sorted(expanded[0].labels)
+    fixed = (name for name in base if name not in paths)
+    return {name: _without(describe(base[name], **options), name, paths) for name in fixed} | {"axes": paths}
+
+
+def code_in(base: Mapping[str, Any], expanded: list[grid.GridPoint], *more: Any) -> dict[str, dict[str, Any]]:
+    """The digests of the user's code in a grid, and in any `more` objects."""
+    fixed = (part for name, part in base.items() if name not in expanded[0].labels)
+    given = [*fixed, *grid.axis_values(expanded), *more]
+    return record_of(code for part in given for code in users_code(unwrap_schedule(part)))
 
 
 def digest(description: Any) -> str:
@@ -186,7 +216,7 @@ def _under(point: Point, budget: int) -> Point:
 
 
 def _point(one: grid.GridPoint, identify: Callable[[Any], str]) -> Point:
-    values, schedule = one.values, _plain(one.values["schedule"])
+    values, schedule = one.values, plain_schedule(one.values["schedule"])
     experiment = Experiment.of(values["environment"], values["agent"], schedule, values["horizon"]).reviewed()
     if experiment.problem.increment_bound > 0:
         experiment = experiment.under(carried_budget(values["schedule"]))
@@ -197,7 +227,7 @@ def _point(one: grid.GridPoint, identify: Callable[[Any], str]) -> Point:
     return Point(digest([*parts, describe(schedule), experiment.horizon]), labels, experiment, schedule)
 
 
-def _plain(schedule: Any) -> Any:
+def plain_schedule(schedule: Any) -> Any:
     """A rule as it is; times, however they were given, as a list of numbers."""
     schedule = unwrap_schedule(schedule)
     times = getattr(schedule, "times", schedule)

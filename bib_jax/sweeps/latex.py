@@ -10,12 +10,12 @@ import pandas as pd
 from pylatexenc import latexencode
 
 from bib_jax.files.escaping import printable
-from bib_jax.files.labels import PARTS, Labels, checked_axes, metric_of, varied
+from bib_jax.files.labels import PARTS, Labels, checked_axes, gaps_up_to, metric_of, varied
 from bib_jax.model import plain_checks
 from bib_jax.sweeps.report import interval, paired, regrets_by_point, summarize, with_metric
 
-_MOST_COLUMNS = 4
-_COMMENT = "% Mean {} and half its 95% interval. Bold: {} each rival, by a paired t-test at 5%."
+_MOST_COLUMNS, _MOST_SHORT_COLUMNS, _SHORT_NAME = 4, 6, 12
+_COMMENT = "% Mean {} and half its 95% interval. Bold: {} each rival, by {} at 5%."
 _MOST_DECIMALS = 6
 _SIGNS = {"|": r"\textbar{}", "`": r"\textasciigrave{}", '"': r"\texttt{\char34}", "[": "{[}", "*": "{*}"}
 """What the library leaves, though LaTeX would print it wrongly, or read it as part of a row's end."""
@@ -38,19 +38,21 @@ def latex_table(
     metric: str | None = None,
     best: str | None = None,
 ) -> str:
-    r"""Write a sweep's mean regrets, or those of a metric, as a LaTeX `tabular`, for the package booktabs.
+    r"""Write a table's mean regrets, or those of a metric, as a LaTeX `tabular`, for the package booktabs.
 
     Each mean has the half-width of its 95% interval. Among rivals in the same setting, the lowest is bold if
-    a paired t-test at the 5% level puts it below each of the others. Up to four rivals get a column each.
+    a paired t-test at the 5% level puts it below each of the others. Up to four rivals get a column each,
+    or six with short names. A table of means has no runs to pair, so there the errors count as independent.
 
     Args:
-        table: from `sweep` or `load`, with a row for each run.
+        table: any that the library returns.
         by: the path of the axis, or several, whose values are rivals; by default the agents and the
             schedules, or else their fields.
         labels: text to show in place of an axis's path, a value in the table, or a default label. It is
             escaped, like all other text.
         metric: as in `summarize`.
-        best: `"lowest"` or `"highest"`, for the bold type. By default it is the highest only for the reward.
+        best: `"lowest"` or `"highest"`, for the bold type. By default it is the highest only for
+            the reward and the gain.
 
     Examples:
         >>> environment, agent = bib.Stationary([0.5, 0.4, 0.3]), bib.UCB()
@@ -67,17 +69,16 @@ def latex_table(
         \bottomrule
         \end{tabular}
     """
-    if not (isinstance(table, pd.DataFrame) and "run" in table and len(table)):
-        raise ValueError("latex_table needs a table from sweep or load, with at least one run")
-    table = with_metric(table, metric)
+    if not len(table := with_metric(table, metric)):
+        raise ValueError("latex_table needs a table with at least one row")
     points, quantity = summarize(table), metric_of(table)
-    best = best or ("highest" if quantity == "reward" else "lowest")
+    best = best or ("highest" if quantity in ("reward", "gain") else "lowest")
     sign = 1 if plain_checks.choice("best", best, ("lowest", "highest")) == "lowest" else -1
     names, axes = Labels(points, labels), varied(points)
     rivals = checked_axes(points, "by", by) or [path for path in axes if path in PARTS]
     rivals = rivals or [path for path in axes if path.partition(".")[0] in PARTS]
     others = [path for path in axes if path not in rivals]
-    regrets = regrets_by_point(table)
+    regrets = regrets_by_point(table) if "run" in table else None
 
     def values(point: Mapping[str, Any], paths: list[str]) -> tuple[str, ...]:
         return tuple(
@@ -92,8 +93,10 @@ def latex_table(
         for setting, group in _settings(points, others)
     ]
     entries = points.drop_duplicates(rivals or "point").to_dict("records")
-    if others and rivals and len(entries) <= _MOST_COLUMNS:
-        head = heads(others) + [escaped(names.point({path: one[path] for path in rivals})) for one in entries]
+    titles = [names.point({path: one[path] for path in rivals}) for one in entries]
+    most = _MOST_SHORT_COLUMNS if max(map(len, titles)) <= _SHORT_NAME else _MOST_COLUMNS
+    if others and rivals and len(entries) <= most:
+        head = heads(others) + list(map(escaped, titles))
         found = [(keys, {values(one, rivals): cell for one, cell in cells}) for keys, cells in settings]
         rows: list[list[Any]] = [
             [*keys, *(cells.get(values(one, rivals)) for one in entries)] for keys, cells in found
@@ -108,7 +111,10 @@ def latex_table(
     for column in range(-numbers, 0):
         for row, text in zip(body, _column([row[column] for row in body]), strict=True):
             row[column] = text
-    lines = [_COMMENT.format(printable(quantity), "below" if sign > 0 else "above")]
+    what = printable(quantity) + (f", at the worst of {gaps_up_to(table)}," if "largest_gap" in table else "")
+    lines = [
+        _COMMENT.format(what, "below" if sign > 0 else "above", "a paired t-test" if regrets else "a t-test")
+    ]
     lines += [rf"\begin{{tabular}}{{{'l' * (len(head) - numbers)}{'r' * numbers}}}", r"\toprule", _row(head)]
     for block in blocks:
         lines += [r"\midrule", *map(_row, block)]
@@ -165,12 +171,18 @@ class _Cell(NamedTuple):
 
 
 def _cells(
-    group: pd.DataFrame, regrets: Mapping[Any, pd.Series], sign: int
+    group: pd.DataFrame, regrets: Mapping[Any, pd.Series] | None, sign: int
 ) -> list[tuple[dict[Any, Any], Any]]:
     points = group.to_dict("records")
     best = min(points, key=lambda one: math.inf if one["failed"] else sign * one["mean"])
-    gaps = (sign * paired(regrets[one["point"]], regrets[best["point"]]) for one in points if one is not best)
-    wins = len(points) > 1 and all(interval(gap)["low"] > 0 for gap in gaps)
+
+    def loses(one: dict[Any, Any]) -> bool:
+        if regrets:
+            return interval(sign * paired(regrets[one["point"]], regrets[best["point"]]))["low"] > 0
+        margin = math.hypot(*(point["high"] - point["mean"] for point in (one, best)))
+        return sign * (one["mean"] - best["mean"]) > margin
+
+    wins = len(points) > 1 and all(loses(one) for one in points if one is not best)
     return [(one, _Cell(one["mean"], one["high"] - one["mean"], wins and one is best)) for one in points]
 
 

@@ -11,7 +11,8 @@ from bib_jax.sweeps.design import digest
 from bib_jax.sweeps.parts import DamagedError, part_paths, read_part
 from bib_jax.sweeps.rows import schema_of
 
-FORMAT = 1
+FORMAT = 2
+"""The latest that this release reads. A sweep is stored in format 1, and a comparison in 2."""
 MANIFEST = "_study.json"
 _FIELDS = {
     "format": int,

@@ -13,6 +13,7 @@ from bib_jax.model import limits
 from bib_jax.simulation.batch import tiling_for
 from bib_jax.simulation.choice import driver_for, in_double
 from bib_jax.simulation.costs import result_bytes
+from bib_jax.simulation.experiment import Setup
 from bib_jax.simulation.programs import Programs
 from bib_jax.simulation.request import Request, checked_checkpoints
 from bib_jax.simulation.tiles import Points, batch_key
@@ -25,10 +26,12 @@ _STORED_BYTES, _KEPT_BYTES, _ACCELERATOR_BYTES = 2**22, 2**26, 2**28
 """The most for a chunk's rows. On a CPU it is small for a store, so that memory does not grow."""
 
 
-def _capacity(request: Request, double: bool, point: Points, stops: int, stored: bool) -> tuple[int, int]:
+def _capacity(request: Request, double: bool, setup: Setup, stops: int, stored: bool) -> tuple[int, int]:
     """For this process's devices: the runs that give each thread its tiles, and the most bytes in a chunk."""
     devices, on_a_cpu = local_devices(), _STORED_BYTES if stored else _KEPT_BYTES
-    tiling = tiling_for(Programs.of(driver_for(request), double, devices, point, stops), limits.MAX_RUNS)
+    tiling = tiling_for(
+        Programs.of(driver_for(request), double, devices, Points.of([setup]), stops), limits.MAX_RUNS
+    )
     most_bytes = on_a_cpu if devices[0].platform == "cpu" else _ACCELERATOR_BYTES
     return tiling.width * tiling.threads * len(devices), most_bytes
 
@@ -72,8 +75,7 @@ class Queue:
             checkpoints = checked_checkpoints(design.checkpoints, horizon)
             stops = len(np.union1d(checkpoints, horizon))
             if (program := (structure[:2], double, stops)) not in capacities:
-                point = Points.of([experiment.setup])
-                capacities[program] = workers.ask(_capacity, request, double, point, stops, stored)
+                capacities[program] = workers.ask(_capacity, request, double, experiment.setup, stops, stored)
             width, most_bytes = capacities[program]
             per_run = result_bytes(experiment, len(checkpoints))
             most = chunk_runs or max(1, most_bytes // per_run // width) * width

@@ -12,9 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import stats
 
-from bib_jax.files.labels import metric_of, with_defaults
+from bib_jax.files.labels import axes_in, metric_of, with_defaults
 from bib_jax.model import plain_checks
 from bib_jax.numerics.statistics import standard_error
+from bib_jax.sweeps.comparisons import is_comparison
 from bib_jax.sweeps.rows import schema_of
 from bib_jax.sweeps.store import Reader, to_frame
 
@@ -39,10 +40,23 @@ def interval(values: np.ndarray) -> dict[str, float]:
 
 def with_metric(table: pd.DataFrame, metric: str | None) -> pd.DataFrame:
     """The table with a metric in the place of the regret, so that every summary and figure is of that."""
+    if not (isinstance(table, pd.DataFrame) and {"regret", "mean"} & set(table)):
+        raise ValueError("this needs one of bib_jax's tables, which has a column `regret` or `mean`")
+    if "run" in table and "point" not in table:  # As from `SimulationResult.to_frame`.
+        points = table.groupby(axes_of(table), sort=False, dropna=False).ngroup() if axes_of(table) else 0
+        table = table.assign(failed=table["regret"].isna(), point=points)
     if metric in (None, metric_of(table)):
         return table
     if "run" not in table:
-        raise ValueError(f"this table is a summary of {metric_of(table)!r}; for {metric!r}, give the runs")
+        if "mean" in table or f"{metric}_stderr" not in table.select_dtypes("number"):
+            raise ValueError(
+                f"this table is a summary of {metric_of(table)!r}; for {metric!r}, give the runs"
+            )
+        chosen = table.drop(columns="curve", errors="ignore").assign(
+            regret=table[metric], stderr=table[f"{metric}_stderr"]
+        )
+        chosen.attrs = table.attrs | {"metric": metric}
+        return chosen
     results = table.loc[:, "regret":].select_dtypes("number")
     values = table[plain_checks.choice("metric", metric, list(results))].mask(table["failed"])
     curves = {"regret_curve": table[f"{metric}_curve"]} if f"{metric}_curve" in table else {}
@@ -53,13 +67,14 @@ def with_metric(table: pd.DataFrame, metric: str | None) -> pd.DataFrame:
 
 
 def summarize(table: pd.DataFrame, *, metric: str | None = None) -> pd.DataFrame:
-    """Summarise a sweep's regrets, or one of its metrics, with a row for each point.
+    """Summarise a table's regrets, or one of its metrics, with a row for each point.
 
     If a run gave NaN, so do all its point's figures: the runs that fail are not a random sample.
 
     Args:
-        table: from `sweep` or `load`.
-        metric: the name of a column to summarise in place of `regret`.
+        table: any that the library returns. One with means and errors, as from `compare`, keeps its rows and
+            its other columns, and has no quantiles.
+        metric: the name of a column to summarise in place of `regret`; for `compare`'s table, `"gain"`.
 
     Returns:
         The axes; the numbers of `runs` that gave a regret and that `failed`; regret's `mean` and `stderr`,
@@ -72,6 +87,8 @@ def summarize(table: pd.DataFrame, *, metric: str | None = None) -> pd.DataFrame
         [10, 10]
     """
     table = with_metric(table, metric)
+    if "run" not in table:
+        return table if {"mean", "point"} <= set(table) else _from_means(table)
     rows, axes = [], axes_of(table)
     for point, group in table.groupby("point", sort=False, observed=True):
         values, failed = group["regret"].to_numpy(), int(group["failed"].sum())
@@ -85,6 +102,20 @@ def summarize(table: pd.DataFrame, *, metric: str | None = None) -> pd.DataFrame
         )
         rows.append(row | {"point": point})
     return with_defaults(pd.DataFrame(rows), table)
+
+
+def _from_means(table: pd.DataFrame) -> pd.DataFrame:
+    axes, means = axes_in(table), table["mean" if "mean" in table else "regret"]
+    margins = stats.t.ppf(0.975, np.maximum(table.get("runs", np.inf) - 1, 1)) * table["stderr"]
+    figures = {
+        "runs": table.get("runs"),
+        "failed": means.isna().astype(int),
+        "mean": means,
+        "stderr": table["stderr"],
+    }
+    summary = table[axes].assign(**figures, low=means - margins, high=means + margins)
+    others = {name: column.to_numpy() for name, column in table.items() if name not in {*summary, "regret"}}
+    return with_defaults(summary.assign(**others, point=range(len(table))).reset_index(drop=True), table)
 
 
 def regrets_by_point(table: pd.DataFrame) -> dict[Any, pd.Series]:
@@ -192,7 +223,10 @@ def joined(summary: pd.DataFrame, curves: pd.DataFrame) -> pd.DataFrame:
 
 @dataclasses.dataclass(frozen=True)
 class Report:
-    """Of a store: its `runs` without their lists, how many are `missing`, its summaries, and its study."""
+    """Of a store: its `runs` without their lists, how many are `missing`, its summaries, and its study.
+
+    A table of means takes the place of the runs, and then the `units` are points.
+    """
 
     axes: list[str]
     runs: pd.DataFrame
@@ -201,12 +235,22 @@ class Report:
     differences: dict[str, pd.DataFrame]
     curves: pd.DataFrame
     source: str
+    units: str = "runs"
 
 
 def make_report(folder: Path, every_scalar: bool = False, metric: str = "regret") -> Report:
     """Read a store once, keeping only the columns that it needs, and one part's curves at a time."""
+    if folder.is_file():
+        return _report_of(_read_table(folder), metric, 0, "")
     reader = Reader(folder)
-    schema = schema_of(reader.manifest)
+    schema, source = schema_of(reader.manifest), reader.manifest.get("source", "")
+    if is_comparison(reader.manifest):
+        table = to_frame(
+            [schema.empty_table(), *reader.tables()], list(reader.manifest["points"]), reader.manifest
+        )
+        if table.empty:
+            raise ValueError(f"the comparison in {folder} has not finished a point yet")
+        return _report_of(table, metric, reader.missing_runs(), source)
     needed = {
         *reader.manifest["axes"],
         "run",
@@ -245,8 +289,26 @@ def make_report(folder: Path, every_scalar: bool = False, metric: str = "regret"
     curves = _mean_curves(tables())
     runs = to_frame(kept, list(reader.manifest["points"]), reader.manifest)
     del runs["retrain_times"]
-    chosen = with_metric(runs, metric)
-    compared = [axis for axis in ("agent", "schedule") if axis in runs and runs[axis].nunique() > 1]
+    return _report_of(runs, metric, reader.missing_runs(), source, curves)
+
+
+def _report_of(
+    table: pd.DataFrame, metric: str, missing: int | None, source: str, curves: Any = None
+) -> Report:
+    chosen = with_metric(table, metric)
+    if "run" not in table:
+        return Report(axes_in(table), table, missing, summarize(chosen), {}, pd.DataFrame(), source, "points")
+    compared = [axis for axis in ("agent", "schedule") if axis in table and table[axis].nunique() > 1]
     differences = {axis: paired_differences(chosen, axis) for axis in compared}
-    summaries = summarize(chosen), differences, with_curves(chosen, curves)
-    return Report(axes_of(runs), runs, reader.missing_runs(), *summaries, reader.manifest.get("source", ""))
+    return Report(
+        axes_of(table), table, missing, summarize(chosen), differences, with_curves(chosen, curves), source
+    )
+
+
+def _read_table(path: Path) -> pd.DataFrame:
+    try:
+        return pd.read_parquet(path)
+    except pa.ArrowException:
+        raise ValueError(
+            f"{path} is neither a store's folder nor a file from a table's `to_parquet`"
+        ) from None

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from bib_jax.simulation.result import SimulationResult
+from bib_jax.sweeps import comparisons
 from bib_jax.sweeps.design import Point
 
 _TYPES = {"bool": pa.bool_(), "int": pa.int64(), "float": pa.float64(), "text": pa.string()}
@@ -22,10 +23,12 @@ def axis_type(values: Iterable[Any], *known: str) -> str:
 
 
 def schema_of(header: dict[str, Any]) -> pa.Schema:
-    """The columns of a sweep with this header."""
-    axes, safety, reward = header["axes"], header["study"]["safety"], header["study"]["reward"]
+    """The columns of a store with this header."""
+    fields = {path: _TYPES[kind] for path, kind in header["axes"].items()}
+    if comparisons.is_comparison(header):
+        return pa.schema(fields | comparisons.COLUMNS)
+    safety, reward = header["study"]["safety"], header["study"]["reward"]
     whole, real = pa.list_(pa.int64()), pa.list_(pa.float64())
-    fields = {path: _TYPES[kind] for path, kind in axes.items()}
     fields |= {
         "run": pa.int64(),
         "regret": pa.float64(),

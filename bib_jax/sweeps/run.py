@@ -4,7 +4,7 @@ import dataclasses
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -40,10 +40,10 @@ class SweepJob:
         self._workers, self._sharded = workers, shard is not None
         self._chunk_runs = None if chunk_runs is None else checks.integer("chunk_runs", chunk_runs, 1, 10**8)
         self._writer = None if out is None else Writer(out, design, workers.machine)
-        self.design = self._writer.design if self._writer else design
+        self.design = cast(Design, self._writer.design) if self._writer else design
         self._header = self._writer.header if self._writer else header_for(design, workers.machine)
         self._wanted = spans.shard_of(
-            (point.id for point in self.design.points), design.runs, *_checked_shard(shard)
+            (point.id for point in self.design.points), design.runs, *spans.checked_shard(shard)
         )
         self._queue = self._remaining()
 
@@ -101,27 +101,14 @@ class SweepJob:
         return tables
 
     def collect(self, tables: list[pa.Table]) -> "pd.DataFrame":
-        """The design's rows. A store may hold other points and runs as well."""
-        ids = [point.id for point in self.design.points]
-        if self._writer:
-            asked = pc.field("point").isin(ids) & (pc.field("run") < self.design.runs)
-            tables = [table.filter(asked) for table in store.Reader(self._writer.folder).tables()]
-        return store.to_frame(tables or [rows.schema_of(self._header).empty_table()], ids, self._header)
+        """The design's rows."""
+        return store.collected(self._writer and self._writer.folder, tables, self.design, self._header)
 
     def _remaining(self) -> Queue:
         left = self._writer.missing(self._wanted) if self._writer else self._wanted
         request = dataclasses.replace(self.design.request, engine=engine_of(self._header))
         schema, stored = rows.schema_of(self._header), self._writer is not None
         return Queue(self.design, request, schema, left, self._chunk_runs, self._workers, stored)
-
-
-def _checked_shard(shard: Any) -> tuple[int, int]:
-    if shard is None:
-        return 0, 1
-    if not (isinstance(shard, tuple | list) and len(shard) == 2):
-        checks.refuse("shard", shard, "a pair (index, count)")
-    shards = checks.integer("the number of shards", shard[1], 1, 10**6)
-    return checks.integer("the shard's index, which counts from 0,", shard[0], 0, shards - 1), shards
 
 
 def sweep(
@@ -155,9 +142,10 @@ def sweep(
             kernel cannot run says why in a warning.
         checkpoints, safety, reward, metrics: likewise.
         over: the axes. A key is `"environment"`, `"agent"`, `"schedule"`, `"horizon"`, or a field's path
-            such as `"agent.inner.noise_scale"`. Its values are a list, `{"linear": [start, stop, count]}`
-            or `{"log": [...]}`. Axes are crossed; those in a mapping under `"zip"` move together. A part
-            that lacks a field runs once, with no value in that column.
+            such as `"agent.inner.noise_scale"` or `"environment.means[0]"`. `"environment.arms"` sets the
+            number of arms, and `"environment.gap_scale"` multiplies the gaps. Its values are a list,
+            `{"linear": [start, stop, count]}` or `{"log": [...]}`. Axes are crossed; those in a mapping under
+            `"zip"` move together. A part that lacks a field runs once, with no value in that column.
         out: a folder to store the runs in. Calling again computes only what it lacks.
         shard: `(index, count)`, to make only that share of the runs; the index counts from 0.
         dask: a Dask scheduler's address, or a client, to run on.
@@ -176,9 +164,10 @@ def sweep(
         >>> len(table), list(table)[:4]
         (60, ['agent.noise_scale', 'environment.sigma', 'run', 'regret'])
     """
+    checks.on_host("sweep", "rollout", environment, agent, schedule, horizon, over, seed)
     if out is None and not checks.flag("collect", collect):
         checks.refuse("out", out, "a folder when collect is false, or the runs would be lost")
-    collected = checks.flag("collect", collect) / _checked_shard(shard)[1]
+    collected = checks.flag("collect", collect) / spans.checked_shard(shard)[1]
     options: dict[str, Any] = {"runs": runs, "seed": seed, "engine": engine, "backend": backend}
     options |= {"checkpoints": checkpoints, "safety": safety, "reward": reward, "metrics": metrics}
     planned = design(environment, agent, schedule, horizon=horizon, over=over, collected=collected, **options)

@@ -31,11 +31,9 @@ def grid_size(base: Mapping[str, Any], over: Mapping[str, Any], checkpoints: Any
     size, sample = grid.sample(base, over)
     held, results = [], []
     for point in sample:
-        try:
+        with grid.naming(point):
             one = Experiment.of(*(point.values[name] for name in base)).measuring(metrics)
             results.append(result_bytes(one, len(checked_checkpoints(checkpoints, one.horizon))))
-        except ValueError as error:
-            raise grid.at_point(point, error) from None
         # A point has its lists twice, as given and centred. Tables are shared between points.
         lists = [leaf for leaf in jax.tree.leaves(one.setup) if np.ndim(leaf) == 1]
         held.append(_POINT_BYTES + 2 * 8 * sum(map(len, lists)))

@@ -2,9 +2,11 @@
 
 import collections
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+
+from bib_jax.model import checks
 
 
 class Span(NamedTuple):
@@ -56,6 +58,16 @@ class Coverage:
                     left.append(Span(point, start, min(first, stop)))
                 start = max(start, end)
         return left
+
+
+def checked_shard(shard: Any) -> tuple[int, int]:
+    """A caller's index of a shard, and the number of shards."""
+    if shard is None:
+        return 0, 1
+    if not (isinstance(shard, tuple | list) and len(shard) == 2):
+        checks.refuse("shard", shard, "a pair (index, count)")
+    shards = checks.integer("the number of shards", shard[1], 1, 10**6)
+    return checks.integer("the shard's index, which counts from 0,", shard[0], 0, shards - 1), shards
 
 
 def shard_of(points: Iterable[str], runs: int, index: int, shards: int) -> list[Span]:

@@ -10,7 +10,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bib_jax.sweeps import disk
+from bib_jax.sweeps import comparisons, disk
+from bib_jax.sweeps.design import Contents
 from bib_jax.sweeps.manifest import MANIFEST, check_belongs, read_manifest
 from bib_jax.sweeps.parts import DamagedError, part_paths, read_part
 from bib_jax.sweeps.rows import schema_of
@@ -52,6 +53,17 @@ class Reader:
         return count(self.coverage.missing(wanted)) if wanted else None
 
 
+def collected(
+    folder: Any, tables: list[pa.Table], contents: Contents, header: dict[str, Any]
+) -> pd.DataFrame:
+    """The rows of these contents: from a store, which may hold others as well, or else from `tables`."""
+    ids = [point.id for point in contents.points]
+    if folder:
+        asked = pc.field("point").isin(ids) & (pc.field("run") < contents.runs)
+        tables = [table.filter(asked) for table in Reader(folder).tables()]
+    return to_frame(tables or [schema_of(header).empty_table()], ids, header)
+
+
 def to_frame(tables: list[pa.Table], points: list[str], header: dict[str, Any]) -> pd.DataFrame:
     """The rows, in the order of `points` and then of runs. It empties `tables`, to free their memory."""
     table = pa.concat_tables(tables, promote_options="permissive")
@@ -59,11 +71,14 @@ def to_frame(tables: list[pa.Table], points: list[str], header: dict[str, Any]) 
     names = pc.unique(table["point"]).cast(pa.string()).to_pylist()
     ranked = pa.array([*points, *sorted(set(names) - set(points))], pa.string())
     order = np.lexsort((table["run"].to_numpy(), pc.index_in(table["point"], ranked).to_numpy()))
-    table, columns = _with_budget(table, header), {}
-    for name in table.column_names:  # One at a time, so that only one is ever held twice.
-        columns[name], table = table[name].take(order).to_pandas(), table.drop_columns(name)
-        pa.default_memory_pool().release_unused()
-    frame = pd.DataFrame(columns, copy=False)
+    if comparisons.is_comparison(header):
+        frame = comparisons.to_table(table.take(order), list(header["axes"]))
+    else:
+        table, columns = _with_budget(table, header), {}
+        for name in table.column_names:  # One at a time, so that only one is ever held twice.
+            columns[name], table = table[name].take(order).to_pandas(), table.drop_columns(name)
+            pa.default_memory_pool().release_unused()
+        frame = pd.DataFrame(columns, copy=False)
     frame.attrs["defaults"] = header.get("defaults", {})
     return frame
 
@@ -80,15 +95,15 @@ def _with_budget(table: pa.Table, header: dict[str, Any]) -> pa.Table:
 
 
 def load(path: str | Path) -> pd.DataFrame:
-    """Read a stored sweep. It imports nothing that the study names.
+    """Read a stored sweep or comparison. It imports nothing that the study names.
 
     A warning says if the sweep is unfinished, or if one of its files is damaged.
 
     Args:
-        path: the folder that was given to `sweep` as `out`.
+        path: the folder that was given to `sweep` or `compare` as `out`.
 
     Returns:
-        The table that `sweep` returns, a row for each run, in the grid's order. Its `attrs["manifest"]` has
+        The table that the call returns, in the grid's order. Its `attrs["manifest"]` has
         the study, the engine and the versions that began it.
 
     Examples:
@@ -100,7 +115,8 @@ def load(path: str | Path) -> pd.DataFrame:
     reader = Reader(path)
     manifest, tables = reader.manifest, list(reader.tables())
     if missing := reader.missing_runs():
-        warnings.warn(f"the sweep in {path} is unfinished: {missing:,} runs are missing", stacklevel=2)
+        what, units = ("comparison", "points") if comparisons.is_comparison(manifest) else ("sweep", "runs")
+        warnings.warn(f"the {what} in {path} is unfinished: {missing:,} {units} are missing", stacklevel=2)
     frame = to_frame(tables or [schema_of(manifest).empty_table()], list(manifest["points"]), manifest)
     frame.attrs["manifest"] = {name: value for name, value in manifest.items() if name != "points"}
     return frame

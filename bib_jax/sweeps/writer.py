@@ -14,9 +14,9 @@ import pyarrow as pa
 
 from bib_jax.model.code import was_edited
 from bib_jax.sweeps import disk, rows
-from bib_jax.sweeps.design import Design, digest, engine_of
+from bib_jax.sweeps.design import Contents, digest
 from bib_jax.sweeps.machine import Machine
-from bib_jax.sweeps.manifest import FORMAT, MANIFEST, check_belongs, read_manifest, write_manifest
+from bib_jax.sweeps.manifest import MANIFEST, check_belongs, read_manifest, write_manifest
 from bib_jax.sweeps.parts import DamagedError, Footer, PartFile, is_part, part_paths, read_footer, read_part
 from bib_jax.sweeps.spans import Coverage, Span
 
@@ -26,7 +26,7 @@ _GROWING = ("axes", "code", "defaults")
 """What a later call may add to."""
 
 
-def header_for(design: Design, machine: Machine, manifest: dict[str, Any] | None = None) -> dict[str, Any]:
+def header_for(design: Contents, machine: Machine, manifest: dict[str, Any] | None = None) -> dict[str, Any]:
     """What the manifest and every part say about the sweep, given what is stored already."""
     known = manifest["axes"] if manifest else {}
 
@@ -35,19 +35,10 @@ def header_for(design: Design, machine: Machine, manifest: dict[str, Any] | None
             (point.labels[path] for point in design.points), *[known[path]] if known else []
         )
 
-    engine = design.engine_name(manifest)
-    metrics = design.metric_columns(engine_of({"engine": engine}))
-    stored = manifest.get("metrics", []) if manifest else metrics
-    for name in (name for name in metrics if name not in stored):
-        raise ValueError(
-            f"the runs that are stored have no column {name!r}, which the new ones have; give a new folder"
-        )
     return {
-        "format": FORMAT,
+        **design.method(manifest),
         "study": design.identity,
         "axes": {path: kind(path) for path in known or design.points[0].labels},
-        "engine": engine,
-        **({"metrics": stored} if stored else {}),
         **machine._asdict(),
         "code": (manifest or {}).get("code", {}) | design.code,
         "defaults": (manifest or {}).get("defaults", {}) | design.defaults,
@@ -62,7 +53,7 @@ class Writer:
         header: what this writer's parts will say.
     """
 
-    def __init__(self, folder: str | Path, design: Design, machine: Machine) -> None:
+    def __init__(self, folder: str | Path, design: Contents, machine: Machine) -> None:
         self.folder, self._machine = Path(folder), machine
         self._coverage, self._seen = Coverage(), set[str]()
         self._last_commit: bytes | None = None
@@ -143,7 +134,7 @@ class Writer:
                     )
         else:
             ours, stored = self.design.identity, manifest["study"]
-            for name in ["axes", *ours, *stored]:
+            for name in ["comparison", "axes", *ours, *stored]:
                 if digest(ours.get(name)) != digest(stored.get(name)):
                     raise ValueError(
                         f"{self.folder} holds another study: its {name} is {stored.get(name)}, "

@@ -4,7 +4,6 @@ import optax
 import pytest
 
 import bib_jax as bib
-from bib_jax.optimization import blocks
 from tests.helpers import CLOSED_FORM, FIVE, LEADER, ONE_BEST, TIGHT, z_score
 
 FULL = bib.ImprovableArms(ONE_BEST, feedback="full")
@@ -167,8 +166,7 @@ def test_compare_scores_on_the_caller_s_seed():
     )
 
 
-def test_a_grid_is_optimised_under_one_compilation(compilations, monkeypatch):
-    monkeypatch.setattr(blocks, "_BLOCK", 4)  # So that six points need a second, shorter block.
+def test_a_grid_is_optimised_under_one_compilation(compilations):
     environment = bib.ImprovableArms(ONE_BEST, sigma=2, feedback="full", budget=3)
     over = {"environment.alpha": [0, 0.5, 1], "environment.increments": [0, 0.01]}
     table = bib.compare(environment, LEADER, retrainings=3, horizon=10**5, over=over)

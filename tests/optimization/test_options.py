@@ -200,6 +200,46 @@ def test_smoothing_has_a_gradient_in_the_agent_s_numbers(schedule):
         assert z_score(column, slope, 0.01 * slope) < 4 < z_score(column, 1.2 * slope)
 
 
+class Dials(Dial):
+    """Its dial is best where `count` is 12 and the `efforts` are 0.3 and 3."""
+
+    count: int = 2
+    efforts: jax.Array = eqx.field(default_factory=lambda: np.ones(2))
+
+    def act(self, state, context, key):
+        assert jnp.issubdtype(self.count.dtype, jnp.integer)
+        misses = jnp.log(jnp.append(self.efforts, self.count) / jnp.array([0.3, 3, 12]))
+        return state, (bib.uniform(key) < 0.1 + 0.1 * (misses**2).sum()).astype(int)
+
+
+def test_whole_numbers_and_elements_of_a_vector_are_tuned():
+    best = tuned(Dials(), retrainings=0, tune={"agent.count": (1, 50), "agent.efforts": (0.1, 5)}, steps=25)
+    assert type(best.agent.count) is int
+    assert list(best.tuned) == ["agent.count", "agent.efforts[0]", "agent.efforts[1]"]
+    np.testing.assert_allclose([*best.agent.efforts, best.agent.count], [0.3, 3, 12], rtol=0.2)
+    one = tuned(Dials(), retrainings=0, tune={"agent.efforts[1]": (0.1, 5)}, steps=10, runs=0)
+    assert one.agent.efforts.tolist() == [1, pytest.approx(3, rel=0.2)]
+
+
+class Noisy(Dial):
+    """Its runs have so much noise of their own that a few cannot show the slope."""
+
+    def init(self, problem, key):
+        return 2 * bib.uniform(jax.random.fold_in(key, self.dial.astype("float32").view("uint32")))
+
+    def act(self, luck, context, key):
+        return luck, (bib.uniform(key) < luck * (0.2 + 0.01 * jnp.log(self.dial / 0.3) ** 2)).astype(int)
+
+
+def test_a_noisy_search_adds_samples_and_says_if_they_were_not_enough():
+    def searched(samples):
+        return tuned(Noisy(), retrainings=0, horizon=20, runs=0, steps=20, samples=samples)
+
+    enough, too_few = searched(32), searched(1)
+    assert (enough.converged, too_few.converged) == (True, False)
+    assert 0.01 * np.log(enough.agent.dial / 0.3) ** 2 < 0.02 * 0.2
+
+
 class Fixed(Dial):
     size: float = eqx.field(static=True, default=1.0)
 
@@ -216,7 +256,7 @@ class Fixed(Dial):
         ({"tune": {"agent.size": (1, 2)}}, "static field"),
         ({"tune": {"schedule.alpha": (0, 1)}}, "pass the schedule"),
         ({"tune": {"schedule.alpha": (0, 2)}, "schedule": bib.ClosedFormSchedule(1)}, r"in \[0, 1\], got 2"),
-        ({"tune": {"schedule.retrainings": (1, 3)}, "schedule": bib.ClosedFormSchedule(1)}, "a whole number"),
+        ({"tune": {"schedule.retrainings": (1, 3)}, "schedule": bib.ClosedFormSchedule(1)}, "static field"),
         ({"schedule": CLOSED_FORM}, "retrainings must be 0 or the schedule's own 3"),
         ({"tune": None, "schedule": [3]}, "nothing left to optimise"),
         ({"objective": "bound"}, "'worst_case' or 'instance' with tune"),

@@ -74,7 +74,7 @@ def test_new_numbers_compile_nothing(compilations):
     )
     assert not compilations
     step(bib.ImprovableArms(FIVE * 7))
-    assert "jit(advance)" in compilations
+    assert "jit(_advance)" in compilations
 
 
 def test_planned_times_in_one_loop_queue():

@@ -27,8 +27,8 @@ def address():
 
 
 def failing_at(calls, monkeypatch):
-    execute, call = chunks.execute, itertools.count()
-    monkeypatch.setattr(chunks, "execute", lambda batch: 1 / 0 if next(call) in calls else execute(batch))
+    start, call = chunks.Execution, itertools.count()
+    monkeypatch.setattr(chunks, "Execution", lambda batch: 1 / 0 if next(call) in calls else start(batch))
 
 
 def test_a_failed_chunk_is_tried_again(address, monkeypatch):

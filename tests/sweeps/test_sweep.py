@@ -39,7 +39,7 @@ def test_a_thousand_points_compile_once_and_equal_simulate(compilations):
     }
     table = sweep(over, runs=3, checkpoints=7)
     assert len(table) == 3000
-    assert compilations.count("jit(advance)") == 1
+    assert compilations.count("jit(_advance)") == 1
     alone = bib.simulate(
         bib.ImprovableArms([0.5, 0.4, 0.1], 10, 1), bib.UCB(), [5, 20], horizon=200, runs=3, checkpoints=7
     )

@@ -64,8 +64,8 @@ def triangular_solve(
 
     def row(done: Array, x: Array) -> Array:
         i = done if forwards else size - 1 - done
-        known = (0, i) if forwards else (i + 1, size)
-        rest = _for(*known, lambda k, rest: rest - (a[k, i] if transposed else a[i, k]) * x[k], b[i])
+        first, stop = (0, i) if forwards else (i + 1, size)
+        rest = _for(first, stop, lambda k, rest: rest - (a[k, i] if transposed else a[i, k]) * x[k], b[i])
         return x.at[i].set(rest if unit_diagonal else rest / a[i, i])
 
     x = _for(0, size, row, jnp.zeros_like(b))

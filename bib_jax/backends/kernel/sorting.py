@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array, lax
 
 from bib_jax.backends.interface import UnsupportedError
+from bib_jax.numerics.types import AnyArray
 
 _WRITTEN_OUT = 12
 """A network for up to this many elements needs no loop."""
@@ -64,7 +65,7 @@ def _order(keys: list[Array]) -> Array:
     length = keys[0].shape[-1]
     places, state = lax.iota(jnp.int32, length), [*keys, _places(keys[0])]
 
-    def exchange(own: list[Array], mask: Array) -> list[Array]:
+    def exchange(own: list[Array], mask: AnyArray) -> list[Array]:
         partners = jnp.where(places ^ mask < length, places ^ mask, places)
         theirs = [jnp.take(x, partners, axis=-1, mode="clip") for x in own]
         is_less = theirs[-1] < own[-1]

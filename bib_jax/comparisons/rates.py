@@ -2,27 +2,29 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, cast
+from typing import Any, cast
 
 import jax
 import numpy as np
+import pandas as pd
 
 from bib_jax import theory
 from bib_jax.analysis.peaks import initial_gaps
 from bib_jax.analysis.scoring import Scorer, worst_case_scorer
-from bib_jax.analysis.wide_gaps import scales_past_the_peak, widened
+from bib_jax.comparisons.wide_gaps import scales_past_the_peak, widened
 from bib_jax.model import checks, limits
 from bib_jax.model.capabilities import why_undeclared
 from bib_jax.model.guarantees import Guaranteed
 from bib_jax.model.protocols import Agent, Environment
 from bib_jax.model.streams import derived_seed
-from bib_jax.schedules import ClosedFormSchedule
+from bib_jax.optimization.optimize import Question
+from bib_jax.optimization.settings import Settings
+from bib_jax.schedules import STANDARD, ClosedFormSchedule
 from bib_jax.simulation.experiment import Experiment
-from bib_jax.simulation.progress import progress
+from bib_jax.simulation.progress import each_part, progress
 from bib_jax.theory.models import theorems_for
 
-if TYPE_CHECKING:
-    import pandas as pd
+_WIDENINGS = 3
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -30,11 +32,11 @@ class Rate:
     """Slopes of log regret against log T, each with a 95% interval from the scatter around its line.
 
     Attributes:
-        theory: the paper's exponent, at the longest horizon.
+        theory: the paper's exponent for its own schedule, at the longest horizon.
         exponent, interval: the raw slope.
         adjusted_exponent, adjusted_interval: the slope once `log_factor` is divided out.
-        table: a row per horizon: `horizon`, `runs`; `regret`, `stderr`, `gap_scale`, `largest_gap` and
-            `peak_at_end` as in `worst_case_regret`; `log_factor`; and the theorems' `lower_bound`
+        table: a row per horizon: `horizon`, `times`, `runs`; `regret`, `stderr`, `gap_scale`, `largest_gap`
+            and `peak_at_end` as in `worst_case_regret`; `log_factor`; and the theorems' `lower_bound`
             and `upper_bound`, or NaN where none applies.
     """
 
@@ -43,7 +45,7 @@ class Rate:
     interval: tuple[float, float]
     adjusted_exponent: float
     adjusted_interval: tuple[float, float]
-    table: "pd.DataFrame"
+    table: pd.DataFrame
 
     def __repr__(self) -> str:
         return (
@@ -56,12 +58,13 @@ def measure_rate(
     environment: Environment,
     agent: Agent,
     *,
-    retrainings: int,
+    retrainings: int | None = None,
     horizons: Sequence[int] = (10**8, 10**9, 10**10, 10**11, 10**12),
     runs: int | None = None,
     seed: int = 0,
+    schedule: Any = None,
 ) -> Rate:
-    """Measure the power of T at which worst-case regret grows, under the closed-form schedule.
+    """Measure the power of T at which worst-case regret grows, by default under the closed form.
 
     The theory allows any gap, so the worst case is the highest peak wherever it lies, however large the means
     are. If an agent explores for longer as T grows, whatever the gaps, its regret has no highest peak. Then
@@ -74,9 +77,11 @@ def measure_rate(
     Args:
         environment: the bandit, with fixed means.
         agent: any agent. One that can neither leap nor be scored exactly needs short horizons.
-        retrainings: M.
+        retrainings: M. A `schedule` that knows its own needs none.
         horizons: at least three, in increasing order.
         runs, seed: as in `worst_case_regret`.
+        schedule: a `Schedule` or a rule; the name of one of `compare`'s rows, such as `"geometric"`; or
+            `"optimized"`, for the best times at each horizon, over a range of gaps that holds their peak.
 
     Returns:
         A record with the paper's exponent, `theory`; the measured `exponent` and `adjusted_exponent`, with
@@ -88,22 +93,33 @@ def measure_rate(
         >>> print(f"{rate.exponent:.2f} {rate.theory:.2f}")
         0.27 0.27
     """
-    import pandas as pd
-
+    checks.on_host("measure_rate", "expected_worst_case", environment, agent, schedule, horizons, seed)
     horizons = [
         checks.horizon(one) for one in checks.array("horizons", horizons, (1,), 2, limits.MAX_HORIZON)
     ]
     if len(horizons) < 3 or sorted(set(horizons)) != horizons:
         checks.refuse("horizons", horizons, "at least three, in increasing order")
-    experiments = [
-        Experiment.of(environment, agent, ClosedFormSchedule(retrainings), one) for one in horizons
-    ]
+    planned, optimizes = (
+        _checked_schedule(schedule, retrainings),
+        isinstance(schedule, str) and schedule == "optimized",
+    )
+    experiments = [Experiment.of(environment, agent, planned, one) for one in horizons]
+    if retrainings is not None and retrainings != len(experiments[0].times):
+        checks.refuse(
+            "retrainings", retrainings, f"the schedule's own {len(experiments[0].times)}, or left out"
+        )
+    retrainings, is_closed_form = (
+        len(experiments[0].times),
+        planned == ClosedFormSchedule(len(experiments[0].times)) and not optimizes,
+    )
     runs, seed = None if runs is None else checks.runs(runs), checks.seed(seed)
     given = [worst_case_scorer(experiment, runs) for experiment in experiments]
     widths = scales_past_the_peak(given, derived_seed(seed, len(horizons)))
+    if optimizes:
+        experiments, widths = _optimized(experiments, widths, derived_seed(seed, len(horizons)))
     experiments = list(map(widened, experiments, widths))
     scorers = list(map(Scorer, experiments))
-    rows: list[dict[str, float]] = []
+    rows: list[dict[str, Any]] = []
     with progress("Measuring", sum(scorer.run_cost for scorer in scorers)) as work:
         for experiment, scorer, width in zip(experiments, scorers, widths, strict=True):
             own_seed = derived_seed(seed, len(rows))  # The fit needs independent errors.
@@ -112,6 +128,7 @@ def measure_rate(
             rows.append(
                 {
                     "horizon": experiment.horizon,
+                    "times": [] if experiment.rule else experiment.setup.plan.due[:retrainings].tolist(),
                     "regret": worst.regret,
                     "stderr": worst.stderr,
                     "gap_scale": worst.gap_scale * width,
@@ -120,7 +137,7 @@ def measure_rate(
                     "runs": worst.runs,
                     "log_factor": _log_factor(experiment),
                     "lower_bound": theory.lower_bound(experiment.problem, retrainings),
-                    "upper_bound": _upper_bound(experiment),
+                    "upper_bound": _upper_bound(experiment) if is_closed_form else np.nan,
                 }
             )
     table = pd.DataFrame(rows)
@@ -134,6 +151,40 @@ def measure_rate(
         adjusted_interval=adjusted_interval,
         table=table,
     )
+
+
+def _checked_schedule(schedule: Any, retrainings: Any) -> Any:
+    """For a name, its schedule. The optimiser starts from the closed form."""
+    if not isinstance(schedule, str | None):
+        return schedule
+    name = checks.choice("schedule", schedule or "closed_form", [*STANDARD, "optimized"])
+    return STANDARD.get(name, ClosedFormSchedule)(retrainings)
+
+
+def _optimized(
+    cases: list[Experiment], widths: list[float], seed: int
+) -> tuple[list[Experiment], list[float]]:
+    """Each case under its best times, and the gap scales that hold their peaks.
+
+    Times that are optimised for one range of gaps may push a peak beyond it. Then the range grows.
+    """
+
+    def under_best_times(index: int) -> Experiment:
+        best = Question(widened(cases[index], widths[index]), Settings(), 0).answer(seed)
+        return dataclasses.replace(cases[index], times=best.times.astype(float))
+
+    found, pending = list(cases), list(range(len(cases)))
+    for _ in range(_WIDENINGS):
+        for index, experiment in zip(
+            pending, each_part("Optimising", under_best_times, pending), strict=True
+        ):
+            found[index] = experiment
+        needed = scales_past_the_peak(list(map(Scorer, found)), seed)
+        pending = [index for index, width in enumerate(widths) if needed[index] > 1.01 * width]
+        widths = np.maximum(widths, needed).tolist()
+        if not pending:
+            break
+    return found, widths
 
 
 def _log_factor(experiment: Experiment) -> float:
@@ -155,7 +206,7 @@ def _upper_bound(experiment: Experiment) -> float:
     )
 
 
-def _slope(horizons: "pd.Series", regrets: "pd.Series") -> tuple[float, tuple[float, float]]:
+def _slope(horizons: pd.Series, regrets: pd.Series) -> tuple[float, tuple[float, float]]:
     from scipy import stats
 
     line = stats.linregress(np.log(horizons), np.log(regrets))

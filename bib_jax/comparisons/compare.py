@@ -1,0 +1,232 @@
+"""Optimised schedules beside the others, over a grid, on the store and the workers of the sweeps."""
+
+import contextlib
+import dataclasses
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import pandas as pd
+import pyarrow as pa
+
+from bib_jax.comparisons.rows import Comparison
+from bib_jax.model import checks, grid
+from bib_jax.model.descriptions import describe
+from bib_jax.model.protocols import Agent, Environment
+from bib_jax.optimization.optimize import warn_of_ties
+from bib_jax.optimization.settings import checked_settings
+from bib_jax.optimization.tasks import case_for
+from bib_jax.simulation.experiment import shared_budget
+from bib_jax.simulation.progress import progress
+from bib_jax.sweeps import cluster, rows, store
+from bib_jax.sweeps.design import Contents, Point, code_in, digest, fixed_parts, plain_schedule
+from bib_jax.sweeps.machine import Machine
+from bib_jax.sweeps.spans import Span, checked_shard
+from bib_jax.sweeps.writer import Writer, header_for
+
+
+def compare(
+    environment: Environment,
+    agent: Agent,
+    *,
+    retrainings: int,
+    horizon: int,
+    objective: Any = "worst_case",
+    seed: int = 0,
+    runs: int | None = None,
+    schedules: Mapping[str, Any] | None = None,
+    over: Mapping[str, Any] | None = None,
+    checkpoints: Any = None,
+    steps: int | None = None,
+    starts: int | None = None,
+    samples: int | None = None,
+    tune: Mapping[str, tuple[float, float]] | None = None,
+    schedule: Any = None,
+    robust_to: Mapping[str, Any] | None = None,
+    cost: float = 0.0,
+    out: str | Path | None = None,
+    shard: tuple[int, int] | None = None,
+    dask: Any = None,
+    source: str | None = None,
+) -> pd.DataFrame:
+    """Optimise a schedule, then score it beside the closed-form, uniform, geometric and earliest ones.
+
+    All are scored by simulation, on shared runs that the optimiser never saw. `FollowTheLeader`
+    is scored by its exact expectation. A warning says if the times make no difference, or if the scores are
+    not of the objective that was optimised.
+
+    Args:
+        environment, agent, retrainings, horizon, objective: as in `optimize_schedule`.
+        seed, runs: as in `worst_case_regret`.
+        schedules: more schedules to score, by name.
+        over: axes, as in `sweep`, over `environment`, `agent`, `horizon` and `retrainings`. Points of one
+            structure share a compilation, and no point's rows depend on the others'.
+        checkpoints: as in `simulate`; adds the columns `checkpoints`, `curve` and `curve_stderr`.
+        steps, starts, samples: the search's effort, as in `optimize_schedule`.
+        tune, schedule: as in `optimize_schedule`. The other rows keep the numbers as given. Adds a column for
+            each path, and the row `"given"` for a `schedule`.
+        robust_to: as in `optimize_schedule`. Adds `ratios`, with one for each environment, and `worst_ratio`.
+            The other columns are for the environment as given.
+        cost: as in `optimize_schedule`. Adds the column `cost`, which `gain` and the ratios then include.
+        out: a folder to store each point in as it finishes. Calling again computes only what it lacks.
+        shard: `(index, count)`, to compare only that share of the points; the index counts from 0.
+        dask: as in `sweep`.
+        source: text to keep in the store's manifest, such as a study file's.
+
+    Returns:
+        A row per schedule and grid point: the axes, `schedule`, `times` (rounded up; none for a rule),
+        `regret`, `stderr`, `gap_scale`, `gain` (the share of the baseline's regret saved), `gain_stderr`,
+        `objective` (what `regret` is: `"worst_case"` or `"instance"`), `method` (the engine, or `"exact"`),
+        `runs`, `budget` and `baseline`. That is the closed form; or where a retraining does not improve the
+        environment, so that there is none, the best plain schedule. A worst case also has `largest_gap` and
+        `peak_at_end`. `converged`, `tied` and `heavy_tail` are about the point's search.
+
+    Examples:
+        >>> environment = bib.ImprovableArms([1, 0, 0, 0, 0], feedback="full")
+        >>> table = bib.compare(environment, bib.FollowTheLeader(), retrainings=3, horizon=10**6)
+        >>> print(table[["schedule", "regret"]].head(2).round())
+              schedule  regret
+        0    optimized    45.0
+        1  closed_form    56.0
+    """
+    checks.on_host("compare", "expected_worst_case", environment, agent, horizon, seed, schedules, over)
+    settings = checked_settings(objective, None, steps, starts, samples, tune, schedule, robust_to, cost)
+    own = ({} if schedule is None else {"given": schedule}) | _checked_schedules(schedules)
+    comparison = Comparison(
+        settings, own, None if runs is None else checks.runs(runs), checks.seed(seed), checkpoints
+    )
+    base = {"environment": environment, "agent": agent, "retrainings": retrainings, "horizon": horizon}
+    index, shards = checked_shard(shard)
+    contents = _contents(comparison, base, over or {}, is_stored=out is not None)
+    if not settings.objective.is_simulated:
+        warnings.warn(
+            "`regret` and `gain` are not of the objective that was optimised, so the row 'optimized' need "
+            "not be the best; the column `objective` says which regret they are",
+            stacklevel=2,
+        )
+    points = {Span(point.id, 0, 1): point for point in contents.points[index::shards]}
+    with cluster.workers_at(dask) as workers:
+        writer = None if out is None else Writer(out, contents, workers.machine)
+        if writer:
+            writer.begin(source, list(points) if shard else None)
+        header, missing = (
+            (writer.header, writer.missing) if writer else (header_for(contents, workers.machine), list)
+        )
+        left, schema, tables = missing(list(points)), rows.schema_of(header), []
+        chunks = (
+            _Chunk([span], points[span], comparison, schema, workers.machine)
+            for span in left
+            if missing([span])
+        )
+        with progress("Comparing", len(left)) as work:
+            for chunk, stored, _ in workers.run(chunks, work):
+                if writer:
+                    writer.commit(stored, chunk.spans)
+                else:
+                    tables.append(stored)
+    table = store.collected(writer and writer.folder, tables, contents, header)
+    _warn(table, bool(settings.tune))
+    return table
+
+
+@dataclasses.dataclass(frozen=True)
+class _Chunk:
+    """One point, with all that another machine needs to compare it."""
+
+    spans: list[Span]
+    point: Point
+    comparison: Comparison
+    schema: pa.Schema
+    machine: Machine
+    work: ClassVar[float] = 1.0
+
+    def started(self) -> contextlib.AbstractContextManager[Self]:
+        return contextlib.nullcontext(self)
+
+    def results(self) -> list[dict[str, Any]]:
+        return self.comparison.rows(self.point.experiment)
+
+    def rows(self, results: list[dict[str, Any]]) -> pa.Table:
+        labels = self.point.labels.items()
+        columns: dict[str, Any] = {
+            path: rows.axis_column([one], self.schema.field(path).type) for path, one in labels
+        }
+        columns |= {
+            "run": [0],
+            "schedules": [results],
+            "point": [self.point.id],
+            "device": [self.machine.device],
+        }
+        return pa.table(columns, schema=self.schema)
+
+
+def _checked_schedules(schedules: Any) -> dict[str, Any]:
+    if not isinstance(schedules, Mapping | None):
+        checks.refuse("schedules", schedules, "a mapping from names to schedules")
+    for name in (name for name in schedules or {} if not isinstance(name, str) or name == "given"):
+        checks.refuse("a schedule's name", name, "text that differs from the built-in rows' names")
+    return dict(schedules or {})
+
+
+def _contents(
+    comparison: Comparison, base: dict[str, Any], over: Mapping[str, Any], is_stored: bool
+) -> Contents:
+    """The checked points. Only a store needs to know them by their content, which not every part can give."""
+    expanded, cases, settings = grid.expand(base, over), [], comparison.settings
+    for path in settings.tune.keys() & expanded[0].labels.keys():
+        raise ValueError(f"{path!r} is both tuned and an axis; keep one")
+    for one in expanded:
+        with grid.naming(one):
+            cases.append(case_for(**one.values, settings=settings))
+            comparison.check(cases[-1], len(expanded))
+    budget, points = shared_budget(cases), dict[str, Point]()
+    for one, case in zip(expanded, (case.under(budget) for case in cases), strict=True):
+        counts = {"retrainings": len(case.times), "horizon": case.horizon}
+        name = digest(
+            describe([case.environment, case.agent, counts, case.budget]) if is_stored else len(points)
+        )
+        labels = one.cells() | {path: count for path, count in counts.items() if path in one.labels}
+        points.setdefault(name, Point(name, labels, case, None))
+    identity: dict[str, Any] = {"comparison": True}
+    code: dict[str, dict[str, Any]] = {}
+    if is_stored:
+        own = {name: plain_schedule(schedule) for name, schedule in comparison.own.items()}
+        objective, search = settings.objective, vars(settings).keys() - {"objective", "optimizer", "schedule"}
+        asked = {name: getattr(settings, name) for name in search} | {
+            "objective": objective.kind,
+            "cost": objective.cost,
+        }
+        asked |= {
+            "schedules": list(own.items()),
+            "runs": comparison.runs,
+            "checkpoints": comparison.checkpoints,
+        }
+        identity = (
+            fixed_parts(base | counts, expanded)
+            | {"seed": comparison.seed, "comparison": True}
+            | describe(asked)
+        )
+        code = code_in(
+            base, expanded, settings.objective.kind, *own.values(), *(settings.robust_to or {}).values()
+        )
+    return Contents(
+        points=list(points.values()),
+        runs=1,
+        identity=identity,
+        code=code,
+        defaults=grid.defaults_in(expanded),
+    )
+
+
+def _warn(table: pd.DataFrame, tuned: bool) -> None:
+    if table.empty:  # A shard may have no points.
+        return
+    searches = table[table["schedule"] == "optimized"]
+    warn_of_ties(searches["tied"].tolist(), tuned, stacklevel=4)
+    if heavy := searches["heavy_tail"].sum():
+        warnings.warn(
+            f"a few runs carry much of the mean regret at {heavy:,} of {len(searches):,} points, so the "
+            "search may have been misled; see the column `heavy_tail`. Does the agent explore enough?",
+            stacklevel=3,
+        )

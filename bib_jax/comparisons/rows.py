@@ -1,0 +1,185 @@
+"""One point of a comparison: optimise its schedule, and score that beside the others."""
+
+import dataclasses
+import json
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bib_jax.analysis.cases import padded, plain_times
+from bib_jax.analysis.scoring import Score, Scorer
+from bib_jax.model import checks, grid
+from bib_jax.model.protocols import Environment
+from bib_jax.model.rules import ScheduleRule, unwrap_schedule
+from bib_jax.numerics.statistics import standard_error
+from bib_jax.optimization.optimize import Question
+from bib_jax.optimization.result import OptimizedSchedule
+from bib_jax.optimization.robust import ratio
+from bib_jax.optimization.settings import Settings
+from bib_jax.schedules import ClosedFormSchedule
+from bib_jax.simulation.costs import batch_bytes, check_memory
+from bib_jax.simulation.experiment import Experiment, planned_times
+from bib_jax.simulation.progress import progress
+from bib_jax.simulation.request import checked_checkpoints
+from bib_jax.simulation.tiles import batch_key
+from bib_jax.theory.models import has_closed_form
+
+_SEARCH_SHARE = 0.7
+"""Roughly, of a point's time."""
+
+
+class Comparison(NamedTuple):
+    """The arguments of `compare` that are the same at every point. `own` has the caller's schedules."""
+
+    settings: Settings
+    own: dict[str, Any]
+    runs: int | None
+    seed: int
+    checkpoints: Any
+
+    def check(self, case: Experiment, points: int) -> None:
+        """Refuse a case that cannot be compared, or whose table would not fit beside the other points'."""
+        Question(case, self.settings, self.runs)
+        schedules, rounds = (
+            1 + len(self._entrants(case)),
+            len(checked_checkpoints(self.checkpoints, case.horizon)),
+        )
+        Scorer(case).check_memory(schedules, self._is_worst_case(case), self.runs, rounds)
+        size = batch_bytes(case, schedules, rounds, points)
+        check_memory("the table", size, "ask for fewer grid points or checkpoints")
+
+    def rows(self, case: Experiment) -> list[dict[str, Any]]:
+        """One for each schedule."""
+        question = Question(case, self.settings, self.runs)
+        with progress("Comparing") as work:
+            with work.part(_SEARCH_SHARE):
+                best = question.answer(self.seed)
+            with work.part(1 - _SEARCH_SHARE):
+                entrants = self._entrants(case, best)
+                scores = dict(zip(entrants, self._scores(entrants), strict=True))
+        plain = [name for name in scores if name != "optimized" and name not in self.own]
+        baseline = (
+            "closed_form" if "closed_form" in plain else min(plain, key=lambda name: _total(scores[name]))
+        )
+        given = {path: grid.read(question.goals[-1].given.given, path) for path in best.tuned}
+        search = {
+            "converged": best.converged,
+            "tied": question.verdict.winner.tied,
+            "heavy_tail": best.heavy_tail,
+        }
+        rows = [
+            {"schedule": name, "times": [] if one.rule else one.setup.plan.due[: len(one.times)].tolist()}
+            | {"tuned": json.dumps(best.tuned if name == "optimized" else _kept(given, name), default=float)}
+            | self._figures(case, scores[name])
+            | _gain(scores[name], scores[baseline])
+            | {"baseline": baseline, "budget": case.budget}
+            | search
+            for name, one in entrants.items()
+        ]
+        if best.least is not None:
+            table = [self._scores(self._entrants(case, best, one.environment)) for _, one in question.robust]
+            for row, column in zip(rows, zip(*table, strict=True), strict=True):
+                ratios = ratio(np.array(list(map(_total, column))), best.least)
+                row |= {"ratios": ratios.tolist(), "worst_ratio": ratios.max()}
+        if self.checkpoints is not None:
+            self._add_curves(
+                rows, entrants, np.union1d(checked_checkpoints(self.checkpoints, case.horizon), case.horizon)
+            )
+        return rows
+
+    def _is_worst_case(self, case: Experiment) -> bool:
+        return self.settings.objective.is_worst_case(case.environment)
+
+    def _figures(self, case: Experiment, score: Score) -> dict[str, Any]:
+        names, worst_case = ["regret", "stderr", "gap_scale", "method", "runs"], self._is_worst_case(case)
+        names += ["cost"] * bool(self.settings.objective.cost) + ["largest_gap", "peak_at_end"] * worst_case
+        return {name: getattr(score, name) for name in names} | {
+            "objective": "worst_case" if worst_case else "instance"
+        }
+
+    def _entrants(
+        self, case: Experiment, best: OptimizedSchedule | None = None, actual: Environment | None = None
+    ) -> dict[str, Experiment]:
+        """Each row's experiment. Times are planned for the case, and run in the `actual` environment."""
+        schedules: dict[str, Any] = {"optimized": best} if best else {}
+        schedules |= (
+            {"closed_form": ClosedFormSchedule(len(case.times))} if has_closed_form(case.problem) else {}
+        )
+        schedules |= plain_times(case, len(case.times))
+        for name in self.own.keys() & {"optimized", "closed_form", *schedules}:
+            checks.refuse("a schedule's name", name, "text that differs from the built-in rows' names")
+        entrants = {}
+        for name, schedule in (schedules | self.own).items():
+            rule = schedule if isinstance(schedule := unwrap_schedule(schedule), ScheduleRule) else None
+            times = (
+                np.full(rule.retrainings, np.inf)
+                if rule
+                else planned_times(schedule, case.environment, case.horizon)
+            )
+            if len(times) > case.budget:
+                checks.refuse(
+                    f"the schedule {name!r}", times, f"within the budget of {case.budget} retrainings"
+                )
+            parts = {"environment": actual or case.environment, "agent": case.agent}
+            if best and name == "optimized":
+                parts = grid.changed(
+                    parts, {path: value for path, value in best.tuned.items() if path.split(".")[0] in parts}
+                )
+            planned = rule or padded(times, case.budget, case.horizon)
+            experiment = Experiment.of(parts["environment"], parts["agent"], planned, case.horizon)
+            entrants[name] = dataclasses.replace(experiment, times=times, budget=case.budget)
+        return entrants
+
+    def _groups(self, entrants: dict[str, Experiment]) -> Iterator[tuple[list[int], Scorer, np.ndarray]]:
+        """The rows of each structure, with a scorer for them and their times."""
+        groups: dict[Any, list[int]] = {}
+        experiments = list(entrants.values())
+        for index, experiment in enumerate(experiments):
+            groups.setdefault(batch_key(experiment.setup), []).append(index)
+        for group in groups.values():
+            members = [experiments[index] for index in group]
+            scorer = Scorer(members[0], variants=members, price=self.settings.objective.cost)
+            times = np.array([padded(one.times, one.budget, one.horizon) for one in members])
+            yield group, scorer.among([one.setup for one in members]), times
+
+    def _scores(self, entrants: dict[str, Experiment]) -> list[Score]:
+        """On shared runs."""
+        scores: dict[int, Score] = {}
+        for group, scorer, times in self._groups(entrants):
+            worst_case = self._is_worst_case(scorer.experiment)
+            scores |= zip(group, scorer.score(times, worst_case, self.runs, self.seed), strict=True)
+        return [scores[index] for index in range(len(entrants))]
+
+    def _add_curves(
+        self, rows: list[dict[str, Any]], entrants: dict[str, Experiment], rounds: np.ndarray
+    ) -> None:
+        for group, scorer, times in self._groups(entrants):
+            scales = np.array([rows[index]["gap_scale"] for index in group])
+            curves = scorer.curves(times, scales, self.runs or scorer.default_runs, self.seed, rounds)
+            for index, runs in zip(group, curves, strict=True):
+                errors = np.zeros(len(rounds)) if scorer.exact else standard_error(runs)
+                rows[index] |= {"checkpoints": rounds, "curve": runs.mean(axis=0), "curve_stderr": errors}
+
+
+def _total(score: Score) -> float:
+    return score.regret + score.cost
+
+
+def _gain(score: Score, baseline: Score) -> dict[str, float]:
+    """The errors are taken to be independent, which on shared runs overstates that of the gain."""
+    if score is baseline or not _total(baseline):
+        return {"gain": -np.inf if _total(score) > _total(baseline) else 0.0, "gain_stderr": 0.0}
+    share = _total(score) / _total(baseline)
+    return {
+        "gain": 1 - share,
+        "gain_stderr": np.hypot(score.stderr, share * baseline.stderr) / abs(_total(baseline)),
+    }
+
+
+def _kept(given: dict[str, Any], row: str) -> dict[str, Any]:
+    """The tuned paths' values in a row that was not tuned. Another schedule lacks the schedule's."""
+    return {
+        path: value if row == "given" or not path.startswith("schedule.") else None
+        for path, value in given.items()
+    }
