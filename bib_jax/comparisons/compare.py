@@ -93,9 +93,8 @@ def compare(
     checks.on_host("compare", "expected_worst_case", environment, agent, horizon, seed, schedules, over)
     settings = checked_settings(objective, None, steps, starts, samples, tune, schedule, robust_to, cost)
     own = ({} if schedule is None else {"given": schedule}) | _checked_schedules(schedules)
-    comparison = Comparison(
-        settings, own, None if runs is None else checks.runs(runs), checks.seed(seed), checkpoints
-    )
+    runs = None if runs is None else checks.runs(runs)
+    comparison = Comparison(settings, own, runs, checks.seed(seed), checkpoints)
     base = {"environment": environment, "agent": agent, "retrainings": retrainings, "horizon": horizon}
     index, shards = checked_shard(shard)
     contents = _contents(comparison, base, over or {}, is_stored=out is not None)
@@ -110,10 +109,10 @@ def compare(
         writer = None if out is None else Writer(out, contents, workers.machine)
         if writer:
             writer.begin(source, list(points) if shard else None)
-        header, missing = (
-            (writer.header, writer.missing) if writer else (header_for(contents, workers.machine), list)
-        )
+        header = writer.header if writer else header_for(contents, workers.machine)
+        missing = writer.missing if writer else list
         left, schema, tables = missing(list(points)), rows.schema_of(header), []
+        # Ask again just before each point, since another job may have stored it meanwhile.
         chunks = (
             _Chunk([span], points[span], comparison, schema, workers.machine)
             for span in left
@@ -148,16 +147,15 @@ class _Chunk:
         return self.comparison.rows(self.point.experiment)
 
     def rows(self, results: list[dict[str, Any]]) -> pa.Table:
-        labels = self.point.labels.items()
+        point, device = self.point, self.machine.device
         columns: dict[str, Any] = {
-            path: rows.axis_column([one], self.schema.field(path).type) for path, one in labels
-        }
-        columns |= {
             "run": [0],
             "schedules": [results],
-            "point": [self.point.id],
-            "device": [self.machine.device],
+            "point": [point.id],
+            "device": [device],
         }
+        for path, label in point.labels.items():
+            columns[path] = rows.axis_column([label], self.schema.field(path).type)
         return pa.table(columns, schema=self.schema)
 
 
@@ -183,33 +181,25 @@ def _contents(
     budget, points = shared_budget(cases), dict[str, Point]()
     for one, case in zip(expanded, (case.under(budget) for case in cases), strict=True):
         counts = {"retrainings": len(case.times), "horizon": case.horizon}
-        name = digest(
-            describe([case.environment, case.agent, counts, case.budget]) if is_stored else len(points)
-        )
+        content = [case.environment, case.agent, counts, case.budget]
+        name = digest(describe(content) if is_stored else len(points))
         labels = one.cells() | {path: count for path, count in counts.items() if path in one.labels}
         points.setdefault(name, Point(name, labels, case, None))
     identity: dict[str, Any] = {"comparison": True}
     code: dict[str, dict[str, Any]] = {}
     if is_stored:
         own = {name: plain_schedule(schedule) for name, schedule in comparison.own.items()}
-        objective, search = settings.objective, vars(settings).keys() - {"objective", "optimizer", "schedule"}
+        search = vars(settings).keys() - {"objective", "optimizer", "schedule"}
         asked = {name: getattr(settings, name) for name in search} | {
-            "objective": objective.kind,
-            "cost": objective.cost,
-        }
-        asked |= {
+            "objective": settings.objective.kind,
+            "cost": settings.objective.cost,
             "schedules": list(own.items()),
             "runs": comparison.runs,
             "checkpoints": comparison.checkpoints,
         }
-        identity = (
-            fixed_parts(base | counts, expanded)
-            | {"seed": comparison.seed, "comparison": True}
-            | describe(asked)
-        )
-        code = code_in(
-            base, expanded, settings.objective.kind, *own.values(), *(settings.robust_to or {}).values()
-        )
+        identity |= fixed_parts(base | counts, expanded) | {"seed": comparison.seed} | describe(asked)
+        others = [settings.objective.kind, *own.values(), *(settings.robust_to or {}).values()]
+        code = code_in(base, expanded, *others)
     return Contents(
         points=list(points.values()),
         runs=1,

@@ -99,19 +99,13 @@ def measure_rate(
     ]
     if len(horizons) < 3 or sorted(set(horizons)) != horizons:
         checks.refuse("horizons", horizons, "at least three, in increasing order")
-    planned, optimizes = (
-        _checked_schedule(schedule, retrainings),
-        isinstance(schedule, str) and schedule == "optimized",
-    )
+    planned = _checked_schedule(schedule, retrainings)
+    optimizes = isinstance(schedule, str) and schedule == "optimized"
     experiments = [Experiment.of(environment, agent, planned, one) for one in horizons]
-    if retrainings is not None and retrainings != len(experiments[0].times):
-        checks.refuse(
-            "retrainings", retrainings, f"the schedule's own {len(experiments[0].times)}, or left out"
-        )
-    retrainings, is_closed_form = (
-        len(experiments[0].times),
-        planned == ClosedFormSchedule(len(experiments[0].times)) and not optimizes,
-    )
+    count = len(experiments[0].times)
+    if retrainings not in (None, count):
+        checks.refuse("retrainings", retrainings, f"the schedule's own {count}, or left out")
+    is_closed_form = planned == ClosedFormSchedule(count) and not optimizes
     runs, seed = None if runs is None else checks.runs(runs), checks.seed(seed)
     given = [worst_case_scorer(experiment, runs) for experiment in experiments]
     widths = scales_past_the_peak(given, derived_seed(seed, len(horizons)))
@@ -128,7 +122,7 @@ def measure_rate(
             rows.append(
                 {
                     "horizon": experiment.horizon,
-                    "times": [] if experiment.rule else experiment.setup.plan.due[:retrainings].tolist(),
+                    "times": [] if experiment.rule else experiment.setup.plan.due[:count].tolist(),
                     "regret": worst.regret,
                     "stderr": worst.stderr,
                     "gap_scale": worst.gap_scale * width,
@@ -136,7 +130,7 @@ def measure_rate(
                     "peak_at_end": worst.peak_at_end,
                     "runs": worst.runs,
                     "log_factor": _log_factor(experiment),
-                    "lower_bound": theory.lower_bound(experiment.problem, retrainings),
+                    "lower_bound": theory.lower_bound(experiment.problem, count),
                     "upper_bound": _upper_bound(experiment) if is_closed_form else np.nan,
                 }
             )
@@ -144,7 +138,7 @@ def measure_rate(
     exponent, interval = _slope(table["horizon"], table["regret"])
     adjusted, adjusted_interval = _slope(table["horizon"], table["regret"] / table["log_factor"])
     return Rate(
-        theory=theory.regret_exponent(experiments[-1].problem, retrainings),
+        theory=theory.regret_exponent(experiments[-1].problem, count),
         exponent=exponent,
         interval=interval,
         adjusted_exponent=adjusted,
@@ -175,9 +169,8 @@ def _optimized(
 
     found, pending = list(cases), list(range(len(cases)))
     for _ in range(_WIDENINGS):
-        for index, experiment in zip(
-            pending, each_part("Optimising", under_best_times, pending), strict=True
-        ):
+        optimized = each_part("Optimising", under_best_times, pending)
+        for index, experiment in zip(pending, optimized, strict=True):
             found[index] = experiment
         needed = scales_past_the_peak(list(map(Scorer, found)), seed)
         pending = [index for index, width in enumerate(widths) if needed[index] > 1.01 * width]

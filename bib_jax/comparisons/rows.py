@@ -41,10 +41,8 @@ class Comparison(NamedTuple):
     def check(self, case: Experiment, points: int) -> None:
         """Refuse a case that cannot be compared, or whose table would not fit beside the other points'."""
         Question(case, self.settings, self.runs)
-        schedules, rounds = (
-            1 + len(self._entrants(case)),
-            len(checked_checkpoints(self.checkpoints, case.horizon)),
-        )
+        schedules = 1 + len(self._entrants(case))
+        rounds = len(checked_checkpoints(self.checkpoints, case.horizon))
         Scorer(case).check_memory(schedules, self._is_worst_case(case), self.runs, rounds)
         size = batch_bytes(case, schedules, rounds, points)
         check_memory("the table", size, "ask for fewer grid points or checkpoints")
@@ -59,9 +57,7 @@ class Comparison(NamedTuple):
                 entrants = self._entrants(case, best)
                 scores = dict(zip(entrants, self._scores(entrants), strict=True))
         plain = [name for name in scores if name != "optimized" and name not in self.own]
-        baseline = (
-            "closed_form" if "closed_form" in plain else min(plain, key=lambda name: _total(scores[name]))
-        )
+        baseline = min(plain, key=lambda name: (name != "closed_form", _total(scores[name])))
         given = {path: grid.read(question.goals[-1].given.given, path) for path in best.tuned}
         search = {
             "converged": best.converged,
@@ -83,9 +79,8 @@ class Comparison(NamedTuple):
                 ratios = ratio(np.array(list(map(_total, column))), best.least)
                 row |= {"ratios": ratios.tolist(), "worst_ratio": ratios.max()}
         if self.checkpoints is not None:
-            self._add_curves(
-                rows, entrants, np.union1d(checked_checkpoints(self.checkpoints, case.horizon), case.horizon)
-            )
+            rounds = np.union1d(checked_checkpoints(self.checkpoints, case.horizon), case.horizon)
+            self._add_curves(rows, entrants, rounds)
         return rows
 
     def _is_worst_case(self, case: Experiment) -> bool:
@@ -94,18 +89,16 @@ class Comparison(NamedTuple):
     def _figures(self, case: Experiment, score: Score) -> dict[str, Any]:
         names, worst_case = ["regret", "stderr", "gap_scale", "method", "runs"], self._is_worst_case(case)
         names += ["cost"] * bool(self.settings.objective.cost) + ["largest_gap", "peak_at_end"] * worst_case
-        return {name: getattr(score, name) for name in names} | {
-            "objective": "worst_case" if worst_case else "instance"
-        }
+        objective = "worst_case" if worst_case else "instance"
+        return {name: getattr(score, name) for name in names} | {"objective": objective}
 
     def _entrants(
         self, case: Experiment, best: OptimizedSchedule | None = None, actual: Environment | None = None
     ) -> dict[str, Experiment]:
         """Each row's experiment. Times are planned for the case, and run in the `actual` environment."""
         schedules: dict[str, Any] = {"optimized": best} if best else {}
-        schedules |= (
-            {"closed_form": ClosedFormSchedule(len(case.times))} if has_closed_form(case.problem) else {}
-        )
+        if has_closed_form(case.problem):
+            schedules["closed_form"] = ClosedFormSchedule(len(case.times))
         schedules |= plain_times(case, len(case.times))
         for name in self.own.keys() & {"optimized", "closed_form", *schedules}:
             checks.refuse("a schedule's name", name, "text that differs from the built-in rows' names")
@@ -123,9 +116,8 @@ class Comparison(NamedTuple):
                 )
             parts = {"environment": actual or case.environment, "agent": case.agent}
             if best and name == "optimized":
-                parts = grid.changed(
-                    parts, {path: value for path, value in best.tuned.items() if path.split(".")[0] in parts}
-                )
+                tuned = {path: value for path, value in best.tuned.items() if path.split(".")[0] in parts}
+                parts = grid.changed(parts, tuned)
             planned = rule or padded(times, case.budget, case.horizon)
             experiment = Experiment.of(parts["environment"], parts["agent"], planned, case.horizon)
             entrants[name] = dataclasses.replace(experiment, times=times, budget=case.budget)

@@ -118,20 +118,18 @@ class Question:
     verdict: Verdict
 
     def __init__(self, case: Experiment, settings: Settings, runs: int | None) -> None:
-        self._objective, self._runs, self.robust = settings.objective, runs, robust_cases(case, settings)
-        most, self.goals = len(case.times) if settings.schedule is None else 0, []
+        self._objective, self._runs = settings.objective, runs
+        self.robust = robust_cases(case, settings)
+        most = len(case.times) if settings.schedule is None else 0
+        cases, self.goals = [one for _, one in self.robust], []
         for count in range(0 if self._objective.cost else most, most + 1):
             given = Task(case, count, settings)
-            self.goals.append(
-                Goal.of(given, [Task(one, count, settings) for _, one in self.robust] or [given])
-            )
+            self.goals.append(Goal.of(given, [Task(one, count, settings) for one in cases] or [given]))
         longest = self.goals[-1]
         with jax.enable_x64(True):
             estimator = longest.estimator(seed=0)
-        traces = (
-            8 * len(self.goals) * estimator.effort.starts * estimator.effort.steps * (longest.given.size + 1)
-        )
-        size = traces + estimator.bytes_needed() * bool(longest.given.size)
+        steps = len(self.goals) * estimator.effort.starts * estimator.effort.steps
+        size = 8 * steps * (longest.given.size + 1) + estimator.bytes_needed() * bool(longest.given.size)
         check_memory("the search", size, "ask for fewer samples, starts, steps or retrainings")
         for task in longest.tasks if runs != 0 else ():
             self._rigour(longest).check_memory(task)
@@ -176,25 +174,13 @@ class Question:
         return Rigour(self._objective.is_worst_case(goal.given.case.environment), self._runs, rare_runs)
 
     def _result(self, least: np.ndarray | None, seed: int) -> OptimizedSchedule:
-        (found, scores, heavy_tail), objective, selection = (
-            self.verdict,
-            self._objective,
-            derived_seed(seed, _SELECTION),
-        )
-        goal, candidate, task, rigour = (
-            found.goal,
-            found.candidate,
-            found.goal.given,
-            self._rigour(found.goal),
-        )
-        parts, experiment, is_given = (
-            task.parts(candidate),
-            task.experiment(candidate),
-            task.settings.schedule is not None,
-        )
-        times = np.asarray(
-            experiment.setup.plan.due[: len(experiment.times) if is_given else task.count], np.int64
-        )
+        found, scores, heavy_tail = self.verdict
+        goal, candidate, task = found.goal, found.candidate, found.goal.given
+        objective, rigour, selection = self._objective, self._rigour(goal), derived_seed(seed, _SELECTION)
+        parts, experiment = task.parts(candidate), task.experiment(candidate)
+        is_given = task.settings.schedule is not None
+        count = len(experiment.times) if is_given else task.count
+        times = np.asarray(experiment.setup.plan.due[:count], np.int64)
         times = times[times <= task.case.horizon] if objective.cost or experiment.rule else times
         score, ratios = Score(np.nan, np.nan, np.nan, "", objective.cost * len(times)), None
         if least is None:
@@ -205,9 +191,8 @@ class Question:
         else:
             with jax.enable_x64(True), standard_promotion():
                 estimators = (goal.kind(one, derived_seed(seed, _SEARCH)) for one in goal.tasks)
-                ratios = ratio(
-                    np.array([value_of(one, candidate, task.case.horizon) for one in estimators]), least
-                )
+                values = [value_of(one, candidate, task.case.horizon) for one in estimators]
+            ratios = ratio(np.array(values), least)
         minimised = score
         if objective.metric and scores:  # The scores so far are of the metric.
             planned = task.scoring(candidate.at(None))[1]

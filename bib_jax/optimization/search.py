@@ -63,9 +63,8 @@ class _Search:
         self._goal, self._task, self._seed, self._work = goal, goal.given, seed, work
         self._estimator, self._generator = goal.estimator(seed), np.random.default_rng(seed)
         self._effort = effort = self._estimator.effort
-        self._coordinates = ScheduleCoordinates(
-            np.int64(self._task.count), np.float64(self._task.case.horizon)
-        )
+        count, horizon = np.int64(self._task.count), np.float64(self._task.case.horizon)
+        self._coordinates = ScheduleCoordinates(count, horizon)
         self._factors = _MORE_SAMPLES if self._task.knobs and goal.kind.simulates else ()
         compared = effort.candidates * (effort.screenings + len(effort.polish_steps) + 1) + effort.starts + 2
         work.total = compared + effort.steps * effort.gradient_cost * (effort.starts + sum(self._factors))
@@ -79,26 +78,22 @@ class _Search:
         # Noisy values are averaged over a path's last steps, to judge where it has ended.
         late = path_values[:, -(effort.steps // 4 + 1) :].mean(axis=1)
         order = np.nan_to_num(late, nan=np.inf).argsort()
-        best, _, values = self._best_of(
-            Candidate.joined(ends.at(order), screened.at([0]), starts.at(slice(1, 2)))
-        )
+        contenders = Candidate.joined(ends.at(order), screened.at([0]), starts.at(slice(1, 2)))
+        best, _, values = self._best_of(contenders)
         for step in (*effort.polish_steps, max(effort.polish_steps) / 2):
             best, value, probed = self._best_of(self._neighbours(best, step))
         if not np.isfinite(value):
             checks.refuse("the objective", value, "finite for some schedule")
-        converged, tied = (
-            probed[0] - value <= _TOLERANCE * abs(value),
-            self._spread <= self._goal.kind.own_error,
-        )
+        converged = bool(probed[0] - value <= _TOLERANCE * abs(value))
+        tied = self._spread <= self._goal.kind.own_error
         for factor in () if tied else self._factors:
             best, value, converged = self._refined(best, factor)
             if converged:
                 break
         count = self._task.count
-        chosen, paths = Candidate(best.times[0, :count], best.positions[0]), path_times[order, :, :count]
-        return Found(
-            self._goal, chosen, value, values[effort.starts], bool(converged), tied, paths, path_values[order]
-        )
+        chosen = Candidate(best.times[0, :count], best.positions[0])
+        paths = path_times[order, :, :count], path_values[order]
+        return Found(self._goal, chosen, value, values[effort.starts], converged, tied, *paths)
 
     def _screened(self) -> Candidate:
         """The task's start, the other named schedules, and then random ones."""
@@ -110,9 +105,8 @@ class _Search:
         shares = np.sort(generator.random((size, count)) ** np.resize([1, 0.3, 2], size)[:, None])
         times = [padded(one, self._effort.slots, case.horizon) for one in [*named, *case.horizon**shares]]
         positions = np.array([(generator.permutation(size) + 0.5) / size for _ in start.positions])
-        return Candidate(
-            np.array(times[:size]), np.vstack([start.positions, positions.reshape(-1, size).T[1:]])
-        )
+        positions = np.vstack([start.positions, positions.reshape(-1, size).T[1:]])
+        return Candidate(np.array(times[:size]), positions)
 
     def _values(self, candidates: Candidate) -> np.ndarray:
         with self._work.part(len(candidates.times)), np.errstate(invalid="ignore"):
@@ -160,7 +154,7 @@ class _Search:
         referee = self._goal.estimator(seed, factor * self._effort.steps)
         old, new = values = referee.values(both)
         is_stable = max(old - new, 0) <= (_NOISY_TOLERANCE - referee.noise) * abs(old)
-        return both.at([values.argmin()]), float(values.min()), is_stable
+        return both.at([values.argmin()]), float(values.min()), bool(is_stable)
 
 
 @functools.cache
