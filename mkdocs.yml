@@ -14,6 +14,7 @@ nav:
       - models.md
       - agents.md
       - holding.md
+      - batches.md
       - optimization.md
       - comparisons.md
       - tuning.md

@@ -6,9 +6,12 @@ from . import theory as theory
 from .agents.baselines import IMED as IMED
 from .agents.baselines import MOSS as MOSS
 from .agents.baselines import ExploreThenCommit as ExploreThenCommit
+from .agents.batched import Batched as Batched
+from .agents.batched_elimination import BatchedElimination as BatchedElimination
 from .agents.conservative import BudgetFirst as BudgetFirst
 from .agents.conservative import ConservativeUCB as ConservativeUCB
 from .agents.conservative import UnbalancedMOSS as UnbalancedMOSS
+from .agents.delayed import Delayed as Delayed
 from .agents.elimination.agent import SuccessiveElimination as SuccessiveElimination
 from .agents.exp3 import Exp3IX as Exp3IX
 from .agents.guard import ConservativeGuard as ConservativeGuard
@@ -45,6 +48,7 @@ from .model.estimators import SampleMeans as SampleMeans
 from .model.estimators import WeightedEstimator as WeightedEstimator
 from .model.guarantees import Guaranteed as Guaranteed
 from .model.holding import AveragedFeedback as AveragedFeedback
+from .model.late_feedback import LateFeedback as LateFeedback
 from .model.leaps import Leaping as Leaping
 from .model.leaps import Lookahead as Lookahead
 from .model.leaps import Stretch as Stretch
@@ -90,6 +94,7 @@ from .planning.replay import replay_retraining as replay_retraining
 from .schedules import ClosedFormSchedule as ClosedFormSchedule
 from .schedules import EarliestSchedule as EarliestSchedule
 from .schedules import GeometricSchedule as GeometricSchedule
+from .schedules import MinimaxSchedule as MinimaxSchedule
 from .schedules import UniformSchedule as UniformSchedule
 from .schedules.learned import LearnedSchedule as LearnedSchedule
 from .simulation.result import SimulationResult as SimulationResult

@@ -2,6 +2,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -31,6 +32,12 @@ def z_score(sample, mean, stderr=0.0):
 
 def z_between(first, second):
     return z_score(first, np.mean(second), np.std(second, ddof=1) / np.sqrt(len(second)))
+
+
+def recorded(environment, agent, schedule, horizon, record, runs=6):
+    """A few rollouts, as NumPy arrays with the runs on the first axis."""
+    run = jax.vmap(lambda key: bib.rollout(environment, agent, schedule, horizon, key, record=record))
+    return jax.tree.map(np.asarray, jax.jit(run)(jax.random.split(jax.random.key(0), runs)))
 
 
 def real_data(name):

@@ -1,5 +1,7 @@
 """More baselines on plain sample means. Increments mislead those: see `Restart`."""
 
+from typing import ClassVar
+
 import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
@@ -104,6 +106,10 @@ class ExploreThenCommit(Agent, AveragedFeedback):
     References:
         Lattimore and Szepesvári, *Bandit Algorithms*, 2020, chapter 6.
     """
+
+    why_feedback_must_be_prompt: ClassVar[str] = (
+        "commits in `act`; BatchedElimination with one retraining is its batched form"
+    )
 
     pulls: Scalar | None = field(checks.number, 1, limits.MAX_HORIZON, default=None)
 

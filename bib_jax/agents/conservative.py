@@ -1,5 +1,7 @@
 """Conservative UCB, and the two baselines of its paper. Arm 0 is the default."""
 
+from typing import ClassVar
+
 import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
@@ -32,6 +34,10 @@ class _IntervalAgent(ScaledAgent):
     delta: eqx.AbstractVar[Scalar | None]  # type: ignore[misc]
     confidence: str = field(checks.choice, CONFIDENCES, default="default", static=True, kw_only=True)
     check_promise: bool = safety.opt_out_field()
+
+    why_feedback_must_be_prompt: ClassVar[str] = (
+        "must see each round at once to keep its promise; put ConservativeGuard outside Batched"
+    )
 
     def check(self, environment: Environment, problem: Problem) -> None:
         safety.check_promise(

@@ -1,5 +1,7 @@
 """A learner for adversarial rewards."""
 
+from typing import ClassVar
+
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
@@ -35,6 +37,8 @@ class Exp3IX(Agent):
     References:
         Neu, *Explore no more: improved high-probability regret bounds for non-stochastic bandits*, 2015.
     """
+
+    why_feedback_must_be_prompt: ClassVar[str] = "weighs each reward by the chance with which it last acted"
 
     def check(self, environment: Environment, problem: Problem) -> None:
         check_rewards_are_in_unit_range(self, environment)

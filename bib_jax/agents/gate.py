@@ -1,6 +1,7 @@
 """What `SafePlay` and `ConservativeGuard` share: pausing an agent whenever its choice is not safe."""
 
 import abc
+from typing import ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -34,6 +35,16 @@ class Gate(Wrapper):
     Retraining does not pause. If the inner agent follows the plan, the gate retrains when the plan says so.
     If it picks its own times, the gate asks it in every round, and shows it the true round for that.
     """
+
+    why_feedback_must_be_prompt: ClassVar[str] = (
+        "must see each round at once to keep its promise, so it goes outside"
+    )
+
+    def validate(self) -> None:
+        if delay := self.inner.feedback_delay:
+            raise ValueError(
+                f"{type(self).__name__} would see each round's feedback {delay} rounds before it arrives"
+            )
 
     @abc.abstractmethod
     def open_ledger(self, problem: Problem) -> State:

@@ -99,6 +99,9 @@ class Hold(Wrapper, Leaping):
     """
 
     leaps_show_feedback: ClassVar[bool] = True
+    why_feedback_must_be_prompt: ClassVar[str] = (
+        "counts the rounds of a hold as they are played, so it goes outside"
+    )
 
     growth: Scalar = field(checks.number, 0, 1, default=0.01)
 
@@ -214,5 +217,6 @@ def _before_retraining(context: Context) -> Context:
         retrain_times=jnp.where(one_hot(done, len(times)), context.plan.never, times),
         next_due=context.round,
         choice=None,
+        is_last_epoch=jnp.zeros((), bool),
         planned_length=value_at(jnp.diff(context.plan.edges), done),
     )

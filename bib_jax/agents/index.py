@@ -9,6 +9,7 @@ from bib_jax.agents.thinning import beta_start, gaussian_start
 from bib_jax.model import checks
 from bib_jax.model.estimators import SampleMeans
 from bib_jax.model.holding import AveragedFeedback
+from bib_jax.model.late_feedback import LateFeedback
 from bib_jax.model.parts import field
 from bib_jax.model.protocols import Agent
 from bib_jax.model.records import Context, Feedback, Problem
@@ -30,7 +31,7 @@ class ScaledAgent(Agent):
         return problem.noise_scale if self.noise_scale is None else self.noise_scale
 
 
-class IndexAgent(ScaledAgent, AveragedFeedback):
+class IndexAgent(ScaledAgent, AveragedFeedback, LateFeedback):
     """Keeps plain sample means, plays the largest index, and breaks ties evenly."""
 
     @abc.abstractmethod
@@ -69,7 +70,7 @@ class UCB(IndexAgent):
         return state.upper(self.scale(context.problem) * jnp.sqrt(2 * jnp.log(real(context.round))))
 
 
-class KLUCB(UCB):
+class KLUCB(UCB, AveragedFeedback, LateFeedback):
     """UCB with bounds that fit Bernoulli arms. The index is the largest q with T_i · KL(mean, q) ≤ log t.
 
     For other noise KL is that of Gaussians, which gives `UCB`'s index. Increments mislead its plain sample

@@ -1,12 +1,15 @@
 """Forgetting at each retraining."""
 
+from typing import ClassVar
+
 import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
+from bib_jax.agents.batched import Batched
 from bib_jax.model.holding import AveragedFeedback
 from bib_jax.model.records import Context, Problem
-from bib_jax.model.wrapper import Wrapper
+from bib_jax.model.wrapper import Wrapper, layers
 from bib_jax.numerics import random
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import Key, State
@@ -26,7 +29,7 @@ class Restart(Wrapper, AveragedFeedback):
     arm just for having been played later.
 
     Args:
-        inner: any agent.
+        inner: any agent but a `Batched` one.
 
     Examples:
         >>> environment, agent = bib.ImprovableArms([0.5, 0.4]), bib.Restart(bib.UCB())
@@ -34,6 +37,17 @@ class Restart(Wrapper, AveragedFeedback):
         >>> int(run.agent_state.inner.counts.sum())
         10
     """
+
+    why_feedback_must_be_prompt: ClassVar[str] = (
+        "would forget each batch before acting on it, and keep late feedback; under drift, use Discounted"
+    )
+
+    def validate(self) -> None:
+        if any(isinstance(agent, Batched) for agent in layers(self.inner)):
+            raise ValueError(
+                "Restart forgets at each retraining, which is just when Batched learns, so together they "
+                "never would; under drift, use Batched(Discounted(...))"
+            )
 
     def inner_state(self, state: RestartState) -> State:
         return state.inner

@@ -1,5 +1,7 @@
 """A learner for rewards that may be stochastic or adversarial."""
 
+from typing import ClassVar
+
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -35,6 +37,8 @@ class TsallisINF(Agent):
     """
 
     reduced_variance: bool = field(checks.flag, default=True, static=True)
+
+    why_feedback_must_be_prompt: ClassVar[str] = "weighs each reward by the chance with which it last acted"
 
     def check(self, environment: Environment, problem: Problem) -> None:
         check_rewards_are_in_unit_range(self, environment)

@@ -12,6 +12,7 @@ from bib_jax.agents.thinning import gaussian_start
 from bib_jax.model import checks
 from bib_jax.model.estimators import Pooled, SampleMeans, WeightedEstimator, pooled_variance
 from bib_jax.model.holding import AveragedFeedback
+from bib_jax.model.late_feedback import LateFeedback
 from bib_jax.model.parts import field
 from bib_jax.model.protocols import Environment
 from bib_jax.model.records import Context, Feedback, Problem, Variances
@@ -88,7 +89,7 @@ def shared_increment(past: Pooled, fresh: Pooled, problem: Problem) -> Array:
     return half + surprise / jnp.where(precision > 0, precision, 1)
 
 
-class WeightedAgent(BelievingAgent, AveragedFeedback):
+class WeightedAgent(BelievingAgent, AveragedFeedback, LateFeedback):
     """The base class of index agents that know about retraining. A subclass defines `index`.
 
     It weighs each epoch's sample mean by its information, as `WeightedEstimator` does, so it accounts for

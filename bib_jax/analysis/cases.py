@@ -1,37 +1,36 @@
 """Experiments whose retraining times are still to be chosen."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
 
-from bib_jax.model import checks, limits
-from bib_jax.model.parts import field
-from bib_jax.model.protocols import Environment, Schedule
 from bib_jax.model.records import checked_times
 from bib_jax.numerics.types import PerRetraining
-from bib_jax.schedules import STANDARD
+from bib_jax.schedules import STANDARD, EarliestSchedule
 from bib_jax.simulation.experiment import Experiment
+from bib_jax.theory.models import has_closed_form
 from bib_jax.theory.schedules import closed_form_times
 
 REGRETS = ("worst_case", "instance")
 """The objectives that a simulation can measure."""
 
 
-class _Placeholder(Schedule):
-    """The closed form, without `ClosedFormSchedule`'s warning: here it is only a place to start from."""
-
-    retrainings: int = field(checks.integer, 0, limits.MAX_RETRAININGS, static=True)
-
-    def times(self, environment: Environment, horizon: int) -> PerRetraining:
-        return closed_form_times(environment.problem(horizon), self.retrainings)
-
-
 def checked_case(environment: Any, agent: Any, retrainings: Any, horizon: Any, objective: Any) -> Experiment:
-    """A case: an experiment that holds the closed-form times, as many as there are to choose."""
-    case = Experiment.of(environment, agent, _Placeholder(retrainings), horizon)
+    """A case: an experiment that holds the default times, as many as there are to choose."""
+    case = Experiment.of(environment, agent, EarliestSchedule(retrainings), horizon)
+    case = dataclasses.replace(case, times=default_times(case, len(case.times)))
     if objective == "worst_case" and not case.environment.scalable:
         raise ValueError("objective='worst_case' needs fixed means whose gaps can be scaled; use 'instance'")
     return case.reviewed()
+
+
+def default_times(case: Experiment, count: int) -> PerRetraining:
+    """The closed form; or where that does not apply, the first schedule that the agent suggests, if any."""
+    suggested = (
+        () if has_closed_form(case.problem) else case.agent.suggested_times(case.problem, count).values()
+    )
+    return checked_times(next(iter(suggested), closed_form_times(case.problem, count)))
 
 
 def plain_times(case: Experiment, count: int) -> dict[str, PerRetraining]:

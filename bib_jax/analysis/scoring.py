@@ -22,6 +22,7 @@ from bib_jax.analysis.worst_scale import (
 )
 from bib_jax.backends.compiling import quick_jit
 from bib_jax.model import checks
+from bib_jax.model.leaps import Leaping
 from bib_jax.model.protocols import Agent, Environment
 from bib_jax.model.records import Plan
 from bib_jax.model.relaxations import Relaxing, why_no_relaxation
@@ -127,7 +128,8 @@ class Scorer:
         )
         self.exact = engine == "auto" and known and environment.scalable and experiment.rule is None
         self.method = "exact" if self.exact else self.request.engine
-        self.default_runs = 1000 if self.method == "leap" else 512
+        self.sample_factor = cast(Leaping, agent).sample_factor if self.method == "leap" else 1
+        self.default_runs = self.sample_factor * (1000 if self.method == "leap" else 512)
 
     def among(self, setups: Sequence[Setup]) -> "Scorer":
         """A scorer that runs schedule i in `setups[i]`, which may differ from its own in their numbers."""
@@ -188,10 +190,8 @@ class Scorer:
             points = self._points.repeated(scales.size // self._points.count)
             point, run = np.divmod(np.arange(scales.size * runs), runs)
             run += runs * self._streams.repeat(len(run) // len(self._streams))
-            driver, double = (
-                driver_for(self.request),
-                any(in_double(self.request, one) for one in self._variants),
-            )
+            driver = driver_for(self.request)
+            double = any(in_double(self.request, one) for one in self._variants)
             points = points.under(plans, scales.ravel())
             results = execute(Batch(driver, double, points, point, run, seed, rounds))
             regrets, done = results["choice"] + results["delay"], results["retrain_times"]
@@ -356,7 +356,8 @@ def worst_case_regret(
         agent: any agent.
         schedule: a `Schedule`, a sequence of times, an optimiser's result, or None.
         horizon: rounds per run.
-        runs: for the final measurement; by default 1,000 when leaping and 512 when stepping.
+        runs: for the final measurement; by default 512 when stepping, and when leaping 1,000 times the
+            agent's `sample_factor`.
         seed: an integer below 2⁶⁴.
         engine: as in `simulate`.
 
@@ -374,9 +375,8 @@ def worst_case_regret(
     checks.on_host("worst_case_regret", "expected_worst_case", environment, agent, schedule, horizon, seed)
     runs, seed = None if runs is None else checks.runs(runs), checks.seed(seed)
     experiment = Experiment.of(environment, agent, schedule, horizon)
-    return worst_case_scorer(experiment, runs, engine).score(np.array([experiment.times]), True, runs, seed)[
-        0
-    ]
+    scorer = worst_case_scorer(experiment, runs, engine)
+    return scorer.score(np.array([experiment.times]), True, runs, seed)[0]
 
 
 def worst_case_scorer(experiment: Experiment, runs: int | None, engine: str = "auto") -> Scorer:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bib_jax import theory
+from bib_jax.analysis.cases import default_times
 from bib_jax.analysis.peaks import initial_gaps
 from bib_jax.analysis.scoring import Scorer, worst_case_scorer
 from bib_jax.comparisons.wide_gaps import scales_past_the_peak, widened
@@ -17,14 +18,16 @@ from bib_jax.model.capabilities import why_undeclared
 from bib_jax.model.guarantees import Guaranteed
 from bib_jax.model.protocols import Agent, Environment
 from bib_jax.model.streams import derived_seed
+from bib_jax.model.wrapper import layers
 from bib_jax.optimization.optimize import Question
 from bib_jax.optimization.settings import Settings
-from bib_jax.schedules import STANDARD, ClosedFormSchedule
+from bib_jax.schedules import STANDARD, ClosedFormSchedule, MinimaxSchedule
 from bib_jax.simulation.experiment import Experiment
 from bib_jax.simulation.progress import each_part, progress
-from bib_jax.theory.models import theorems_for
+from bib_jax.theory.models import has_closed_form, theorems_for
 
 _WIDENINGS = 3
+_NAMED = STANDARD | {"minimax": MinimaxSchedule}
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -32,7 +35,7 @@ class Rate:
     """Slopes of log regret against log T, each with a 95% interval from the scatter around its line.
 
     Attributes:
-        theory: the paper's exponent for its own schedule, at the longest horizon.
+        theory: the paper's exponent for its own schedule, at the longest horizon; or the batched bandit's.
         exponent, interval: the raw slope.
         adjusted_exponent, adjusted_interval: the slope once `log_factor` is divided out.
         table: a row per horizon: `horizon`, `times`, `runs`; `regret`, `stderr`, `gap_scale`, `largest_gap`
@@ -82,6 +85,7 @@ def measure_rate(
         runs, seed: as in `worst_case_regret`.
         schedule: a `Schedule` or a rule; the name of one of `compare`'s rows, such as `"geometric"`; or
             `"optimized"`, for the best times at each horizon, over a range of gaps that holds their peak.
+            For a batched agent on stationary arms, the default is `"minimax"`.
 
     Returns:
         A record with the paper's exponent, `theory`; the measured `exponent` and `adjusted_exponent`, with
@@ -99,17 +103,19 @@ def measure_rate(
     ]
     if len(horizons) < 3 or sorted(set(horizons)) != horizons:
         checks.refuse("horizons", horizons, "at least three, in increasing order")
-    planned = _checked_schedule(schedule, retrainings)
-    optimizes = isinstance(schedule, str) and schedule == "optimized"
+    name = _checked_name(schedule)
+    planned = schedule if name is None else _NAMED.get(name, ClosedFormSchedule)(retrainings)
     experiments = [Experiment.of(environment, agent, planned, one) for one in horizons]
     count = len(experiments[0].times)
     if retrainings not in (None, count):
         checks.refuse("retrainings", retrainings, f"the schedule's own {count}, or left out")
-    is_closed_form = planned == ClosedFormSchedule(count) and not optimizes
+    if schedule is None:
+        experiments = [dataclasses.replace(one, times=default_times(one, count)) for one in experiments]
+    is_closed_form = planned == ClosedFormSchedule(count) and name != "optimized"
     runs, seed = None if runs is None else checks.runs(runs), checks.seed(seed)
     given = [worst_case_scorer(experiment, runs) for experiment in experiments]
     widths = scales_past_the_peak(given, derived_seed(seed, len(horizons)))
-    if optimizes:
+    if name == "optimized":
         experiments, widths = _optimized(experiments, widths, derived_seed(seed, len(horizons)))
     experiments = list(map(widened, experiments, widths))
     scorers = list(map(Scorer, experiments))
@@ -138,7 +144,7 @@ def measure_rate(
     exponent, interval = _slope(table["horizon"], table["regret"])
     adjusted, adjusted_interval = _slope(table["horizon"], table["regret"] / table["log_factor"])
     return Rate(
-        theory=theory.regret_exponent(experiments[-1].problem, count),
+        theory=_exponent(experiments[-1]),
         exponent=exponent,
         interval=interval,
         adjusted_exponent=adjusted,
@@ -147,12 +153,10 @@ def measure_rate(
     )
 
 
-def _checked_schedule(schedule: Any, retrainings: Any) -> Any:
-    """For a name, its schedule. The optimiser starts from the closed form."""
-    if not isinstance(schedule, str | None):
-        return schedule
-    name = checks.choice("schedule", schedule or "closed_form", [*STANDARD, "optimized"])
-    return STANDARD.get(name, ClosedFormSchedule)(retrainings)
+def _checked_name(schedule: Any) -> str | None:
+    """The schedule's name, or None if it was not given by one."""
+    is_named = isinstance(schedule, str | None)
+    return checks.choice("schedule", schedule or "closed_form", [*_NAMED, "optimized"]) if is_named else None
 
 
 def _optimized(
@@ -178,6 +182,15 @@ def _optimized(
         if not pending:
             break
     return found, widths
+
+
+def _exponent(experiment: Experiment) -> float:
+    """The paper's. If retraining does not improve the environment, an agent's own theory comes first."""
+    problem, count = experiment.problem, len(experiment.times)
+    theories = (one for one in layers(experiment.agent) if not why_undeclared(one, Guaranteed))
+    own = (cast(Guaranteed, one).regret_exponent(problem, count) for one in theories)
+    paper = theory.regret_exponent(problem, count)
+    return paper if has_closed_form(problem) else next(filter(np.isfinite, own), paper)
 
 
 def _log_factor(experiment: Experiment) -> float:

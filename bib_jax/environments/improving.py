@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array
 
 from bib_jax.environments.means import checked_means
-from bib_jax.environments.stochastic import ArmState, StochasticEnvironment
-from bib_jax.model import checks, limits
+from bib_jax.environments.stochastic import ArmState, StochasticEnvironment, budget_field
+from bib_jax.model import checks
 from bib_jax.model.capabilities import InformationClock, ManyRounds
 from bib_jax.model.parts import field
 from bib_jax.model.profiles import PowerLaw, Profile, as_profile
@@ -27,9 +27,7 @@ _DEFAULT_ALPHA = 0.5
 class _Improving(StochasticEnvironment):  # type: ignore[misc]
     sigma: eqx.AbstractVar[Scalar]  # type: ignore[misc]
     alpha: eqx.AbstractVar[Scalar]  # type: ignore[misc]
-    budget: int | None = field(
-        checks.integer, 0, limits.MAX_RETRAININGS, default=None, static=True, kw_only=True
-    )
+    budget: int | None = budget_field()
     noise: str = field(checks.choice, tuple(random.NOISES), default="gaussian", static=True, kw_only=True)
     profile: Profile | None = field(as_profile, default=None, kw_only=True)
 
@@ -112,10 +110,8 @@ class ImprovableArms(_Improving, InformationClock, ManyRounds):
     def regret(self, state: ArmState, tally: Tally) -> tuple[Array, Array]:
         choice, _ = super().regret(state, tally)
         times = jnp.asarray(tally.retrain_times)
-        end, earliest = (
-            jnp.asarray(tally.round + 1, times.dtype),
-            jnp.arange(1, len(times) + 1, dtype=times.dtype),
-        )
+        end = jnp.asarray(tally.round + 1, times.dtype)
+        earliest = jnp.arange(1, len(times) + 1, dtype=times.dtype)
         lateness = real(jnp.minimum(times, end) - jnp.minimum(earliest, end))
         return choice, jnp.sum(real(self.increments) * lateness)
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bib_jax.environments.means import checked_means
-from bib_jax.environments.stochastic import ArmState, StochasticEnvironment
+from bib_jax.environments.stochastic import ArmState, StochasticEnvironment, budget_field
 from bib_jax.model import checks
 from bib_jax.model.capabilities import InformationClock, ManyRounds
 from bib_jax.model.parts import field
@@ -28,6 +28,7 @@ class Stationary(StochasticEnvironment, InformationClock, ManyRounds):
         noise: `"gaussian"`, `"uniform"` or `"rademacher"`; or `"bernoulli"`, which pays 1 with
             probability μ_i. There `sigma` is only the scale of agents' confidence widths.
         feedback: `"bandit"` or `"full"`.
+        budget: the most retrainings, M; by default the schedule's length.
 
     Examples:
         >>> bib.Stationary([0.5, 0.4], noise="bernoulli").reward_range()
@@ -38,6 +39,7 @@ class Stationary(StochasticEnvironment, InformationClock, ManyRounds):
     sigma: Scalar = field(checks.number, 0, default=1.0)
     noise: str = field(checks.choice, (*random.NOISES, "bernoulli"), default="gaussian", static=True)
     feedback: str = field(checks.choice, FEEDBACKS, default="bandit", static=True, kw_only=True)
+    budget: int | None = budget_field()
 
     def validate(self) -> None:
         limits = self.mean_range()
@@ -45,7 +47,7 @@ class Stationary(StochasticEnvironment, InformationClock, ManyRounds):
             checks.refuse("means", self.means, "within [0, 1] for noise='bernoulli'")
 
     def problem(self, horizon: Scalar) -> Problem:
-        return Problem(self.arms, horizon, feedback=self.feedback, noise=self.noise, sigma=self.sigma)
+        return Problem(self.arms, horizon, "stationary", self.feedback, self.noise, self.budget, self.sigma)
 
     def deviation(self, last_retraining: Scalar) -> Scalar:
         return self.sigma

@@ -12,6 +12,7 @@ from jax import Array, lax
 from bib_jax.environments.means import Gaps, Prior, centered, drawn, magnitudes_of, trial_draws
 from bib_jax.model import checks, limits
 from bib_jax.model.capabilities import InformationClock, ManyRounds
+from bib_jax.model.parts import field
 from bib_jax.model.protocols import Environment
 from bib_jax.model.records import Context, Feedback, Tally
 from bib_jax.model.units import FLOAT32_ENOUGH, FLOAT64_ENOUGH, Magnitudes
@@ -21,6 +22,11 @@ from bib_jax.numerics.gamma import gamma
 from bib_jax.numerics.precision import is_double, is_traced, real
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import Key, PerArm, Scalar
+
+
+def budget_field() -> Any:
+    """An environment's optional `budget`."""
+    return field(checks.integer, 0, limits.MAX_RETRAININGS, default=None, static=True, kw_only=True)
 
 
 class ArmState(eqx.Module):

@@ -55,7 +55,12 @@ class AveragedFeedback(eqx.Module):
         """
         chances = self.probabilities(state, context)
         if chances is None:
-            _check_deterministic(self, state, context, key)
+            if is_randomised(self, state, context, key):
+                raise ValueError(
+                    f"{type(self).__name__} draws random numbers when it acts, so under Hold it must define "
+                    "probabilities(state, context); without them, long holds would starve the other arms "
+                    "(to break ties only, use bib_jax.argmax)"
+                )
             return self.act(state, context, key)
         state, arm = self.act(state, context, key)
 
@@ -86,13 +91,9 @@ def advice_to_hold(environment: Environment, agent: Agent) -> str:
     return "; Hold(agent) has nearly the same regret, and a cost that grows only with log T"
 
 
-def _check_deterministic(agent: Agent, state: State, context: Context, key: Key) -> None:
-    if _draws(jax.make_jaxpr(lambda key: agent.act(state, context, key))(key)):
-        raise ValueError(
-            f"{type(agent).__name__} draws random numbers when it acts, so under Hold it must define "
-            "probabilities(state, context); without them, long holds would starve the other arms "
-            "(to break ties only, use bib_jax.argmax)"
-        )
+def is_randomised(agent: Agent, state: State, context: Context, key: Key) -> bool:
+    """Whether `act` draws random numbers, other than to break a tie."""
+    return _draws(jax.make_jaxpr(lambda key: agent.act(state, context, key))(key))
 
 
 def _draws(program: Any) -> bool:

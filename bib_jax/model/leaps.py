@@ -149,6 +149,9 @@ class Leaping(eqx.Module):
     """A promise that each leap plays one arm, stops at the horizon, and puts its feedback in the `Stretch`.
     Leaps can then update a `Metric`, and follow a `ScheduleRule`."""
 
+    sample_factor: ClassVar[int] = 1
+    """Scores and searches take this many times their usual runs. Raise it if a run is only a few leaps."""
+
     @property
     def leaps_end_when_done(self) -> bool:
         """A promise, for an agent that can stop, that a leap never goes on once the agent is done."""

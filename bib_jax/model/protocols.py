@@ -158,7 +158,7 @@ class Agent(Part):
     A subclass defines `init`, `act` and `update`; the rest is optional. Parameters go in fields, and
     whatever changes during a run goes in the state. Methods are pure and written for one run.
     `testing.check_agent` checks a new one. For long horizons see `AveragedFeedback` and `Leaping`, and for
-    gradients `Relaxing`. To end a run early, see `Stopping`.
+    gradients `Relaxing`. To end a run early, see `Stopping`, and for batches and delays `LateFeedback`.
 
     Examples:
         >>> class Greedy(bib.Agent):
@@ -184,6 +184,8 @@ class Agent(Part):
         "update",
     )
     """As for `Environment`."""
+    why_feedback_must_be_prompt: ClassVar[str] = ""
+    """For an agent without `LateFeedback`, the reason that a refusal gives after its name."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -220,6 +222,9 @@ class Agent(Part):
     def check(self, environment: Environment, problem: Problem) -> None:
         """Raise a ValueError if this agent cannot run there. Numbers may be tracers."""
 
+    def check_schedule(self, environment: Environment, schedule: Any) -> None:
+        """Raise a ValueError if it cannot follow this `ScheduleRule` there, or these times."""
+
     def review_plan(self, environment: Environment, problem: Problem, plan: Plan) -> None:
         """Warn of what the user may want to know about this plan. Numbers are never tracers."""
 
@@ -249,6 +254,11 @@ class Agent(Part):
     def promised_loss(self) -> Scalar:
         """The loss that its safety budget allows for. By default it is the field `allowed_loss`, or 0."""
         return vars(self).get("allowed_loss", 0.0)
+
+    @property
+    def feedback_delay(self) -> int:
+        """How many rounds late its feedback arrives."""
+        return 0
 
     def is_holding(self, state: State) -> bool | Array:
         """Whether it is in the middle of a hold. Until that ends, a `ScheduleRule` cannot move its time."""

@@ -230,6 +230,7 @@ class Context(eqx.Module):
         planned_length: the planned length of the current epoch j, t̃_{j+1} − t̃_j.
         features: what `observe` showed, in `act`, `step` and every `update`; elsewhere None.
         choice: the agent's `retraining_choice`, in every `retrain`; elsewhere None.
+        is_last_epoch: whether the schedule has no retraining left before the horizon.
 
     Examples:
         >>> context = bib.Context.start(bib.ImprovableArms([0.5, 0.4]).problem(100), [10, 50])
@@ -250,6 +251,7 @@ class Context(eqx.Module):
     planned_length: Array
     features: Any = None
     choice: Any = None
+    is_last_epoch: Any = False
 
     @classmethod
     def start(cls, problem: Problem, times: Any = None) -> Self:
@@ -272,6 +274,7 @@ class Context(eqx.Module):
             retrain_times=jnp.full(plan.budget, plan.never),
             next_due=plan.due[0],
             planned_length=plan.edges[1] - plan.edges[0],
+            is_last_epoch=plan.due[0] == plan.never,
         )
 
     @property
@@ -300,14 +303,16 @@ class Context(eqx.Module):
         """The context once a retraining has taken effect before this round."""
         done = self.retrainings + 1
         slot = one_hot(self.retrainings, len(self.retrain_times))
+        next_due = value_at(jnp.asarray(self.plan.due), done)
         return replace(
             self,
             due=jnp.zeros((), bool),
             retrainings=done,
             last_retraining=self.round,
             retrain_times=jnp.where(slot, self.round, self.retrain_times),
-            next_due=value_at(jnp.asarray(self.plan.due), done),
+            next_due=next_due,
             planned_length=value_at(jnp.diff(self.plan.edges), done),
+            is_last_epoch=next_due == self.plan.never,
         )
 
 

@@ -1,5 +1,6 @@
 """The base class of agents that change how another agent behaves."""
 
+from collections.abc import Iterator
 from typing import Any, cast
 
 from jax import Array
@@ -80,6 +81,10 @@ class Wrapper(Agent):
     def promised_loss(self) -> Scalar:
         return super().promised_loss or self.inner.promised_loss
 
+    @property
+    def feedback_delay(self) -> int:
+        return self.inner.feedback_delay
+
     def is_holding(self, state: State) -> bool | Array:
         return self.inner.is_holding(self.inner_state(state))
 
@@ -104,8 +109,18 @@ class Wrapper(Agent):
     def check(self, environment: Environment, problem: Problem) -> None:
         self.inner.check(environment, problem)
 
+    def check_schedule(self, environment: Environment, schedule: Any) -> None:
+        self.inner.check_schedule(environment, schedule)
+
     def suggested_times(self, problem: Problem, retrainings: int) -> dict[str, Any]:
         return self.inner.suggested_times(problem, retrainings)
 
     def review_plan(self, environment: Environment, problem: Problem, plan: Plan) -> None:
         self.inner.review_plan(environment, problem, plan)
+
+
+def layers(agent: Agent) -> Iterator[Agent]:
+    """The agent, and then each that it wraps, from the outside in."""
+    yield agent
+    if isinstance(agent, Wrapper):
+        yield from layers(agent.inner)

@@ -26,6 +26,11 @@ def one_hot(arm: Array, arms: int) -> PerArm:
     return lax.iota(jnp.int32, arms) == as_arm(arm)
 
 
+def first_arm(arms: PerArm) -> Array:
+    """The first arm in a mask, or the number of arms if there is none."""
+    return jnp.where(arms, jnp.arange(len(arms), dtype=jnp.int32), len(arms)).min()
+
+
 def value_at(values: PerArm, arm: Array) -> Array:
     """Read one arm's value. It equals `values[arm]`, and is faster in a batch of runs.
 

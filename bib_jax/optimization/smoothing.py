@@ -31,6 +31,8 @@ _ON_THE_INSTANCE = _Probing(10, 10, (0.5, 0.2))
 _IN_THE_WORST_CASE = _Probing(3, 4, (0.4, 0.1))
 """Each candidate needs a scan for its peaks, and where two of those are level there is a kink to resolve."""
 _POLISH_STEPS = (0.3, 0.15, 0.07)
+_FINE_BANDWIDTHS, _FINE_POLISH_STEPS, _RUNS_AT_EACH_PEAK = (0.4, 0.04), (0.04,), 12
+"""Where runs are cheap, every peak is measured on this many times the scan's runs, and finer moves show."""
 _PROBED = 10
 """Probing each of many times both ways would make the cost grow with the square of their number."""
 _BLOCK = 64
@@ -51,14 +53,20 @@ class SmoothedGradient(GradientEstimator):
         self._worst_case, self._leaps = settings.objective.kind == "worst_case", task.scorer.method != "step"
         self._probing = pairs, times, _ = _IN_THE_WORST_CASE if self._worst_case else _ON_THE_INSTANCE
         starts, steps = settings.starts or 2, settings.steps or 40
-        self.effort = Effort(starts, steps, candidates, 3, _POLISH_STEPS, 2 * pairs / times, task.count)
-        self._samples = factor * (settings.samples or (4 if self._leaps and self._worst_case else 16))
+        self._is_cheap = task.scorer.sample_factor > 1
+        if self._is_cheap and self._worst_case:
+            self._probing = _IN_THE_WORST_CASE._replace(bandwidths=_FINE_BANDWIDTHS)
+        polish_steps = _POLISH_STEPS + _FINE_POLISH_STEPS * self._is_cheap
+        self.effort = Effort(starts, steps, candidates, 3, polish_steps, 2 * pairs / times, task.count)
+        usual = task.scorer.sample_factor * (4 if self._leaps and self._worst_case else 16)
+        self._samples = factor * (settings.samples or usual)
         self._seed, self._generator, self._comparisons = seed, np.random.default_rng(seed), itertools.count()
 
     def bytes_needed(self) -> int:
         runs = self._probing.times * self._samples
         if self._worst_case:
-            return self.task.scorer.peaks_bytes(_BLOCK, self._scan(runs))
+            at_each_peak = runs * (_RUNS_AT_EACH_PEAK if self._is_cheap else 1)
+            return self.task.scorer.peaks_bytes(_BLOCK, self._scan(at_each_peak))
         return batch_bytes(self.task.case, runs, points=_BLOCK)
 
     def values(self, candidates: Candidate) -> np.ndarray:
@@ -98,9 +106,13 @@ class SmoothedGradient(GradientEstimator):
         scorer, times = self.task.scoring(candidates)
         scorer, log_scales = scorer.on_streams(streams), np.zeros((len(times), 1))
         if self._worst_case:
-            centres, heights = scorer.peaks(times, self._scan(runs), seed)
-            log_scales = np.take_along_axis(centres, heights.argmax(axis=1)[:, None], axis=1)
-        return scorer.totals(times, log_scales, runs, seed)[:, 0]
+            log_scales, heights = scorer.peaks(times, self._scan(runs), seed)
+            if self._is_cheap:
+                runs *= _RUNS_AT_EACH_PEAK
+            else:
+                log_scales = np.take_along_axis(log_scales, heights.argmax(axis=1)[:, None], axis=1)
+        totals = scorer.totals(times, log_scales, runs, seed)
+        return totals[np.arange(len(times)), totals.mean(axis=-1).argmax(axis=1)]
 
     def _scan(self, runs: int) -> Scan:
         return Scan(max(runs // 2, 1), runs, 0.4, 3 if self._leaps else 1)

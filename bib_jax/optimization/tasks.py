@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from bib_jax.analysis.cases import checked_case, padded
+from bib_jax.analysis.cases import checked_case, default_times, padded
 from bib_jax.analysis.scoring import Scorer
 from bib_jax.model import checks, grid
 from bib_jax.optimization.candidates import Candidate
 from bib_jax.optimization.settings import Settings
 from bib_jax.optimization.tuning import Knob, knobs_for, values_at
 from bib_jax.simulation.experiment import Experiment
-from bib_jax.theory.schedules import closed_form_times
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -44,9 +43,9 @@ class Task:
 
     @functools.cached_property
     def start(self) -> Candidate:
-        """What a caller would otherwise use: the closed form, and the numbers as given."""
+        """What a caller would otherwise use: the default times, and the numbers as given."""
         positions = [knob.position(grid.read(self.given, knob.path)) for knob in self.knobs]
-        return Candidate(closed_form_times(self.case.problem, self.count), np.array(positions))
+        return Candidate(default_times(self.case, self.count), np.array(positions))
 
     def parts(self, candidate: Candidate) -> dict[str, Any]:
         """A candidate's `"environment"`, `"agent"` and `"schedule"`."""

@@ -34,7 +34,7 @@ _MARKERS = "os^Dv*x<"
 DASHES = ["-", "--", "-.", ":", (0, (7, 1)), (0, (3, 1, 1, 1, 1, 1)), (0, (1, 2.5)), (0, (5, 4))]
 _PLACES = {
     "best": 0, "even": 2, "never": 6, "always": 4,
-    "optimized": 0, "closedform": 1, "uniform": 2, "geometric": 3, "earliest": 4,
+    "optimized": 0, "closedform": 1, "uniform": 2, "geometric": 3, "earliest": 4, "minimax": 5,
     "successiveelimination": 0, "followtheleader": 1, "conservativeucb": 2, "budgetfirst": 3,
     "unbalancedmoss": 4, "conservativeguard": 5, "ucb": 6,
 }  # fmt: skip

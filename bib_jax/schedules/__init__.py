@@ -12,6 +12,7 @@ from bib_jax.model.records import snapped
 from bib_jax.numerics.precision import is_traced
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import PerRetraining, Scalar
+from bib_jax.theory.batches import minimax_times
 from bib_jax.theory.schedules import closed_form_times
 
 
@@ -85,6 +86,26 @@ class GeometricSchedule(_Counted):
 
     def times(self, environment: Environment, horizon: int) -> PerRetraining:
         return snapped(checks.real_horizon(horizon) ** self._fractions)
+
+
+class MinimaxSchedule(_Counted):
+    """The batched bandit's grid with the best worst-case rate: t̃_j = 1 + T^((1 − 2^−j)/(1 − 2^−(M+1))).
+
+    With it the worst case of `BatchedElimination` grows as T^(1/(2 − 2^−M)), up to logarithms.
+
+    Args:
+        retrainings: how many times, M. They make M + 1 batches.
+
+    Examples:
+        >>> bib.MinimaxSchedule(2).times(bib.Stationary([1, 0]), 10**7).tolist()
+        [10001.0, 1000001.0]
+
+    References:
+        Gao, Han, Ren and Zhou, *Batched multi-armed bandits problem*, 2019.
+    """
+
+    def times(self, environment: Environment, horizon: int) -> PerRetraining:
+        return minimax_times(checks.real_horizon(horizon), self.retrainings)
 
 
 class EarliestSchedule(_Counted):

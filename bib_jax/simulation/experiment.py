@@ -90,6 +90,7 @@ class Experiment:
             schedule.check(environment, problem)
             schedule, rule = np.full(schedule.retrainings, np.inf), schedule
         times = planned_times(schedule, environment, horizon)
+        agent.check_schedule(environment, rule or times)
         budget = budget_for(problem, max(len(times), carried if problem.budget is None else 0))
         environment.check(1 if is_traced(horizon) else horizon, budget)
         return cls(environment, agent, times, horizon, problem, budget, rule).measuring()
@@ -149,10 +150,8 @@ class Experiment:
 
     def _field_beyond(self, dtype: type[np.integer]) -> str | None:
         """The path of a field with an integer that this type cannot hold. JAX would wrap it round."""
-        parts, info = (
-            {"environment": self.environment, "agent": self.agent, "schedule": self.rule},
-            np.iinfo(dtype),
-        )
+        parts = {"environment": self.environment, "agent": self.agent, "schedule": self.rule}
+        info = np.iinfo(dtype)
         for path, leaf in jax.tree.leaves_with_path(parts):
             is_wide = type(leaf) is int or (
                 isinstance(leaf, np.ndarray | np.integer) and leaf.dtype in (np.int64, np.uint64)

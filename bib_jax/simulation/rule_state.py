@@ -14,11 +14,13 @@ from bib_jax.numerics.types import State
 
 
 class RuleState(eqx.Module):
-    """A rule's `state`, and the round `next_due` that it last named. It is `valid` until it names a NaN."""
+    """A rule's `state`, and the round `next_due` that it last named. It is `valid` until it names a NaN, and
+    `spent` once it has had all its retrainings."""
 
     state: State
     next_due: Array
     valid: Array
+    spent: Array
 
     @classmethod
     def of(cls, rule: ScheduleRule, state: State, context: Context, valid: bool | Array = True) -> Self:
@@ -26,15 +28,17 @@ class RuleState(eqx.Module):
         time = real(rule.next_time(state, context))
         if time.shape != ():
             raise ValueError(f"{type(rule).__name__}.next_time must return one time, got shape {time.shape}")
-        time = jnp.where(context.retrainings < rule.retrainings, time, jnp.inf)
+        spent = context.retrainings >= rule.retrainings
+        time = jnp.where(spent, jnp.inf, time)
         due = Plan.of(jnp.where(time > 1, time, 1)[None], 1, context.problem.horizon).due[0]
-        return as_arrays(cls(state, due, valid & ~jnp.isnan(time)))
+        return as_arrays(cls(state, due, valid & ~jnp.isnan(time), spent))
 
     def applied(self, context: Context) -> Context:
         """The context, with the rule's time in place of the plan's."""
         end = jnp.minimum(real(self.next_due), context.problem.horizon)
         length = end - real(jnp.maximum(context.last_retraining, 1))
-        return replace(context, next_due=self.next_due, planned_length=length).at(context.round)
+        planned = replace(context, next_due=self.next_due, planned_length=length, is_last_epoch=self.spent)
+        return planned.at(context.round)
 
     def after(self, rule: ScheduleRule, context: Context, feedback: Feedback, holding: bool | Array) -> Self:
         """Once the rule has seen the feedback up to `context.round`. During a hold it is not heeded."""

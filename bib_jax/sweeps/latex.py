@@ -187,15 +187,15 @@ def _cells(
 
 
 def _column(cells: list[Any]) -> list[str]:
-    """All with the decimals that the most precise cell needs. A tiny exact mean gets an exponent instead."""
+    """All with the decimals that the most precise cell needs, as long as a margin keeps to three digits. A
+    tiny exact mean gets an exponent instead."""
     numbers = [cell for cell in cells if cell and not math.isnan(cell.mean)]
     tiny = [cell for cell in numbers if cell.is_exact and cell.decimals > _MOST_DECIMALS]
     decimals = max((cell.decimals for cell in numbers if cell not in tiny), default=0)
 
     def text(cell: _Cell) -> str:
-        written = f"{cell.mean:,.{decimals}f}" + (
-            "" if cell.is_exact else rf" \pm {cell.margin:,.{decimals}f}"
-        )
+        places = decimals if cell.is_exact else min(decimals, cell.decimals + (cell.margin < 100))
+        written = f"{cell.mean:,.{places}f}" + ("" if cell.is_exact else rf" \pm {cell.margin:,.{places}f}")
         if cell in tiny:
             written = re.sub(r"e\+?(-?)0*(\d+)", r" \\times 10^{\1\2}", f"{cell.mean:.6g}")
         written = f"${written.replace(',', '{,}')}$"

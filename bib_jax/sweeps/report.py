@@ -40,7 +40,7 @@ def interval(values: np.ndarray) -> dict[str, float]:
 
 def with_metric(table: pd.DataFrame, metric: str | None) -> pd.DataFrame:
     """The table with a metric in the place of the regret, so that every summary and figure is of that."""
-    if not (isinstance(table, pd.DataFrame) and {"regret", "mean"} & set(table)):
+    if not (isinstance(table, pd.DataFrame) and {"regret", "mean", "curve"} & set(table)):
         raise ValueError("this needs one of bib_jax's tables, which has a column `regret` or `mean`")
     if "run" in table and "point" not in table:  # As from `SimulationResult.to_frame`.
         points = table.groupby(axes_of(table), sort=False, dropna=False).ngroup() if axes_of(table) else 0
@@ -88,18 +88,16 @@ def summarize(table: pd.DataFrame, *, metric: str | None = None) -> pd.DataFrame
     """
     table = with_metric(table, metric)
     if "run" not in table:
-        return table if {"mean", "point"} <= set(table) else _from_means(table)
+        is_summary = "mean" in table and ("failed" in table or "stderr" not in table)
+        return table if is_summary else _from_means(table)
     rows, axes = [], axes_of(table)
     for point, group in table.groupby("point", sort=False, observed=True):
         values, failed = group["regret"].to_numpy(), int(group["failed"].sum())
         quantiles = np.quantile(values, list(_QUANTILES.values()))
         row = {path: group[path].iloc[0] for path in axes} | {"runs": len(values) - failed, "failed": failed}
         row |= interval(values) | dict(zip(_QUANTILES, quantiles, strict=True))
-        row |= (
-            {"max_worst_loss": group["worst_loss"].max() if not failed else np.nan}
-            if "worst_loss" in group
-            else {}
-        )
+        if "worst_loss" in group:
+            row["max_worst_loss"] = np.nan if failed else group["worst_loss"].max()
         rows.append(row | {"point": point})
     return with_defaults(pd.DataFrame(rows), table)
 

@@ -9,6 +9,7 @@ from bib_jax.analysis.expected import expected_regret
 from bib_jax.environments.improving import ImprovableArms
 from bib_jax.model.capabilities import shows_features, why_undeclared
 from bib_jax.model.holding import why_no_holds
+from bib_jax.model.late_feedback import why_no_late_feedback
 from bib_jax.model.leaps import Leaping
 from bib_jax.model.metrics import Round
 from bib_jax.model.parts import rechecked
@@ -20,6 +21,7 @@ from bib_jax.simulation.experiment import Experiment
 from bib_jax.testing import laws
 from bib_jax.testing.contract import check_runs, clause, lengthened, simulated
 from bib_jax.testing.holding import check_averaging
+from bib_jax.testing.late_feedback import check_late_feedback
 
 _MEANS = [0.5, 0.6, 0.3]
 _APPROXIMATION = 0.1
@@ -38,6 +40,8 @@ def check_agent(
     - It never asks to retrain beyond the budget, and it waits for the plan if it promises to.
     - If it declares `AveragedFeedback`, one update for n rounds equals n updates, and it either acts without
       random numbers or gives the `probabilities` that it acts with.
+    - If it declares `LateFeedback`, `act` leaves its state as it is, `update` reads the arm from the feedback
+      and takes it in any order, and `accumulate` and `fit` together are `update`.
     - If it declares `Leaping`, its leaps have the law of its rounds.
     - If it declares `Relaxing`, its `expected_regret` is within 10% of the simulated mean, or within sampling
       error if it claims to be exact.
@@ -64,6 +68,8 @@ def check_agent(
     check_runs(short, "agent", inspect)
     if not (why_no_holds(agent) or shows_features(short.environment)):
         check_averaging(short.setup, visited)
+    if not why_no_late_feedback(agent):
+        check_late_feedback(agent, visited)
 
     gaussian = ImprovableArms(_MEANS, sigma=0.5, increments=1e-3, feedback="full")
     capabilities = {

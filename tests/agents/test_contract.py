@@ -29,6 +29,9 @@ AGENTS = [
     bib.BudgetFirst(1.0, 0.5),
     bib.UnbalancedMOSS(0.3, 0.5),
     bib.Restart(EpsilonGreedy()),
+    bib.Batched(bib.WeightedUCB()),
+    bib.Delayed(bib.UCB(), 3),
+    bib.BatchedElimination(0.1),
     bib.SafePlay(bib.Exp3IX(), 0.3, 0.5, check_promise=False),
     bib.ConservativeGuard(bib.SuccessiveElimination(1.0), 0.3),
 ]

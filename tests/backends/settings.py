@@ -43,6 +43,8 @@ SETTINGS = {
     "learned": (IMPROVING, bib.WeightedMOSS(measure_noise=True), LEARNED, {}),
     "a user's": (bib.Stationary(bib.UniformPrior(10), noise="uniform"), EpsilonGreedy(), None, {}),
     "self-timed": (IMPROVING, Impatient(), TIMES, {}),
+    "late batches": (GAUSSIAN, bib.Batched(bib.Delayed(bib.UCB(), 15)), TIMES, {}),
+    "leaping batches": (GAUSSIAN, bib.BatchedElimination(), TIMES, LEAP),
     "leaping elimination": (IMPROVING, TIGHT, TIMES, LEAP),
     "leaping holds": (IMPROVING, bib.Hold(bib.WeightedMOSS(), 0.1), LEARNED, LEAP),
     "leaping coins": (COINS, bib.Hold(bib.ConservativeUCB(0.2), 0.1), None, LEAP | {"safety": True}),

@@ -153,9 +153,9 @@ def ordered(x, y, i):
 def solved(x, y, i):
     """For well-conditioned matrices. Results are moved from 0, since their errors go with the largest."""
     size, (x, y) = len(x), (jnp.sin(jnp.nan_to_num(one, posinf=1, neginf=1) % 7) for one in (x, y))
-    square = x[:, None] * x[::-1] + size * jnp.roll(jnp.eye(size), i, 0)
-    positive, sides = x[:, None] * x + jnp.eye(size), jnp.stack([y, x])
-    lower, steep = jnp.linalg.cholesky(positive), x[:, None] * x[::-1] + size * jnp.eye(size)
+    square = x[:, None] * x[::-1] + size * jnp.roll(jnp.eye(size, dtype=x.dtype), i, 0)
+    positive, sides = x[:, None] * x + jnp.eye(size, dtype=x.dtype), jnp.stack([y, x])
+    lower, steep = jnp.linalg.cholesky(positive), x[:, None] * x[::-1] + size * jnp.eye(size, dtype=x.dtype)
     results = [
         *(lower, linalg.cho_solve((lower, True), y), jnp.linalg.cholesky(jnp.stack([positive, -positive]))),
         *(jnp.linalg.solve(square, y), jnp.linalg.solve(square, sides.T), *jnp.linalg.slogdet(square)),

@@ -1,7 +1,7 @@
 """Algorithm 2 of Budgeted Improving Bandits."""
 
 import warnings
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -68,6 +68,8 @@ class SuccessiveElimination(BelievingAgent, Leaping, Relaxing, Guaranteed):
     References:
         Tullii, Merlis and Perchet, *Budgeted Improving Bandits*, Algorithm 2.
     """
+
+    why_feedback_must_be_prompt: ClassVar[str] = "takes its turns in `update`; see BatchedElimination"
 
     radius: Any = field(_checked_radius, default="paper")
     observation_bound: Scalar | None = field(checks.number, 0, above=True, default=None, kw_only=True)

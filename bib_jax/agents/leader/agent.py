@@ -10,6 +10,7 @@ from bib_jax.agents.leader.relaxation import LeaderRelaxation
 from bib_jax.model import checks
 from bib_jax.model.guarantees import Guaranteed
 from bib_jax.model.holding import AveragedFeedback
+from bib_jax.model.late_feedback import LateFeedback
 from bib_jax.model.protocols import Environment
 from bib_jax.model.records import Context, Feedback, Problem
 from bib_jax.model.relaxations import Instances, Relaxing
@@ -18,7 +19,7 @@ from bib_jax.numerics.types import Key
 from bib_jax.theory.rates import leader_upper_bound
 
 
-class FollowTheLeader(BelievingAgent, Relaxing, Guaranteed, AveragedFeedback):
+class FollowTheLeader(BelievingAgent, Relaxing, Guaranteed, AveragedFeedback, LateFeedback):
     """The paper's agent for full feedback: it plays the arm with the largest estimate.
 
     The estimate weights each epoch by its information, as `WeightedEstimator` does. Under Gaussian noise

@@ -36,7 +36,10 @@ class Kernel:
         closed = jax.make_jaxpr(on_words)(words[0], one_run)
 
         buffers = [graph.variable(dtype_of(x), math.prod(x.shape)) for x in closed.in_avals]
-        operands = [Array.of(buffer, x.shape) for buffer, x in zip(buffers, closed.in_avals, strict=True)]
+        operands = [
+            Array.of(buffer, x.shape) if buffer.size else Array(graph.constant(0, buffer.dtype), x.shape)
+            for buffer, x in zip(buffers, closed.in_avals, strict=True)
+        ]
         self._outputs, first_own = evaluate(closed, *operands), len(jax.tree.leaves(shared))
         given = jax.tree.leaves(words)
         self._unchanged = dict(zip(operands[first_own:], given[first_own:], strict=True))

@@ -225,7 +225,8 @@ def log_gamma(x: Node) -> Node:
     factor = select(x < 0, product / size / abs(sine_pi(x)) * math.pi, product)
     value = fma(raised - 0.5, log(raised) - 1, series)
     value = select(x < 0, log(factor) - value, value - log(factor))
-    return select(equal(size, np.inf), np.inf, select(equal(x, 1) | equal(x, 2), 0, value))
+    is_infinite = equal(size, np.inf) | equal(factor, np.inf)
+    return select(is_infinite, np.inf, select(equal(x, 1) | equal(x, 2), 0, value))
 
 
 def erfc(x: Node) -> Node:
