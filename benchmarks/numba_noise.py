@@ -23,6 +23,8 @@ BaseContext.get_preferred_array_alignment = lambda *_: 64
 
 compiled = numba.njit(fastmath={"contract", "nsz", "arcp", "afn"}, error_model="numpy")
 inlined = numba.njit(fastmath={"contract", "nsz", "arcp", "afn"}, error_model="numpy", forceinline=True)
+unmanaged = numba.njit(fastmath={"contract", "nsz", "arcp", "afn"}, error_model="numpy", _nrt=False)
+"""For a function that allocates nothing, and so need count no references."""
 
 
 def _bitcast(source, target):
@@ -94,3 +96,14 @@ def fill_normals(out, noise, first_run, counter):
         angle = f4(i4(second >> u4(8))) * f4(2.0**-24) - f4(0.5 - 2.0**-25)
         radius = np.sqrt(_minus_two_log(f4(i4(first >> u4(1))) + f4(0.5), 31))
         out[lane] = radius * angle * _polynomial(_SINE, angle * angle)
+
+
+@inlined
+def fill_normal_pairs(sines, cosines, scale, first_run, counter):
+    for lane in range(len(sines)):
+        first, second = same(u4(first_run + lane), u4(counter))
+        angle = f4(i4(second >> u4(8))) * f4(2.0**-24) - f4(0.5 - 2.0**-25)
+        radius = scale * np.sqrt(_minus_two_log(f4(i4(first >> u4(1))) + f4(0.5), 31))
+        other = (f4(0.5) - abs(angle)) * (f4(1) if first & u4(1) else f4(-1))
+        sines[lane] = radius * angle * _polynomial(_SINE, angle * angle)
+        cosines[lane] = radius * other * _polynomial(_SINE, other * other)

@@ -4,6 +4,8 @@ Runs are on the last axis, arms are chosen by plain reductions and updated by ma
 library's fast `normal`, drawn a round ahead. XLA gains nothing from cached means and widths.
 """
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -104,3 +106,46 @@ def elimination(means, horizon, runs, times):
     zeros, none = jnp.zeros((len(means), runs)), jnp.zeros(runs, int)
     first = 1, zeros, zeros[0], none, zeros[0], zeros[0] + 1, none, _noise(0, len(means), runs)
     return lax.while_loop(lambda state: state[3].min() < horizon, one_loop, first)[2]
+
+
+@_compiled
+def lin_ucb(table, shape, size):
+    """On a table and its labels, or else on linear arms. Here runs are first, for XLA's matrix products."""
+    (d, arms, times), (horizon, runs) = shape, size
+    models = 1 if table is None else arms
+
+    def one_round(state, t):
+        inverse, theta, gram, moment, regret = state
+        if table is None:
+            x = _once(t, lambda: _noise(2 * t, runs, arms, d) * d**-0.5, jnp.zeros((runs, arms, d)))
+            means, products = x[..., 0], x @ inverse[:, 0]
+        else:
+            rows = jax.random.randint(bib.run_key(0, t), (runs,), 0, len(table[0]))
+            x, means = table[0][rows][:, None], jax.nn.one_hot(table[1][rows], arms)
+            products = (inverse * x[:, :, None]).sum(-1)
+        indices = (x * theta).sum(-1) + jnp.sqrt(abs((x * products).sum(-1)))
+        ties = 0 if table is None else 1e-4 * jax.nn.one_hot(rows % arms, arms)
+        arm = _once(t, lambda: (indices + ties).argmax(1), jnp.zeros(runs, int))
+        shown, model = ((jnp.arange(runs), arm % length) for length in (x.shape[1], models))
+        x, mean, gain = x[shown], means[jnp.arange(runs), arm], products[jnp.arange(runs), arm]
+        paid = mean + _noise(2 * t + 1, runs) if table is None else mean
+        if times:
+            gram, moment = (
+                gram.at[model].add(x[:, None] * x[..., None]),
+                moment.at[model].add(paid[:, None] * x),
+            )
+        else:
+            scaled = gain / (1 + (gain * x).sum(-1, keepdims=True))
+            theta = theta.at[model].add(scaled * (paid - (theta[model] * x).sum(-1))[:, None])
+            inverse = inverse.at[model].add(-scaled[:, None] * gain[..., None])
+        return (inverse, theta, gram, moment, regret + means.max(1) - mean), None
+
+    inverse = gram = jnp.broadcast_to(jnp.eye(d), (runs, models, d, d))
+    theta = moment = jnp.zeros((runs, models, d))
+    regret = jnp.zeros(runs)
+    for first, stop in itertools.pairwise((1, *times, horizon + 1)):
+        state = inverse, theta, gram, moment, regret
+        *_, gram, moment, regret = lax.scan(one_round, state, jnp.arange(first, stop))[0]
+        inverse = jnp.linalg.inv(gram)
+        theta = (inverse * moment[:, :, None]).sum(-1)
+    return regret

@@ -45,7 +45,7 @@ class MOSS(IndexAgent):
     def index(self, state: SampleMeans, context: Context, key: Key) -> PerArm:
         problem = context.problem
         bonus = (1.0 if problem.noise == "bernoulli" else 4.0) if self.bonus is None else self.bonus
-        rarity = jnp.log(jnp.maximum(problem.horizon / problem.arms / real(jnp.maximum(state.counts, 1)), 1))
+        rarity = jnp.log(jnp.maximum(problem.horizon / problem.arms / state.divisors, 1))
         return state.upper(self.scale(problem) * jnp.sqrt(bonus * rarity))
 
 

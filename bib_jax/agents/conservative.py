@@ -187,5 +187,5 @@ class UnbalancedMOSS(IndexAgent):
         arms, horizon = context.problem.arms, context.problem.horizon
         others = jnp.sqrt(arms * horizon) + arms / (self.allowed_loss * self.default_mean)
         bounds = jnp.where(one_hot(jnp.int32(0), arms), horizon * max(arms - 1, 1) / others, others)
-        rarity = jnp.log(jnp.maximum(1, (horizon / bounds) ** 2 / jnp.maximum(real(state.counts), 1)))
+        rarity = jnp.log(jnp.maximum(1, (horizon / bounds) ** 2 / state.divisors))
         return state.upper(self.scale(context.problem) * jnp.sqrt(4 * rarity))

@@ -4,9 +4,6 @@ from collections.abc import Callable
 from typing import Any, ClassVar, cast
 
 import equinox as eqx
-import jax
-import jax.numpy as jnp
-from jax import Array
 
 from bib_jax.agents.batched import Batched
 from bib_jax.model import checks
@@ -14,6 +11,7 @@ from bib_jax.model.capabilities import overridden
 from bib_jax.model.late_feedback import LateFeedback, why_no_late_feedback
 from bib_jax.model.parts import field
 from bib_jax.model.protocols import Agent, Environment
+from bib_jax.model.recent import RecentRounds
 from bib_jax.model.records import Context, Feedback, Problem
 from bib_jax.model.rules import ScheduleRule
 from bib_jax.model.wrapper import Wrapper, layers
@@ -23,19 +21,11 @@ from bib_jax.numerics.types import Key, State
 _MOST_ROUNDS = 10**7
 
 
-class Pending(eqx.Module):
-    """A round's `arm`, what was `observed` (of every arm, under full feedback), and its `features`."""
-
-    arm: Array
-    observed: Array
-    features: Any
-
-
 class DelayedState(eqx.Module):
     """The inner agent's state, and a ring of the rounds that it has not yet been told of."""
 
     inner: State
-    pending: Pending
+    pending: RecentRounds
 
 
 class Delayed(Wrapper, LateFeedback):
@@ -99,10 +89,9 @@ class Delayed(Wrapper, LateFeedback):
         return replace(state, inner=inner)
 
     def init(self, problem: Problem, key: Key) -> DelayedState:
-        observed = jnp.zeros(problem.arms if problem.feedback == "full" else ())
-        one = Pending(jnp.int32(0), observed, problem.features)
-        ring = jax.tree.map(lambda leaf: jnp.zeros((self.rounds, *leaf.shape), leaf.dtype), one)
-        return DelayedState(as_arrays(self.inner.init(problem, key)), ring)
+        return DelayedState(
+            as_arrays(self.inner.init(problem, key)), RecentRounds.empty(problem, self.rounds)
+        )
 
     def update(self, state: DelayedState, context: Context, feedback: Feedback) -> DelayedState:
         return self._passed_on(self.inner.update, state, context, feedback)
@@ -119,20 +108,9 @@ class Delayed(Wrapper, LateFeedback):
         """This round takes the oldest one's place in the ring, and the inner agent learns from that."""
         if not self.rounds:
             return replace(state, inner=learn(state.inner, context, feedback))
-        problem, place = context.problem, context.round % self.rounds
-        full = problem.feedback == "full"
-        new = Pending(feedback.arm, feedback.observations if full else feedback.observation, context.features)
-        old = jax.tree.map(lambda ring: ring[place], state.pending)
-        pending = jax.tree.map(lambda ring, one: ring.at[place].set(one), state.pending, new)
-
-        then = context.round - self.rounds
-        late = (
-            Feedback.full(old.arm, old.observed)
-            if full
-            else Feedback.bandit(old.arm, problem.arms, old.observed)
-        )
-        told = learn(state.inner, context.with_clock(then).with_features(old.features), late)
-        return DelayedState(select(then >= 1, told, state.inner), pending)
+        then, late = state.pending.recalled(context, self.rounds)
+        inner = select(then.round >= 1, learn(state.inner, then, late), state.inner)
+        return DelayedState(inner, state.pending.including(context, feedback))
 
 
 def _tells_epochs_apart(agent: Agent) -> bool:

@@ -141,7 +141,7 @@ class ThompsonSampling(IndexAgent):
         return state, gaussian_start(state.means, deviations, lengths, key, act)
 
     def _deviations(self, state: SampleMeans, context: Context) -> PerArm:
-        return self.scale(context.problem) * lax.rsqrt(jnp.maximum(real(state.counts), 1))
+        return self.scale(context.problem) * lax.rsqrt(state.divisors)
 
 
 def _beta_posterior(state: SampleMeans) -> tuple[PerArm, PerArm]:

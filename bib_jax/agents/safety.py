@@ -100,6 +100,8 @@ def why_intervals_fail(noise_scale: Scalar, problem: Problem) -> str | None:
     """None if confidence intervals for this noise scale hold."""
     if problem.fixed_rewards:
         return "a table's rewards need not be random; use SafePlay"
+    if not problem.fixed_gaps:
+        return "its intervals are for arms whose gaps stay the same, and these change"
     needed = 0.5 if problem.noise == "bernoulli" else problem.noise_scale
     if not is_traced(noise_scale, needed) and noise_scale < needed * (1 - 1e-6):
         return f"its intervals are for a noise scale of {noise_scale:g}, but the noise needs {needed:g}"

@@ -4,6 +4,7 @@ import abc
 from typing import Self
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -18,7 +19,7 @@ from bib_jax.model.protocols import Environment
 from bib_jax.model.records import Context, Feedback, Problem, Variances
 from bib_jax.model.units import least_variance
 from bib_jax.numerics import random
-from bib_jax.numerics.arms import argmax
+from bib_jax.numerics.arms import argmax, one_hot
 from bib_jax.numerics.precision import real
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import Key, PerArm, Scalar
@@ -130,18 +131,29 @@ class WeightedAgent(BelievingAgent, AveragedFeedback, LateFeedback):
                 "measure_noise cannot measure a bias, which is drawn only once for each arm and epoch; "
                 "leave it out, and give the agent an `alpha` to believe"
             )
+        if self.measure_noise and problem.separate:
+            raise ValueError(
+                "measure_noise gives all arms one variance, and here each has its own; leave it out"
+            )
 
     def init(self, problem: Problem, key: Key) -> WeightedState:
         problem, zeros = self.believed(problem), jnp.zeros(problem.arms)
         if self.measure_noise:
             noise = jnp.maximum(real(problem.sigma / problem.unit) ** 2, least_variance())
             return WeightedState.opening(Pooled(zeros, zeros), Variances(jnp.zeros(()), noise), True)
-        return WeightedState.opening(Pooled(zeros, zeros), problem.standard_variances(0), False)
+        variances = problem.standard_variances(zeros if problem.separate else 0)
+        return WeightedState.opening(Pooled(zeros, zeros), variances, False)
 
     def retrain(self, state: WeightedState, context: Context, key: Key) -> WeightedState:
         problem, closing = self.believed(context.problem), state.variances(context.retrainings == 1)
         opening = closing if self.measure_noise else problem.standard_variances(context.last_retraining)
-        return WeightedState.opening(state.pooled(problem, closing), opening, self.measure_noise)
+        past = state.pooled(problem, closing)
+        if problem.separate:
+            is_retrained = one_hot(context.choice, problem.arms)
+            opening = jax.tree.map(lambda new, old: jnp.where(is_retrained, new, old), opening, closing)
+            has_moved = is_retrained & (problem.increment_bound > 0)
+            past = jax.tree.map(lambda known: jnp.where(has_moved, 0, known), past)
+        return WeightedState.opening(past, opening, self.measure_noise)
 
     def estimates(self, state: WeightedState, context: Context) -> Estimates:
         """What the agent knows of each arm now."""

@@ -16,6 +16,12 @@ REGRETS = ("worst_case", "instance")
 """The objectives that a simulation can measure."""
 
 
+def objective_for(objective: Any, *environments: Any) -> Any:
+    """A caller's objective. None means the worst case if there are gaps to scale, and else the instance."""
+    has_gaps = all(getattr(environment, "scalable", True) for environment in environments)
+    return objective if objective is not None else "worst_case" if has_gaps else "instance"
+
+
 def checked_case(environment: Any, agent: Any, retrainings: Any, horizon: Any, objective: Any) -> Experiment:
     """A case: an experiment that holds the default times, as many as there are to choose."""
     case = Experiment.of(environment, agent, EarliestSchedule(retrainings), horizon)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bib_jax.analysis.cases import REGRETS, checked_case
+from bib_jax.analysis.cases import REGRETS, checked_case, objective_for
 from bib_jax.analysis.scoring import Scorer
 from bib_jax.model import checks
 from bib_jax.model.protocols import Agent, Environment
@@ -23,7 +23,7 @@ def regret_landscape(
     *,
     retrainings: int,
     horizon: int,
-    objective: str = "worst_case",
+    objective: str | None = None,
     points: int = 24,
     runs: int = 64,
     seed: int = 0,
@@ -33,7 +33,8 @@ def regret_landscape(
     Args:
         environment, agent, horizon: as in `simulate`.
         retrainings: 1 or 2.
-        objective: `"worst_case"` over gaps up to those given, or `"instance"`.
+        objective: `"worst_case"` over gaps up to those given, or `"instance"`; by default as in
+            `optimize_schedule`.
         points: how many rounds to try for each time, evenly spaced on a log scale.
         runs, seed: as in `worst_case_regret`.
 
@@ -50,7 +51,8 @@ def regret_landscape(
     import pandas as pd
 
     checks.on_host("regret_landscape", "expected_worst_case", environment, agent, horizon, seed)
-    worst_case = checks.choice("objective", objective, REGRETS) == "worst_case"
+    objective = checks.choice("objective", objective_for(objective, environment), REGRETS)
+    worst_case = objective == "worst_case"
     case = checked_case(
         environment, agent, checks.integer("retrainings", retrainings, 1, 2), horizon, objective
     )

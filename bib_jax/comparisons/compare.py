@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 import pandas as pd
 import pyarrow as pa
 
+from bib_jax.analysis.cases import objective_for
 from bib_jax.comparisons.rows import Comparison
 from bib_jax.model import checks, grid
 from bib_jax.model.descriptions import describe
@@ -32,7 +33,7 @@ def compare(
     *,
     retrainings: int,
     horizon: int,
-    objective: Any = "worst_case",
+    objective: Any = None,
     seed: int = 0,
     runs: int | None = None,
     schedules: Mapping[str, Any] | None = None,
@@ -91,13 +92,15 @@ def compare(
         1  closed_form    56.0
     """
     checks.on_host("compare", "expected_worst_case", environment, agent, horizon, seed, schedules, over)
+    base = {"environment": environment, "agent": agent, "retrainings": retrainings, "horizon": horizon}
+    expanded = grid.expand(base, over or {})
+    objective = objective_for(objective, *(point.values["environment"] for point in expanded))
     settings = checked_settings(objective, None, steps, starts, samples, tune, schedule, robust_to, cost)
     own = ({} if schedule is None else {"given": schedule}) | _checked_schedules(schedules)
     runs = None if runs is None else checks.runs(runs)
     comparison = Comparison(settings, own, runs, checks.seed(seed), checkpoints)
-    base = {"environment": environment, "agent": agent, "retrainings": retrainings, "horizon": horizon}
     index, shards = checked_shard(shard)
-    contents = _contents(comparison, base, over or {}, is_stored=out is not None)
+    contents = _contents(comparison, base, expanded, is_stored=out is not None)
     if not settings.objective.is_simulated:
         warnings.warn(
             "`regret` and `gain` are not of the objective that was optimised, so the row 'optimized' need "
@@ -168,10 +171,10 @@ def _checked_schedules(schedules: Any) -> dict[str, Any]:
 
 
 def _contents(
-    comparison: Comparison, base: dict[str, Any], over: Mapping[str, Any], is_stored: bool
+    comparison: Comparison, base: dict[str, Any], expanded: list[grid.GridPoint], is_stored: bool
 ) -> Contents:
     """The checked points. Only a store needs to know them by their content, which not every part can give."""
-    expanded, cases, settings = grid.expand(base, over), [], comparison.settings
+    cases, settings = [], comparison.settings
     for path in settings.tune.keys() & expanded[0].labels.keys():
         raise ValueError(f"{path!r} is both tuned and an axis; keep one")
     for one in expanded:

@@ -4,14 +4,13 @@ import dataclasses
 
 import pandas as pd
 
-from bib_jax.analysis.cases import REGRETS, checked_case
+from bib_jax.analysis.cases import REGRETS, checked_case, default_times, objective_for
 from bib_jax.model import checks
 from bib_jax.model.protocols import Agent, Environment
 from bib_jax.optimization.optimize import Question, warn_of_ties
 from bib_jax.optimization.settings import checked_settings
 from bib_jax.optimization.trials import warn_of_heavy_tail
 from bib_jax.simulation.progress import each_part
-from bib_jax.theory.schedules import closed_form_times
 
 
 def value_of_retraining(
@@ -20,7 +19,7 @@ def value_of_retraining(
     *,
     retrainings: int,
     horizon: int,
-    objective: str = "worst_case",
+    objective: str | None = None,
     seed: int = 0,
     runs: int | None = None,
 ) -> pd.DataFrame:
@@ -31,7 +30,7 @@ def value_of_retraining(
 
     Args:
         environment, agent, retrainings, horizon, seed, runs: as in `compare`.
-        objective: `"worst_case"` or `"instance"`.
+        objective: `"worst_case"` or `"instance"`; by default as in `optimize_schedule`.
 
     Returns:
         A row per count: `retrainings`, `times`, `regret`, `stderr`, `gap_scale`, `runs`, and `saving`, the
@@ -44,11 +43,11 @@ def value_of_retraining(
         [809.0, 82.0, 50.0, 45.0]
     """
     checks.on_host("value_of_retraining", "expected_worst_case", environment, agent, horizon, seed)
-    settings = checked_settings(checks.choice("objective", objective, REGRETS))
+    objective = checks.choice("objective", objective_for(objective, environment), REGRETS)
+    settings = checked_settings(objective)
     most = checked_case(environment, agent, retrainings, horizon, objective)
     cases = [
-        dataclasses.replace(most, times=closed_form_times(most.problem, count))
-        for count in range(len(most.times) + 1)
+        dataclasses.replace(most, times=default_times(most, count)) for count in range(len(most.times) + 1)
     ]
     runs, seed = None if runs is None else checks.runs(runs), checks.seed(seed)
     questions = [Question(case, settings, runs) for case in cases]
@@ -56,13 +55,8 @@ def value_of_retraining(
     verdicts = [question.verdict for question in questions]
     warn_of_ties([verdict.winner.tied for verdict in verdicts], tuned=False)
     warn_of_heavy_tail(next(filter(None, (verdict.heavy_tail for verdict in verdicts)), None), stacklevel=3)
-    names = [
-        "regret",
-        "stderr",
-        "gap_scale",
-        "runs",
-        *["largest_gap", "peak_at_end"] * (objective == "worst_case"),
-    ]
+    names = ["regret", "stderr", "gap_scale", "runs"]
+    names += ["largest_gap", "peak_at_end"] * (objective == "worst_case")
     table = pd.DataFrame(
         {"retrainings": len(best.times), "times": best.times.tolist()}
         | {name: getattr(verdict.scores[0], name) for name in names}

@@ -101,11 +101,14 @@ class ImprovableArms(_Improving, InformationClock, ManyRounds):
     def deviation(self, last_retraining: Scalar) -> Scalar:
         return jnp.multiply(self.sigma, self._profile(last_retraining))
 
+    def increment(self, context: Context) -> Array:
+        """c_j, for the retraining that `context` has just counted."""
+        increments = real(self.increments)
+        return value_at(increments, context.retrainings - 1) if increments.ndim else increments
+
     def retrain(self, state: ArmState, context: Context, key: Key) -> ArmState:
-        increment = jnp.asarray(self.increments, dtype=float)
-        if increment.ndim:
-            increment = value_at(increment, context.retrainings - 1)
-        return replace(state, best=state.best + increment, deviation=self.deviation(context.last_retraining))
+        best = state.best + self.increment(context)
+        return replace(state, best=best, deviation=self.deviation(context.last_retraining))
 
     def regret(self, state: ArmState, tally: Tally) -> tuple[Array, Array]:
         choice, _ = super().regret(state, tally)

@@ -22,10 +22,14 @@ def read_bytes(path: Path) -> bytes:
     return data
 
 
+def encoding_of(data: bytes) -> str:
+    """UTF-8, UTF-16 or Windows-1252, with or without a mark."""
+    return chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
+
+
 def decoded(data: bytes, path: Path) -> str:
-    """UTF-8, UTF-16 or Windows-1252, with or without a mark, and with `\\n` for any line end."""
-    encoding = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
-    if "\0" in (text := data.decode(encoding or "utf-8", errors="replace")):
+    """As text, with `\\n` for any line end."""
+    if "\0" in (text := data.decode(encoding_of(data), errors="replace")):
         raise ValueError(f"{path} is not a text file; from a spreadsheet, save it as CSV or .xlsx")
     return text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff").rstrip("\x1a")
 

@@ -107,8 +107,8 @@ class ManyRounds(eqx.Module):
     """A capability of environments: many rounds of one arm can be drawn at once. `Hold` needs it to leap.
 
     List it among the bases of an environment whose `step` does not change the state and does not depend on
-    the round, and define `mean_of_rounds`. The stochastic environments have it under Gaussian and Bernoulli
-    noise.
+    the round, and define `mean_of_rounds`. If it does either, also define `after_rounds`. The stochastic
+    environments have it under Gaussian and Bernoulli noise.
 
     Examples:
         >>> environment, key = bib.Stationary([0.5, 0.4]), jax.random.key(0)
@@ -125,9 +125,23 @@ class ManyRounds(eqx.Module):
         Also set its `spread` if agents and rules should be able to measure the noise.
         """
 
+    def after_rounds(self, state: State, context: Context, arm: Array, rounds: Array) -> State:
+        """The state after those pulls, from `context.round` on. `rounds` is an integer.
+
+        `regret` may then be asked about any of those rounds, for a checkpoint.
+        """
+        return state
+
     def why_no_many_rounds(self) -> str | None:
         """None, or the reason why `mean_of_rounds` is not exact for these parameters."""
         return None
+
+
+def moves_in_leaps(environment: Any) -> bool:
+    """Whether it has an `after_rounds` of its own, so that the order of the pulls matters."""
+    return isinstance(environment, ManyRounds) and bool(
+        overridden(type(environment), ManyRounds, ["after_rounds"])
+    )
 
 
 def why_no_many_rounds(environment: Any) -> str | None:

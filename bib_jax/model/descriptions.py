@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import hashlib
 import re
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from bib_jax.model import checks
 from bib_jax.model.parts import set_fields
+from bib_jax.model.tables import digest
 
 _LONGEST_LISTED = 1_000
 
@@ -50,7 +50,7 @@ def describe(value: Any, *, simple_defaults_only: bool = False) -> Any:
         values = np.asarray(value)
         if values.size <= _LONGEST_LISTED:
             return values.tolist()
-        return {"shape": list(values.shape), "sha256": hashlib.sha256(values.tobytes()).hexdigest()}
+        return {"shape": list(values.shape), "sha256": digest(values)}
     if isinstance(value, list | tuple | range):
         return [inner(item) for item in value]
     if isinstance(value, dict):

@@ -12,6 +12,8 @@ from bib_jax.numerics.precision import real
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import Elementwise, PerArm, Scalar, State
 
+_LEAST_COUNT = 1e-20
+
 
 class SampleMeans(eqx.Module):
     """Each arm's plain sample mean: the state of UCB and of most other classic agents.
@@ -23,7 +25,7 @@ class SampleMeans(eqx.Module):
     `SampleMeans` in an agent's state. In a long float32 loop of your own, do the same.
 
     Attributes:
-        counts: how many observations each arm has, shape (arms,).
+        counts: how many observations each arm has, shape (arms,). Under `Discounted` they are real.
         centres, residuals: an arm's observations sum to counts · centres + residuals.
 
     Examples:
@@ -47,7 +49,8 @@ class SampleMeans(eqx.Module):
         """Add the observation of every arm that was seen, `feedback.rounds` times."""
         seen, rounds = feedback.seen, feedback.rounds
         residuals = self.residuals + jnp.where(seen, real(rounds) * (feedback.observations - self.centres), 0)
-        return type(self)(self.counts + jnp.where(seen, rounds, 0), self.centres, residuals)
+        counts = self.counts + jnp.where(seen, rounds, 0).astype(self.counts.dtype)
+        return type(self)(counts, self.centres, residuals)
 
     def recentred(self) -> Self:
         """The same statistics, centred on their means. What rounding keeps from moving stays a residual."""
@@ -56,7 +59,13 @@ class SampleMeans(eqx.Module):
 
     @property
     def means(self) -> PerArm:
-        return self.centres + self.residuals / real(jnp.maximum(self.counts, 1))
+        return self.centres + self.residuals / self.divisors
+
+    @property
+    def divisors(self) -> PerArm:
+        """The counts as reals that are safe to divide by. An arm never seen has a positive one too."""
+        is_discounted = jnp.issubdtype(self.counts.dtype, jnp.floating)
+        return real(jnp.maximum(self.counts, _LEAST_COUNT if is_discounted else 1))
 
     @property
     def freedom(self) -> Array:
@@ -65,7 +74,7 @@ class SampleMeans(eqx.Module):
 
     def upper(self, width: Elementwise) -> PerArm:
         """mean + width / √count, and infinity for an arm never seen."""
-        root = lax.rsqrt(jnp.maximum(self.counts, 1).astype(float))
+        root = lax.rsqrt(self.divisors)
         return jnp.where(self.counts > 0, self.centres + self.residuals * root * root, jnp.inf) + width * root
 
 
@@ -151,7 +160,7 @@ RECENTRE_EVERY = 1000
 
 def has_sample_means(state: State) -> bool:
     """Whether there is a `SampleMeans` anywhere in a state."""
-    return any(map(_is_sample_means, jax.tree.leaves(state, is_leaf=_is_sample_means)))
+    return any(map(is_sample_means, jax.tree.leaves(state, is_leaf=is_sample_means)))
 
 
 def recentred_if_due(state: State, round: Array) -> State:
@@ -159,7 +168,7 @@ def recentred_if_due(state: State, round: Array) -> State:
 
     def recentred() -> State:
         return jax.tree.map(
-            lambda node: node.recentred() if _is_sample_means(node) else node, state, is_leaf=_is_sample_means
+            lambda node: node.recentred() if is_sample_means(node) else node, state, is_leaf=is_sample_means
         )
 
     return (
@@ -167,5 +176,6 @@ def recentred_if_due(state: State, round: Array) -> State:
     )
 
 
-def _is_sample_means(node: Any) -> bool:
+def is_sample_means(node: Any) -> bool:
+    """For `is_leaf`, to find them in a state."""
     return isinstance(node, SampleMeans)

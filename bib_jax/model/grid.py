@@ -64,7 +64,27 @@ def expand(base: Mapping[str, Any], over: Mapping[str, Any]) -> list[GridPoint]:
     for path, fields in unknown.items():
         hint = checks.suggestion(path, sorted(fields))
         checks.refuse("an axis", path, f"the path of a field ({', '.join(sorted(fields)) or 'none'})", hint)
+    for path in paths:
+        if sized := [point for point in points if _sets_room(point.values, path)]:
+            largest = max(read(point.values, path) for point in sized)
+            for point in sized:
+                with naming(point):
+                    point.values.update(with_room(point.values, path, largest))
     return points
+
+
+def with_room(base: Mapping[str, Any], path: str, largest: Any) -> dict[str, Any]:
+    """The same arguments, with room for this value at the path if the field there sets a size."""
+    if not _sets_room(base, path):
+        return dict(base)
+    return changed(changed(base, {path: largest}), {path: read(base, path)})
+
+
+def _sets_room(base: Mapping[str, Any], path: str) -> bool:
+    owner, _, name = path.rpartition(".")
+    part = read(base, owner) if owner else None
+    specs = dataclasses.fields(part) if isinstance(part, Part) else ()
+    return any(spec.name == name and spec.metadata.get("sets_room") for spec in specs)
 
 
 def axis_values(points: Sequence[GridPoint]) -> list[Any]:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bib_jax.model.capabilities import why_features_forbid, why_no_many_rounds, why_undeclared
+from bib_jax.model.capabilities import moves_in_leaps, why_features_forbid, why_no_many_rounds, why_undeclared
 from bib_jax.model.protocols import Agent, Environment
 from bib_jax.model.records import Context, Feedback, Problem
 from bib_jax.numerics.arms import one_hot
@@ -188,4 +188,6 @@ def why_no_leaps(environment: Environment, agent: Agent, problem: Problem) -> st
         return reason
     if agent.can_stop and not cast(Leaping, agent).leaps_end_when_done:
         return f"{type(agent).__name__} could be done within a leap, since leaps_end_when_done is false"
+    if moves_in_leaps(environment) and not cast(Leaping, agent).leaps_show_feedback:
+        return f"{type(environment).__name__} changes as it is played, so only Hold can leap there"
     return cast(Leaping, agent).why_no_leaps(environment, problem)

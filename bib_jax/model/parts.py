@@ -10,6 +10,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
+from bib_jax.model.tables import digest
 from bib_jax.numerics.precision import is_traced
 from bib_jax.numerics.trees import default_of, replace
 
@@ -22,14 +23,26 @@ def field(
     default: Any = dataclasses.MISSING,
     static: bool = False,
     kw_only: bool = False,
+    sets_room: bool = False,
     **options: Any,
 ) -> Any:
-    """A field normalised by `rule(name, value, *arguments, **options)`. A default of None stays allowed."""
+    """A field normalised by `rule(name, value, *arguments, **options)`. A default of None stays allowed.
+
+    If it `sets_room`, the part keeps room for the largest value that it has had. So a grid or a search first
+    gives it their largest, and then all their points have one structure.
+    """
 
     def normalise(name: str, value: Any) -> Any:
         return None if value is None and default is None else rule(name, value, *arguments, **options)
 
-    return eqx.field(default=default, static=static, kw_only=kw_only, metadata={"rule": normalise})
+    return eqx.field(
+        default=default, static=static, kw_only=kw_only, metadata={"rule": normalise, "sets_room": sets_room}
+    )
+
+
+def room_field() -> Any:
+    """Where a part keeps that room. It changes no result, so it is in no description of the part."""
+    return eqx.field(static=True, default=0, init=False, metadata={"room": True})
 
 
 class Part(eqx.Module):
@@ -88,7 +101,9 @@ def rechecked(part: T, **changes: Any) -> T:
 
 def set_fields(module: Any, *, simple_defaults_only: bool = False) -> dict[str, Any]:
     """A dataclass's fields, less those that hold their default."""
-    values = {spec: getattr(module, spec.name) for spec in dataclasses.fields(module)}
+    values = {
+        spec: getattr(module, spec.name) for spec in dataclasses.fields(module) if "room" not in spec.metadata
+    }
     return {
         spec.name: value
         for spec, value in values.items()
@@ -130,9 +145,9 @@ def _text(value: Any) -> str:
     arrays = [np.asarray(leaf) for leaf in leaves if isinstance(leaf, np.ndarray | jax.Array)]
     if not arrays:
         return repr(value)
-    digest = hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:8]
     if leaves[0] is not value:  # A network's own repr shows no weights, so two of them would read alike.
-        return f"<{type(value).__name__} of {sum(array.size for array in arrays):,} values, {digest}>"
+        content = hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:8]
+        return f"<{type(value).__name__} of {sum(array.size for array in arrays):,} values, {content}>"
     if arrays[0].size <= 12:
         return repr(arrays[0].tolist())
-    return f"<{'×'.join(map(str, arrays[0].shape))} values, {digest}>"
+    return f"<{'×'.join(map(str, arrays[0].shape))} values, {digest(arrays[0])[:8]}>"

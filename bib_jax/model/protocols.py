@@ -117,6 +117,10 @@ class Environment(Part):
         """The least and the greatest observation, or None if unknown."""
         return None
 
+    def feature_size(self) -> float | None:
+        """About the largest length of a vector of features, by which a precision is chosen; or None."""
+        return None
+
     def centered(self) -> Self:
         """The same environment in a form that survives a cast to float32."""
         return self
@@ -224,6 +228,10 @@ class Agent(Part):
 
     def check_schedule(self, environment: Environment, schedule: Any) -> None:
         """Raise a ValueError if it cannot follow this `ScheduleRule` there, or these times."""
+
+    def needs_float64(self, environment: Environment, horizon: int) -> bool:
+        """Whether host functions should run it in float64 there, since float32 may lose its digits."""
+        return False
 
     def review_plan(self, environment: Environment, problem: Problem, plan: Plan) -> None:
         """Warn of what the user may want to know about this plan. Numbers are never tracers."""

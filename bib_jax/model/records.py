@@ -23,12 +23,16 @@ class _Traits(NamedTuple):
     biased: bool = False
     means_rise: bool = False
     fixed_rewards: bool = False
+    fixed_gaps: bool = True
+    separate: bool = False
 
 
 _TRAITS = {
     "improvable_arms": _Traits(means_rise=True),
     "decreasing_biases": _Traits(biased=True),
+    "separate_models": _Traits(fixed_gaps=False, separate=True),
     "reward_table": _Traits(fixed_rewards=True),
+    "moving": _Traits(fixed_gaps=False),
 }
 """What a model's name stands for. Other code asks a `Problem` for one of these, never for its name."""
 
@@ -64,8 +68,9 @@ class Problem(eqx.Module):
         arms: the number of arms, K.
         horizon: the number of rounds, T.
         model: what a retraining does. Under `"improvable_arms"` it shrinks the noise and may raise the
-            means, and under `"decreasing_biases"` it shrinks a bias. `"stationary"` is the classic bandit,
-            and `"reward_table"` has rewards that are set in advance.
+            means, and under `"decreasing_biases"` it shrinks a bias. Under `"separate_models"` it improves
+            one arm. It changes nothing in `"stationary"`, the classic bandit; in `"reward_table"`, whose
+            rewards are set in advance; or in `"moving"`, whose means change with the features or with time.
         feedback: `"bandit"` shows the played arm's observation, and `"full"` shows every arm's.
         noise: the name of the noise's distribution, such as `"gaussian"` or `"bernoulli"`.
         budget: the most retrainings allowed, M. With None, the schedule's length is the budget.
@@ -112,6 +117,16 @@ class Problem(eqx.Module):
     def fixed_rewards(self) -> bool:
         """Whether all rewards are set in advance, so that none is random."""
         return _TRAITS.get(self.model, _Traits()).fixed_rewards
+
+    @property
+    def fixed_gaps(self) -> bool:
+        """Whether the differences between the arms' means are the same in every round."""
+        return _TRAITS.get(self.model, _Traits()).fixed_gaps
+
+    @property
+    def separate(self) -> bool:
+        """Whether a retraining improves only the arm that `context.choice` names."""
+        return _TRAITS.get(self.model, _Traits()).separate
 
     @property
     def alpha(self) -> Scalar:

@@ -112,6 +112,9 @@ class Wrapper(Agent):
     def check_schedule(self, environment: Environment, schedule: Any) -> None:
         self.inner.check_schedule(environment, schedule)
 
+    def needs_float64(self, environment: Environment, horizon: int) -> bool:
+        return self.inner.needs_float64(environment, horizon)
+
     def suggested_times(self, problem: Problem, retrainings: int) -> dict[str, Any]:
         return self.inner.suggested_times(problem, retrainings)
 

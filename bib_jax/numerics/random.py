@@ -101,6 +101,12 @@ def uniform(key: Key, shape: tuple[int, ...] = ()) -> Array:
     return ((_float(bits >> 9) + 0.5) * 2.0**-23).astype(float)
 
 
+def integer_below(key: Key, count: int) -> Array:
+    """An int32 in [0, count). Each word's remainder is nearly even, and their sum is far more so."""
+    first, second = (word % np.uint32(count) for word in _bits(key, ()))
+    return ((first + second) % np.uint32(count)).astype(jnp.int32)
+
+
 def bernoulli(key: Key, probability: Array) -> Array:
     """1.0 with the given probability, else 0.0; small probabilities resolve to 2⁻³¹."""
     bits, _ = _bits(key, jnp.shape(probability))

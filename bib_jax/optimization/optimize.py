@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from bib_jax.analysis.cases import objective_for
 from bib_jax.analysis.scoring import Score, Scorer
 from bib_jax.model import checks
 from bib_jax.model.protocols import Agent, Environment
@@ -40,7 +41,7 @@ def optimize_schedule(
     *,
     retrainings: int,
     horizon: int,
-    objective: Any = "worst_case",
+    objective: Any = None,
     seed: int = 0,
     optimizer: Any = None,
     steps: int | None = None,
@@ -67,7 +68,8 @@ def optimize_schedule(
         retrainings: how many times to find; with a `cost`, the most.
         horizon: rounds per run.
         objective: `"worst_case"` over gaps up to those given; `"instance"`, or the mean over a prior;
-            `"bound"`, see `theory.bound_objective`; or a JAX function from the times to a scalar.
+            `"bound"`, see `theory.bound_objective`; or a JAX function from the times to a scalar. By default
+            the worst case where there are gaps to scale, and otherwise the instance.
         seed: an integer below 2⁶⁴. The optimiser's runs differ from those of `simulate` with this seed.
         optimizer: any optax optimiser; by default Adam with a cosine decay.
         steps: of descent; by default 120, or 40 when smoothing.
@@ -99,6 +101,7 @@ def optimize_schedule(
     checks.on_host(
         "optimize_schedule", "expected_worst_case or expected_regret", environment, agent, horizon, seed
     )
+    objective = objective_for(objective, environment)
     settings = checked_settings(
         objective, optimizer, steps, starts, samples, tune, schedule, robust_to, cost, metric, metrics
     )

@@ -23,14 +23,17 @@ class Task:
     count: int
     settings: Settings
 
-    @property
+    @functools.cached_property
     def given(self) -> dict[str, Any]:
         """The parts that `tune` can reach, by the first words of its paths."""
-        return {
+        parts = {
             "environment": self.case.environment,
             "agent": self.case.agent,
             "schedule": self.settings.schedule,
         }
+        for path, (_, highest) in self.settings.tune.items():
+            parts = grid.with_room(parts, path, int(highest))
+        return parts
 
     @functools.cached_property
     def knobs(self) -> tuple[Knob, ...]:

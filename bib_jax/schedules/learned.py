@@ -47,6 +47,8 @@ class LearnedSchedule(ScheduleRule, AveragedFeedback):
     """
 
     def check(self, environment: Environment, problem: Problem) -> None:
+        if problem.separate:
+            raise ValueError("LearnedSchedule gives all arms one variance, and here each has its own")
         if problem.biased:
             raise ValueError(
                 "LearnedSchedule cannot learn α from a bias, which is drawn only once for each arm and "

@@ -8,7 +8,7 @@ import jax
 
 from bib_jax.backends.backend import Backend
 from bib_jax.backends.devices import local_devices
-from bib_jax.model.capabilities import overridden, why_undeclared
+from bib_jax.model.capabilities import moves_in_leaps, overridden, why_undeclared
 from bib_jax.model.holding import AveragedFeedback
 from bib_jax.model.leaps import Leaping, why_no_leaps
 from bib_jax.model.metrics import Metric
@@ -53,6 +53,8 @@ def why_not_leaping(experiment: Experiment) -> str | None:
     agent, metrics = cast(Leaping, experiment.agent), experiment.metrics.metrics
     if reason := why_no_leaps(experiment.environment, experiment.agent, experiment.problem):
         return reason
+    if experiment.metrics.safety and moves_in_leaps(experiment.environment):
+        return f"{type(experiment.environment).__name__} may change within a leap, where safety would miss it"
     updated = (metric for metric in metrics if overridden(type(metric), Metric, ["update"]))
     for observer in filter(None, [*updated, experiment.rule]):
         if not agent.leaps_show_feedback:

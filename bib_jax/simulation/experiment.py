@@ -136,16 +136,13 @@ class Experiment:
     @property
     def needs_double(self) -> bool:
         """Whether a host function must play single rounds in float64."""
+        numbers = jax.tree.leaves((self.agent, self.environment, self.rule, self.metrics))
         return (
             self.horizon > FLOAT32_ROUNDS
             or not self.magnitudes.runs_fit(*units.FLOAT32_AMPLE)
+            or self.agent.needs_float64(self.environment, self.horizon)
             or self._field_beyond(np.int32) is not None
-            or any(
-                map(
-                    _is_beyond_float32,
-                    jax.tree.leaves((self.agent, self.environment, self.rule, self.metrics)),
-                )
-            )
+            or any(map(_is_beyond_float32, numbers))
         )
 
     def _field_beyond(self, dtype: type[np.integer]) -> str | None:

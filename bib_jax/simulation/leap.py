@@ -6,11 +6,13 @@ from typing import Any, ClassVar, cast
 import jax.numpy as jnp
 from jax import Array
 
+from bib_jax.model.capabilities import ManyRounds, moves_in_leaps
 from bib_jax.model.leaps import Leaping, Lookahead, Stretch
 from bib_jax.model.metrics import Round
 from bib_jax.model.protocols import checked_wish
 from bib_jax.model.records import Feedback
 from bib_jax.model.streams import Stream
+from bib_jax.numerics.arms import as_arm
 from bib_jax.numerics.precision import real
 from bib_jax.numerics.trees import as_arrays, replace, select
 from bib_jax.numerics.types import PerArm
@@ -98,7 +100,13 @@ class LeapEngine:
         at_the_end = context.at(after.played.astype(int))
         if one_arm:
             feedback = replace(cast(Feedback, stretch.feedback), rounds=real(after.latest.loops).astype(int))
-            played = Round(at_the_end, feedback, after.agent, run.environment, run.agent, run.environment)
+            if moves_in_leaps(environment := setup.scaled_environment):
+                arm = as_arm(feedback.arm)
+                moved = cast(ManyRounds, environment).after_rounds(
+                    run.environment, context, arm, feedback.rounds
+                )
+                after = rounds.with_states(setup, after, moved, after.agent)
+            played = Round(at_the_end, feedback, after.agent, after.environment, run.agent, run.environment)
             after = rounds.update_metrics_and_rule(setup, after, played)
         after = rounds.stop_if_done(setup, after, at_the_end)
         return select(run.played >= real(run.last_round(checkpoint)), run, after)

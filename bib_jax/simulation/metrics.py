@@ -95,6 +95,10 @@ class Metrics(eqx.Module):
         built_in = [kind() for kind, asked in ((Reward, reward), (Safety, safety), (Outcome, stops)) if asked]
         return cls((*built_in, *own.values()), ("",) * len(built_in) + tuple(own))
 
+    @property
+    def safety(self) -> bool:
+        return any(isinstance(metric, Safety) for metric in self.metrics)
+
     def with_parts(self, environment: Environment, agent: Agent) -> Self:
         return replace(self, metrics=tuple(one.with_parts(environment, agent) for one in self.metrics))
 

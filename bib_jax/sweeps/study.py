@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import Any
 
 import bib_jax
+from bib_jax.environments.classification import ClassificationArms
 from bib_jax.environments.means import Prior
 from bib_jax.environments.table import RewardTable
 from bib_jax.files.arms import read_means, read_rewards
+from bib_jax.files.labelled import read_labelled
 from bib_jax.files.text import read_text
 from bib_jax.model import checks
 from bib_jax.model.descriptions import kind_of
@@ -29,6 +31,7 @@ _BASES: dict[str, type] = {
     "inner": Agent,
     "schedule": Schedule,
     "means": Prior,
+    "theta": Prior,
     "profile": Profile,
     "metrics": Metric,
 }
@@ -173,6 +176,10 @@ def _value(name: str, written: Any, folder: Path) -> Any:
     if name not in _BASES and "kind" not in fields:
         return written
     kind = _class(name, fields.pop("kind", None), folder)
+    if isinstance(file := fields.get("features"), str) and issubclass(kind, ClassificationArms):
+        if not isinstance(label := fields.get("labels"), str):
+            raise ValueError(f"[{name}] needs `labels`, the name of the column of {file} that holds them")
+        fields["features"] = read_labelled(folder / file, label)
     return _call(kind, name, {key: _value(key, value, folder) for key, value in fields.items()})
 
 

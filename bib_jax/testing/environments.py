@@ -9,9 +9,12 @@ import numpy as np
 from jax import Array
 
 from bib_jax.agents.elimination.agent import SuccessiveElimination
+from bib_jax.agents.hold import Hold
+from bib_jax.agents.index import UCB
 from bib_jax.analysis.peaks import initial_gaps
 from bib_jax.model import checks
-from bib_jax.model.capabilities import why_no_clock, why_no_many_rounds
+from bib_jax.model.capabilities import moves_in_leaps, why_no_clock, why_no_many_rounds
+from bib_jax.model.holding import AveragedFeedback
 from bib_jax.model.leaps import Lookahead
 from bib_jax.model.metrics import Round
 from bib_jax.model.protocols import Agent, Environment
@@ -49,6 +52,13 @@ class _RandomPlay(Agent):
         return jnp.asarray(feedback.observation, dtype=float)
 
 
+class _ChoosingUCB(UCB, AveragedFeedback):
+    choice: Any = None
+
+    def retraining_choice(self, state: Any, context: Context, key: Key) -> Any:
+        return self.choice
+
+
 def check_environment(
     environment: Environment, *, times: Any = None, horizon: int = 24, choice: Any = None
 ) -> None:
@@ -61,7 +71,7 @@ def check_environment(
     - If it is `scalable`, then `scaled` scales its gaps.
     - If it declares `InformationClock`, elimination's leaps have the law of its rounds there.
     - If it declares `ManyRounds`, `mean_of_rounds` has the law of the mean, and any spread, of that many
-      rounds.
+      rounds. If it defines `after_rounds`, a held agent's leaps have the law of its steps.
 
     Args:
         environment: the environment to check.
@@ -78,10 +88,11 @@ def check_environment(
         times = UniformSchedule(2 if budget is None else budget)
     experiment = Experiment.of(environment, _RandomPlay(choice), times, horizon)
     has_clock, has_many_rounds = not why_no_clock(environment), not why_no_many_rounds(environment)
+    moves = has_many_rounds and moves_in_leaps(environment)
 
     def inspect(played: Round, arm: int) -> None:
         _check_feedback(played.context.problem, arm, played.feedback)
-        if has_clock or has_many_rounds:
+        if has_clock or (has_many_rounds and not moves):
             with clause("a round must not change its state, as InformationClock and ManyRounds promise"):
                 chex.assert_trees_all_equal(
                     numbers(played.environment_state_before), numbers(played.environment_state)
@@ -94,7 +105,11 @@ def check_environment(
             np.testing.assert_allclose(halved, initial_gaps(environment) / 2, rtol=1e-4)
     if has_clock:
         _check_clock(lengthened(experiment))
-    if has_many_rounds:
+    if moves:
+        with clause("held leaps must have the law of its rounds, as ManyRounds promises"):
+            held = Experiment.of(environment, Hold(_ChoosingUCB(choice), growth=0.5), times, horizon)
+            laws.assert_leaps_equal_steps(lengthened(held))
+    elif has_many_rounds:
         _check_many_rounds(lengthened(experiment))
 
 

@@ -31,6 +31,9 @@ AGENTS = [
     bib.Restart(EpsilonGreedy()),
     bib.Batched(bib.WeightedUCB()),
     bib.Delayed(bib.UCB(), 3),
+    bib.SlidingWindow(bib.UCB(), 6),
+    bib.Discounted(bib.MOSS(), 0.9),
+    bib.Targeted(bib.UCB()),
     bib.BatchedElimination(0.1),
     bib.SafePlay(bib.Exp3IX(), 0.3, 0.5, check_promise=False),
     bib.ConservativeGuard(bib.SuccessiveElimination(1.0), 0.3),
@@ -38,7 +41,8 @@ AGENTS = [
 
 
 def test_the_table_lists_every_built_in_agent():
-    assert {type(agent) for agent in AGENTS} == set(_built_in(bib.Agent).values())
+    with_features = {bib.LinUCB, bib.LinearThompson}  # test_linear.py checks these.
+    assert {type(agent) for agent in AGENTS} | with_features == set(_built_in(bib.Agent).values())
 
 
 @pytest.mark.parametrize("agent", AGENTS, ids=repr)

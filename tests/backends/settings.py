@@ -20,6 +20,11 @@ IMPROVING = bib.ImprovableArms(TEN, sigma=0.5, increments=0.01)
 BIASED = bib.DecreasingBiases(TEN, sigma=0.2, phi=0.3)
 FULL = bib.ImprovableArms(TEN, sigma=3, increments=0.1, feedback="full")
 TABLE = bib.RewardTable.adversary("drifting", horizon=HORIZON, arms=10)
+ROWS = np.random.default_rng(0).normal(size=(500, 4))
+LABELLED, PIECES = (
+    bib.ClassificationArms(ROWS, ROWS.argmax(1)),
+    bib.PiecewiseArms([TEN, TEN[::-1]], [150], 0.2),
+)
 LEARNED, LEAP = bib.LearnedSchedule(2), {"engine": "leap", "horizon": 10**7}
 
 SETTINGS = {
@@ -45,6 +50,12 @@ SETTINGS = {
     "self-timed": (IMPROVING, Impatient(), TIMES, {}),
     "late batches": (GAUSSIAN, bib.Batched(bib.Delayed(bib.UCB(), 15)), TIMES, {}),
     "leaping batches": (GAUSSIAN, bib.BatchedElimination(), TIMES, LEAP),
+    "linear": (bib.LinearArms(TEN[:6], 5, drift=0.01), bib.LinearThompson(), None, {}),
+    "classifier": (LABELLED, bib.Batched(bib.LinUCB(discount=0.99)), TIMES, {}),
+    "detector": (PIECES, bib.Restart(bib.SlidingWindow(bib.UCB(), 40)), bib.ChangeDetector(2), {}),
+    "discounted": (bib.DriftingArms(TEN, 0.01), bib.Discounted(bib.UCB(), 0.9), None, {}),
+    "leaping pieces": (PIECES, bib.Hold(bib.UCB(), 0.1), None, LEAP),
+    "separate": (bib.SeparateModels(TEN, increments=0.1), bib.Targeted(bib.WeightedUCB()), TIMES, {}),
     "leaping elimination": (IMPROVING, TIGHT, TIMES, LEAP),
     "leaping holds": (IMPROVING, bib.Hold(bib.WeightedMOSS(), 0.1), LEARNED, LEAP),
     "leaping coins": (COINS, bib.Hold(bib.ConservativeUCB(0.2), 0.1), None, LEAP | {"safety": True}),

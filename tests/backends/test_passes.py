@@ -32,6 +32,20 @@ class Remembering(bib.UCB):
         return samples.update(feedback), rows.at[round % 30].set(jnp.stack([paid, numbers[7]])), numbers
 
 
+class Pairing(bib.UCB):
+    """Sums the products of each two arms' means."""
+
+    def init(self, problem, key):
+        return super().init(problem, key), jnp.zeros((problem.arms, 3))
+
+    def act(self, state, context, key):
+        return state, super().act(state[0], context, key)[1]
+
+    def update(self, state, context, feedback):
+        samples, products = state
+        return samples.update(feedback), products + jnp.outer(samples.means, samples.means[:3])
+
+
 REMEMBERING = Remembering()
 UCB, THOMPSON, ELIMINATION = bib.UCB(), bib.ThompsonSampling(), bib.SuccessiveElimination(1.0)
 FIRES_FOR = {
@@ -45,6 +59,7 @@ FIRES_FOR = {
     "store_few_in_place": REMEMBERING,
     "guard_only_the_change": REMEMBERING,
     "reuse_spent_buffers": REMEMBERING,
+    "write_by_rows": Pairing(),
 }
 
 

@@ -12,6 +12,11 @@ ENVIRONMENTS = [
     bib.DecreasingBiases(MEANS, feedback="full"),
     bib.Stationary(bib.UniformPrior(3), noise="bernoulli"),
     bib.RewardTable.adversary("drifting", horizon=24, arms=3),
+    bib.LinearArms(bib.NormalPrior(2), 3, drift=0.1),
+    bib.ClassificationArms([[0.5], [1.5], [0.4]], ["dog", "cat", "dog"], feedback="full"),
+    bib.PiecewiseArms([MEANS, MEANS[::-1], MEANS], [9, 1000], noise="bernoulli"),
+    bib.DriftingArms(MEANS, 0.01),
+    bib.SeparateModels(MEANS, increments=0.2),
 ]
 
 
@@ -21,7 +26,7 @@ def test_the_table_lists_every_built_in_environment():
 
 @pytest.mark.parametrize("environment", ENVIRONMENTS, ids=lambda one: type(one).__name__)
 def test_built_in_environments_keep_the_contract(environment):
-    check_environment(environment)
+    check_environment(environment, choice=2 if environment.problem(1).separate else None)
 
 
 class Louder(bib.ImprovableArms, bib.InformationClock):

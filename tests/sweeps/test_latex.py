@@ -51,10 +51,10 @@ def test_a_part_that_lacks_an_axis_meets_each_value_and_failures_are_told():
     assert "1 runs gave NaN" in note[0]
 
 
-def test_a_column_has_one_number_of_decimals():
+def test_a_column_has_one_number_of_decimals_unless_a_margin_would_pass_three_digits():
     table = runs({(1,): 2000 + SHARED, (2,): 65 + OWN, (3,): 7.0}, ["horizon"])
     assert [row[1] for row in cells(bib.latex_table(table))[1:]] == [
-        r"$2{,}012.90 \pm 26.16$",
+        r"$2{,}012.9 \pm 26.2$",
         r"$65.00 \pm 0.29$",
         "$7.00$",
     ]

@@ -20,6 +20,7 @@ from bib_jax.backends.kernel.graph import BOOL, INDEX, Node, constant, equal, se
 Shape = tuple[int, ...]
 _CHEAP = 16
 """An element that costs more instructions than this is stored, not computed again for each reader."""
+_OFTEN = 4
 _MOST_UPDATES = 32
 
 
@@ -79,6 +80,10 @@ class Array(NamedTuple):
 
     def stored(self) -> "Array":
         return Array.of(self.buffer(), self.shape) if self.size > 1 else self
+
+    def read_often(self, reads: int) -> "Array":
+        """The array, for this many reads of an element. Real numbers that will be read again are stored."""
+        return self.stored() if self.element.dtype.kind == "f" and reads >= _OFTEN * self.size else self
 
 
 def flat_position(coordinates: Sequence[Node], shape: Shape) -> Node:
@@ -142,7 +147,7 @@ def broadcast(shape: Shape, x: Array, /, *, broadcast_dimensions: Shape) -> Arra
     in_order = sorted(broadcast_dimensions) == list(broadcast_dimensions)
     if x.size == 1 or (in_order and x.size == math.prod(shape)):
         return Array(x.element, shape)
-    pairs = list(zip(broadcast_dimensions, x.shape, strict=True))
+    x, pairs = x.read_often(math.prod(shape)), list(zip(broadcast_dimensions, x.shape, strict=True))
     return build(shape, lambda at: x.read([at[axis] * int(length > 1) for axis, length in pairs]))
 
 

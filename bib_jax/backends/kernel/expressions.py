@@ -22,6 +22,8 @@ from bib_jax.backends.kernel.regions import Branch, Fold
 FIRST_RUN = Value("%first", np.dtype(np.int64))
 _WORTH_KEEPING = 4
 """A loop over a long array stores an element that costs this much, if another loop needs it too."""
+_WORTH_UNROLLING = 24
+"""A short row is written out if each element costs no more."""
 
 
 class Expressions:
@@ -81,8 +83,11 @@ class Expressions:
         buffer, place, builder = one["buffer"], one["position"], self.builder
         held, position = self._known[buffer], self._known[place]
         if isinstance(held, Memory) and not position.varying:
-            in_range = place is graph.index(held.size)
-            return builder.load(held, position if in_range else builder.capped(position, held.size - 1))
+            if not (place.limit and place.limit <= held.size):
+                return builder.load(held, builder.capped(position, held.size - 1))
+            if place.op == "add" and place["right"].op == "constant":  # A row's elements share an address.
+                return builder.load(held.after(place["right"].value), self.value(place["left"]))
+            return builder.load(held, position)
         if buffer.size > self._short:
             # One loop over the lanes also fetches what will be read at this place from other buffers.
             others = [each for each in self._readers[place] if each.op == "load" and each not in self._known]
@@ -173,9 +178,47 @@ class Expressions:
                 else:
                     self.builder.set(buffer[at], value)
         for size, group in long.items():
-            with self._each_element(graph.index(size), size, [element for _, element in group]) as position:
+            elements = [element for _, element in group]
+            if width := self.write_by_rows(graph.index(size), elements):
+                self._fill_rows(group, size // width, width)
+                continue
+            with self._each_element(graph.index(size), size, elements) as position:
                 for memory, value in [(memory, self.value(element)) for memory, element in group]:
                     self.builder.store(memory, position, value)
+
+    @compiler_pass
+    def write_by_rows(self, position: Node, elements: Sequence[Node]) -> int | None:
+        """The width of a matrix whose elements depend on their row or column. A loop over its rows then
+        divides no position, and computes once what a row's elements share."""
+        nodes = graph.depending(elements, [position])
+        splits = (one["right"] for one in nodes if one.op in ("div", "rem") and one["left"] is position)
+        width = min((int(one.value) for one in splits if one.op == "constant"), default=0)
+        is_small = not any(one.binds and position in one.free and one.op != "fold" for one in nodes)
+        is_new = not any(("kept", one) in self._known for one in nodes)
+        return (
+            width
+            if 1 < width < position.detail and not position.detail % width and is_small and is_new
+            else None
+        )
+
+    def _fill_rows(self, group: list[tuple[Memory, Node]], rows: int, width: int) -> None:
+        row, column, position = graph.counter(rows), graph.counter(width), graph.index(rows * width)
+        elements = graph.rewritten([element for _, element in group], {position: row * width + column})
+
+        def store(place: Node, values: list[Node], offset: int = 0) -> None:
+            for (memory, _), value in zip(group, list(map(self.value, values)), strict=True):
+                self.builder.store(memory.after(offset), self.value(place), value)
+
+        with self.builder.counting(rows) as at, self._scope({row: at}):
+            if width <= self._short and sum(graph.cost(one, column) for one in elements) <= _WORTH_UNROLLING:
+                for offset in range(width):
+                    store(row * width, graph.rewritten(elements, {column: constant(offset, INDEX)}), offset)
+                return
+            for element in elements:
+                for invariant in dependence.outside([element], element.free - {column}):
+                    self.value(invariant)
+            with self.builder.counting(width) as at, self._scope({column: at}):
+                store(row * width + column, elements)
 
     @contextlib.contextmanager
     def _each_element(

@@ -1,7 +1,7 @@
 """One run's program as a graph of scalar operations.
 
 Equal expressions are the same `Node`, so nothing is computed twice, and `is` compares expressions. Making a
-node works out constant whole numbers, which positions need, and drops steps such as adding 0. That never
+node works out whole numbers as far as positions need that, and drops steps such as adding 0. That never
 changes how it rounds. `operations.py` lists the operations, and `show` prints a graph.
 """
 
@@ -10,7 +10,7 @@ import itertools
 import operator
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -45,6 +45,8 @@ class Node:
         free = frozenset().union(*(arg.free for arg in args)).difference(binds)
         self.free: frozenset[Node] = frozenset([self]) if op in ("variable", "index") else free
         self.binds = tuple(binds)
+        self.limit = _limit(self) if self.dtype == INDEX and not size else None
+        """For a position that is known to lie from 0 to below some limit, that limit."""
 
     def __getitem__(self, operand: str) -> "Node":
         return self.args[OPERATIONS[self.op].operands.index(operand)]
@@ -97,6 +99,36 @@ class Node:
     __le__, __ge__ = _operator("le"), _operator("le", flipped=True)
 
 
+def _limit(one: Node) -> int | None:
+    if one.op in ("index", "variable"):
+        return one.detail
+    if one.op == "constant":
+        return int(one.value) + 1 if one.value >= 0 else None
+    if one.op == "select":
+        return _limit_of_choice(*one.args)
+    left, right = (arg.limit for arg in one.args) if one.op in ("add", "mul", "div", "rem") else (None, None)
+    if not (left and right) or (one.op in ("div", "rem") and (one["right"].op != "constant" or right == 1)):
+        return None
+    if one.op == "rem":
+        return min(left, right - 1)
+    largest = {"add": operator.add, "mul": operator.mul, "div": operator.floordiv}[one.op](
+        left - 1, right - 1
+    )
+    return largest + 1 if largest < 2**31 - 1 else None
+
+
+def _limit_of_choice(test: Node, chosen: Node, otherwise: Node) -> int | None:
+    if chosen.limit and otherwise.limit:
+        return max(chosen.limit, otherwise.limit)
+    if not (
+        test.op == "lt" and otherwise.op == "select" and chosen.is_constant(0) and test["right"] is chosen
+    ):
+        return None
+    above, most, value = otherwise.args
+    is_clamp = test["left"] is value and above.op == "lt" and above.args == (most, value)
+    return most.limit if is_clamp else None
+
+
 _nodes: weakref.WeakValueDictionary[Any, Node] = weakref.WeakValueDictionary()
 
 
@@ -119,6 +151,11 @@ def constant(value: Any, dtype: Any) -> Node:
 def variable(dtype: Any, size: int = 0) -> Node:
     """A new unknown: an input, or something that a loop binds."""
     return Node("variable", dtype, (), None, size, ())
+
+
+def counter(count: int) -> Node:
+    """A new unknown that a loop takes from 0 to below `count`."""
+    return Node("variable", INDEX, (), count, 0, ())
 
 
 def index(size: int) -> Node:
@@ -168,7 +205,29 @@ def apply(op: str, *args: Node, dtype: Any = None) -> Node:
         return last
     if last.is_constant(1) and op == "or" and dtype == BOOL:
         return last
-    return node(op, dtype, *args)
+    simpler = _simpler_position(op, first, last) if first.limit and last.limit else None
+    return node(op, dtype, *args) if simpler is None else simpler
+
+
+def _simpler_position(op: str, left: Node, right: Node) -> Node | None:
+    """Reading a matrix joins a row and a column into a position, and its element splits that again."""
+    if op == "add" and right.op == "rem" and left.op == "mul" and left["right"] is right["right"]:
+        is_whole = left["left"].op == "div" and left["left"].args == right.args
+        return right["left"] if is_whole else None
+    if op not in ("div", "rem") or right.op != "constant" or right.value == 0:
+        return None
+    if cast(int, left.limit) <= right.value:
+        return left.like(0) if op == "div" else left
+    row, column = left.args if left.op == "add" else (left, left.like(0))
+    if row.op != "mul" or row["right"].op != "constant" or not (row.limit and column.limit):
+        return None
+    width = row["right"].value
+    if column.limit > width or right.value % width:
+        return None
+    rows = right.value // width
+    if op == "div":
+        return row["left"] / rows
+    return column if rows == 1 else row["left"] % rows * width + column
 
 
 def walk(roots: Iterable[Node], children: Callable[[Node], Iterable[Node]]) -> list[Node]:
@@ -213,8 +272,8 @@ def _remade(old: Node, args: list[Node]) -> Node:
 
 
 def cost(element: Node, position: Node) -> int:
-    """Roughly how many instructions an array's element takes."""
-    return sum(OPERATIONS[one.op].cost for one in depending([element], [position]))
+    """Roughly how many instructions an array's element takes. All runs share its work on positions."""
+    return sum(OPERATIONS[one.op].cost for one in depending([element], [position]) if not one.limit)
 
 
 def show(roots: Iterable[Node]) -> str:

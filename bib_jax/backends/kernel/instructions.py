@@ -42,6 +42,10 @@ class Memory(NamedTuple):
     def layout(self) -> tuple[int, bool, int]:
         return self.size, self.varying, self.stride
 
+    def after(self, count: int) -> "Memory":
+        """The same memory, counted from `count` elements further."""
+        return self._replace(start=self.start + int(count) * self.stride * self.dtype.itemsize)
+
 
 def scalar_type(dtype: np.dtype) -> str:
     if dtype.kind == "f":

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 from bib_jax.backends.kernel import graph
 from bib_jax.backends.kernel.arrays import Array, coordinates_of, flat_position, within
-from bib_jax.backends.kernel.graph import BOOL, INDEX, Node, equal, rewritten, select
+from bib_jax.backends.kernel.graph import BOOL, Node, equal, rewritten, select
 from bib_jax.backends.kernel.loop_passes import FEW, LOOP_PASSES, only_change
 from bib_jax.backends.kernel.passes import compiler_pass
 from bib_jax.backends.kernel.regions import Carried, Loop
@@ -137,11 +137,9 @@ def fold(
     if count == xs[0].size:
         position, terms = xs[0].position, [x.element for x in xs]
     else:
-        position = graph.variable(INDEX)
-        inner, outer = (
-            iter(coordinates_of(position, lengths)),
-            iter(coordinates_of(graph.index(math.prod(shape)), shape)),
-        )
+        position = graph.counter(count)
+        inner = iter(coordinates_of(position, lengths))
+        outer = iter(coordinates_of(graph.index(math.prod(shape)), shape))
         source = [next(inner if axis in axes else outer) for axis in range(len(whole))]
         terms = [x.at(flat_position(source, whole)) for x in xs]
 

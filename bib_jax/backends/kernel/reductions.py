@@ -1,9 +1,10 @@
 """The primitives that combine the elements along an axis."""
 
+import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,14 @@ import numpy as np
 from bib_jax.backends.interface import UnsupportedError
 from bib_jax.backends.kernel import arrays, loops
 from bib_jax.backends.kernel.arrays import Array, Shape, build
-from bib_jax.backends.kernel.elementary import is_nan, maximum, minimum
+from bib_jax.backends.kernel.elementary import fma, is_nan, maximum, minimum
 from bib_jax.backends.kernel.graph import BOOL, INDEX, Node, constant, equal, select
 
 Combine = Callable[[Node, Node], Node]
 _WRITTEN_OUT = 16
 """Running totals of up to this many elements need no loop."""
+_LONGEST_PRODUCT, _CHAINS = 32, 2
+"""Nor does a matrix product's sum of up to this many terms."""
 
 
 def _identity(combine: Combine, dtype: np.dtype) -> Node:
@@ -80,13 +83,27 @@ def dot(shape: Shape, a: Array, b: Array, *, dimension_numbers: Any, **more: Any
             raise UnsupportedError(f"a matrix product of {x.element.dtype} into {dtype}")
     times, plus = (operator.and_, operator.or_) if dtype == BOOL else (operator.mul, operator.add)
 
-    def product(at: list[Node]) -> Node:
-        batch, others, factors = at[: len(batched[0])], iter(at[len(batched[0]) :]), []
+    lengths = tuple(a.shape[axis] for axis in summed[0])
+    a, b = (x.read_often(math.prod(shape + lengths)) for x in (a, b))
+
+    def factors(at: list[Node]) -> Iterator[Node]:
+        batch, others = at[: len(batched[0])], iter(at[len(batched[0]) :])
         for x, its_batched, its_summed in zip((a, b), batched, summed, strict=True):
             known = dict(zip((*its_batched, *its_summed), (*batch, *at[len(shape) :]), strict=True))
             source = [known[axis] if axis in known else next(others) for axis in range(len(x.shape))]
-            factors.append(x.read(source).to(dtype))
-        return times(*factors)
+            yield x.read(source).to(dtype)
 
-    products = build((*shape, *(a.shape[axis] for axis in summed[0])), product)
+    def written_out(at: list[Node]) -> Node:
+        """In a few chains of fused products, which a processor works on at once."""
+        terms = [
+            tuple(factors([*at, *(constant(one, INDEX) for one in place)])) for place in np.ndindex(lengths)
+        ]
+        chains = [times(*term) for term in terms[:_CHAINS]]
+        for number, term in enumerate(terms[_CHAINS:]):
+            chains[number % _CHAINS] = fma(*term, chains[number % _CHAINS])
+        return functools.reduce(plus, chains)
+
+    if dtype.kind == "f" and 0 < math.prod(lengths) <= _LONGEST_PRODUCT:
+        return build(shape, written_out).stored()
+    products = build(shape + lengths, lambda at: times(*factors(at)))
     return reduce(plus, shape, products, axes=tuple(range(len(shape), len(products.shape))))

@@ -1,0 +1,72 @@
+"""LinUCB on a table and on linear arms, beside the best Numba loop and scan, and MABWiser."""
+
+import functools
+
+import numpy as np
+
+import bib_jax as bib
+from benchmarks import scans
+from benchmarks.measure import goal, in_new_process, race, timed
+from benchmarks.steps import check_same_regret
+
+HORIZON, RUNS, TIMES = 2000, 288, (100, 300, 900)
+CASES = [(d, arms, times) for d, arms in ((10, 7), (20, 20)) for times in ((), TIMES)]
+
+
+def made_up_table(d, arms):
+    generator = np.random.default_rng(0)
+    table = generator.normal(size=(40_000, d))
+    return table, (table @ generator.normal(size=(d, arms))).argmax(axis=1)
+
+
+def one_case(d, arms, times):
+    """Nanoseconds a round for each contender."""
+    from benchmarks import numba_linear
+
+    if d == arms:
+        environment, table = bib.LinearArms(np.eye(d)[0], arms), None
+        numba = functools.partial(numba_linear.on_linear_arms, d, arms)
+    else:
+        environment = bib.ClassificationArms(*(table := made_up_table(d, arms)))
+        numba = functools.partial(numba_linear.on_a_table, *table)
+    agent = bib.Batched(bib.LinUCB()) if times else bib.LinUCB()
+    results = race(
+        {
+            "simulate": lambda: bib.simulate(environment, agent, times, horizon=HORIZON, runs=RUNS).regret,
+            "vector Numba": lambda: numba(HORIZON, RUNS, times),
+            "tuned scan": lambda: np.asarray(scans.lin_ucb(table, (d, arms, times), (HORIZON, RUNS))),
+        },
+        repeats=2,
+    )
+    check_same_regret({who: regrets for who, (_, _, regrets) in results.items()})
+    return {who: best / (HORIZON * RUNS) * 1e9 for who, (_, best, _) in results.items()}
+
+
+def mabwiser_round(rounds=300):
+    """Its seconds for a round on the table, learning in each."""
+    from mabwiser.mab import MAB, LearningPolicy
+
+    table, labels = made_up_table(10, 7)
+    agent = MAB(list(range(7)), LearningPolicy.LinUCB())
+    agent.fit(list(range(7)), (labels[:7] == range(7)).astype(float), table[:7])
+
+    def play():
+        for row in range(7, 7 + rounds):
+            arm = agent.predict(table[[row]])
+            agent.partial_fit([arm], [float(arm == labels[row])], table[[row]])
+
+    return timed(play)[0] / rounds
+
+
+def main():
+    rows = {case: in_new_process("linear", f"one_case{case}", cores=1) for case in CASES}
+    print("Nanoseconds a round on one core:\n\n| d | K | learns | simulate | vector Numba | tuned scan |")
+    print("|---" * 6 + "|")
+    learns = {(): "in every round", TIMES: "in batches"}
+    for (d, arms, times), row in rows.items():
+        print(f"| {d} | {arms} | {learns[times]} | " + " | ".join(f"{ns:,.0f}" for ns in row.values()) + " |")
+    seconds = in_new_process("linear", "mabwiser_round()", cores=1)
+    print(f"\nMABWiser takes {seconds * 1e9:,.0f} for the first row.\n")
+    for (d, _, times), row in rows.items():
+        ours, *baselines = row.values()
+        goal(f"LinUCB at d = {d}, {learns[times]}, times the best baseline", min(baselines) / ours, 1.5)

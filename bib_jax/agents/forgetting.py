@@ -1,0 +1,219 @@
+"""A short memory for any agent that keeps its data in `SampleMeans`."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from bib_jax.model import checks
+from bib_jax.model.capabilities import overridden
+from bib_jax.model.estimators import SampleMeans, has_sample_means, is_sample_means
+from bib_jax.model.late_feedback import LateFeedback
+from bib_jax.model.parts import field, room_field
+from bib_jax.model.protocols import Agent, Environment
+from bib_jax.model.recent import RecentRounds
+from bib_jax.model.records import Context, Feedback, Problem
+from bib_jax.model.wrapper import Wrapper
+from bib_jax.numerics.precision import is_traced, real
+from bib_jax.numerics.trees import as_arrays, replace
+from bib_jax.numerics.types import Key, PerArm, Scalar, State
+
+_LONGEST_WINDOW = 10**7
+_LONGEST_IN_FLOAT32 = 10**4
+"""With a longer memory, rounding would change the discount by over a thousandth of 1 − discount."""
+
+
+class _Forgetting(Wrapper):
+    """It keeps the inner agent's `SampleMeans` itself. To learn what a round adds to them, it shows that
+    round to a copy of the state in which they are empty. So the agent may store whatever it likes there."""
+
+    order_matters: ClassVar[bool] = True
+
+    def check(self, environment: Environment, problem: Problem) -> None:
+        super().check(environment, problem)
+        inner, reason = self.inner, None
+        if isinstance(inner, Wrapper):
+            reason = "is a wrapper, which goes outside"
+        elif overridden(type(inner), Agent, ["retrain"]):
+            reason = "changes its data at a retraining"
+        elif vars(inner).get("check_promise"):
+            reason = "needs all its pulls to keep its promise"
+        elif not has_sample_means(jax.eval_shape(lambda: inner.init(problem, jax.random.key(0)))):
+            reason = "has none (the linear agents take a `discount` of their own)"
+        if reason:
+            raise ValueError(
+                f"{type(self).__name__} shortens the memory of an agent's SampleMeans, but "
+                f"{type(inner).__name__} {reason}"
+            )
+
+    def _added(self, state: State, context: Context, feedback: Feedback) -> list[SampleMeans]:
+        empty = _map_samples(lambda samples: SampleMeans.empty(len(samples.counts)), state)
+        return _samples_in(self.inner.update(empty, context, feedback))
+
+
+class WindowSums(eqx.Module):
+    """Each arm's `counts` and sums. Whatever rounding takes from `rounded` is added to `lost`, so a huge
+    reward leaves nothing behind when it is taken out again."""
+
+    counts: PerArm
+    rounded: PerArm
+    lost: PerArm
+
+    def plus(self, samples: SampleMeans, times: int | Array) -> "WindowSums":
+        term = real(times) * real(samples.counts) * samples.means
+        rounded = self.rounded + term
+        taken = rounded - self.rounded
+        lost = self.lost + ((self.rounded - (rounded - taken)) + (term - taken))
+        return WindowSums(self.counts + times * samples.counts, rounded, lost)
+
+    def as_samples(self) -> SampleMeans:
+        sums = jnp.where(self.counts > 0, self.rounded + self.lost, 0)
+        return SampleMeans(self.counts, jnp.zeros_like(sums), sums)
+
+
+class WindowState(eqx.Module):
+    """The inner agent's state, the `sums` for each `SampleMeans` in that, and the `recent` rounds."""
+
+    inner: State
+    sums: list[WindowSums]
+    recent: RecentRounds
+
+
+def _checked_window(name: str, value: Any) -> Any:
+    return value if is_traced(value) else checks.integer(name, value, 1, _LONGEST_WINDOW)
+
+
+class SlidingWindow(_Forgetting, LateFeedback):
+    """Shows an agent only the last `window` rounds, with its clock at min(t, window).
+
+    A round takes the same time whatever the window, and memory grows in proportion to the capacity.
+
+    Args:
+        inner: an agent that keeps its data in `SampleMeans`, such as `UCB`, `KLUCB` or your own.
+        window: how many rounds it remembers.
+        capacity: the longest window that runs without compiling again. By default it is the window, and a
+            sweep or a search takes the largest that it needs. Give it if the window is traced.
+
+    Examples:
+        >>> environment, agent = bib.Stationary([0.1, 0.9]), bib.SlidingWindow(bib.UCB(), 30)
+        >>> int(bib.rollout(environment, agent, None, 100, jax.random.key(0)).agent_state.inner.counts.sum())
+        30
+
+    References:
+        Garivier and Moulines, *On upper-confidence bound policies for switching bandit problems*, 2011.
+    """
+
+    window: int = field(_checked_window, sets_room=True)
+    capacity: int | None = field(checks.integer, 1, _LONGEST_WINDOW, default=None, static=True)
+    room: int = room_field()
+    """The capacity in use. Without one given, it is the longest window that this agent has had."""
+
+    def validate(self) -> None:
+        known = 0 if is_traced(self.window) else int(self.window)
+        if self.capacity and known > self.capacity:
+            checks.refuse("window", known, f"at most the capacity of {self.capacity:,}")
+        object.__setattr__(self, "room", self.capacity or max(self.room, known))
+        if not self.room:
+            raise ValueError("a traced window needs a `capacity`, the longest that it may be")
+
+    def inner_state(self, state: WindowState) -> State:
+        return state.inner
+
+    def with_inner_state(self, state: WindowState, inner: State) -> WindowState:
+        return replace(state, inner=inner)
+
+    def inner_context(self, state: WindowState, context: Context) -> Context:
+        return context.with_clock(jnp.minimum(context.round, self._rounds))
+
+    @property
+    def _rounds(self) -> Array:
+        return jnp.asarray(self.window).astype(int)
+
+    def init(self, problem: Problem, key: Key) -> WindowState:
+        inner = as_arrays(self.inner.init(problem, key))
+        sums = [
+            WindowSums(one.counts, real(one.counts) * one.means, 0 * one.means) for one in _samples_in(inner)
+        ]
+        return WindowState(inner, sums, RecentRounds.empty(problem, self.room))
+
+    def act(self, state: WindowState, context: Context, key: Key) -> tuple[WindowState, Array]:
+        state, arm = super().act(state, context, key)
+        fits = (self._rounds >= 1) & (self._rounds <= self.room)  # A traced window could not be checked.
+        return state, jnp.where(fits, arm, context.problem.arms)
+
+    def update(self, state: WindowState, context: Context, feedback: Feedback) -> WindowState:
+        now, (then, old) = self.inner_context(state, context), state.recent.recalled(context, self._rounds)
+        entering = self._added(state.inner, now, feedback)
+        leaving = self._added(state.inner, self.inner_context(state, then), old)
+        is_full = then.round >= 1
+        sums = [
+            kept.plus(jax.tree.map(lambda leaf: jnp.where(is_full, leaf, 0), gone), -1).plus(new, 1)
+            for kept, gone, new in zip(state.sums, leaving, entering, strict=True)
+        ]
+        inner = _with_samples(
+            self.inner.update(state.inner, now, feedback), [one.as_samples() for one in sums]
+        )
+        return WindowState(inner, sums, state.recent.including(context, feedback))
+
+
+class Discounted(_Forgetting, LateFeedback):
+    """Multiplies an agent's counts and sums by `discount` before each update, so that old rounds fade.
+
+    It remembers about 1/(1 − discount) rounds. The agent's clock is the discounted number of rounds,
+    1 + g + … + g^(t−1). Its counts are real numbers, and may be under 1.
+
+    Args:
+        inner: an agent that keeps its data in `SampleMeans`, such as `UCB`, `KLUCB` or your own.
+        discount: g, in (0, 1].
+
+    Examples:
+        >>> environment, agent = bib.Stationary([0.1, 0.9]), bib.Discounted(bib.UCB(), 0.9)
+        >>> run = bib.rollout(environment, agent, None, 100, jax.random.key(0))
+        >>> print(f"{run.agent_state.counts.sum():.1f}")
+        10.0
+
+    References:
+        Garivier and Moulines, *On upper-confidence bound policies for switching bandit problems*, 2011.
+    """
+
+    discount: Scalar = field(checks.number, 0, 1, above=True)
+
+    def needs_float64(self, environment: Environment, horizon: int) -> bool:
+        is_long = horizon > _LONGEST_IN_FLOAT32 and self.discount > 1 - 1 / _LONGEST_IN_FLOAT32
+        return bool(is_long) or super().needs_float64(environment, horizon)
+
+    def inner_context(self, state: State, context: Context) -> Context:
+        rounds, rate = real(context.round), jnp.log(real(self.discount))
+        return context.with_clock(jnp.where(rate < 0, jnp.expm1(rounds * rate) / jnp.expm1(rate), rounds))
+
+    def init(self, problem: Problem, key: Key) -> State:
+        return _map_samples(lambda one: replace(one, counts=real(one.counts)), self.inner.init(problem, key))
+
+    def update(self, state: State, context: Context, feedback: Feedback) -> State:
+        def faded(old: SampleMeans, new: SampleMeans) -> SampleMeans:
+            # The mean is kept as it is, since a sum would vanish with its count.
+            counts = self.discount * old.counts + real(new.counts)
+            share = jnp.where(new.counts > 0, real(new.counts) / counts, 0)
+            return SampleMeans(counts, old.means + share * (new.means - old.means), jnp.zeros_like(counts))
+
+        now = self.inner_context(state, context)
+        samples = list(map(faded, _samples_in(state), self._added(state, now, feedback)))
+        return _with_samples(self.inner.update(state, now, feedback), samples)
+
+
+def _map_samples(function: Callable[[SampleMeans], SampleMeans], state: State) -> State:
+    return jax.tree.map(
+        lambda node: function(node) if is_sample_means(node) else node, state, is_leaf=is_sample_means
+    )
+
+
+def _samples_in(state: State) -> list[SampleMeans]:
+    return list(filter(is_sample_means, jax.tree.leaves(state, is_leaf=is_sample_means)))
+
+
+def _with_samples(state: State, samples: list[SampleMeans]) -> State:
+    remaining = iter(samples)
+    return _map_samples(lambda _: next(remaining), state)

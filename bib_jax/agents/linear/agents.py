@@ -1,0 +1,160 @@
+"""LinUCB and linear Thompson sampling."""
+
+import abc
+from typing import Any, ClassVar
+
+import equinox as eqx
+import jax
+from jax import Array, lax
+
+from bib_jax.agents.linear.ridge import Ridge, Sums, times
+from bib_jax.model import checks
+from bib_jax.model.late_feedback import LateFeedback
+from bib_jax.model.parts import field
+from bib_jax.model.protocols import Agent, Environment
+from bib_jax.model.records import Context, Feedback, Problem
+from bib_jax.numerics import random
+from bib_jax.numerics.arms import argmax
+from bib_jax.numerics.precision import is_traced, real
+from bib_jax.numerics.trees import replace
+from bib_jax.numerics.types import Key, PerArm, Scalar
+
+_LARGEST_IN_FLOAT32 = 1e3
+"""The length of a feature vector, over √ridge. The first updates lose that factor of their precision."""
+
+
+class LinearState(eqx.Module):
+    """The `model`, and under a discount the `sums` that it is fitted to. If each arm has its own model, they
+    are stacked on a first axis."""
+
+    model: Ridge
+    sums: Sums | None
+
+
+class LinearAgent(Agent, LateFeedback):
+    """Fits rewards to features by ridge regression, and plays the largest `index`."""
+
+    round_methods: ClassVar[tuple[str, ...]] = (*Agent.round_methods, "accumulate", "fit")
+    order_matters: ClassVar[bool] = True
+
+    width: Scalar = field(checks.number, 0, default=1.0)
+    ridge: Scalar = field(checks.number, 0, above=True, default=1.0)
+    discount: Scalar | None = field(checks.number, 0, 1, above=True, default=None)
+
+    @abc.abstractmethod
+    def index(self, state: LinearState, context: Context, key: Key) -> PerArm:
+        """Each arm's index, shape (arms,)."""
+
+    def check(self, environment: Environment, problem: Problem) -> None:
+        shape = getattr(problem.features, "shape", ())
+        if not (shape and shape[-1] and shape[:-1] in ((), (problem.arms,))):
+            allowed = f"an array of shape (d,) or ({problem.arms}, d) for {type(self).__name__}"
+            checks.refuse(f"the features that {type(environment).__name__} shows", problem.features, allowed)
+
+    def needs_float64(self, environment: Environment, horizon: int) -> bool:
+        size = environment.feature_size()
+        is_small = size is not None and not is_traced(self) and size <= _LARGEST_IN_FLOAT32 * self.ridge**0.5
+        return self.discount is not None or not is_small
+
+    def init(self, problem: Problem, key: Key) -> LinearState:
+        features = problem.features.shape[-1]
+        sums = None if self.discount is None else Sums.empty(features)
+        state = LinearState(Ridge.prior(features, self.ridge), sums)
+        return state if _is_shared(problem) else jax.vmap(lambda: state, axis_size=problem.arms)()
+
+    def act(self, state: LinearState, context: Context, key: Key) -> tuple[LinearState, Array]:
+        return state, argmax(self.index(state, context, key), key)
+
+    def update(self, state: LinearState, context: Context, feedback: Feedback) -> LinearState:
+        return self.fit(self.accumulate(state, context, feedback), context)
+
+    def accumulate(self, state: LinearState, context: Context, feedback: Feedback) -> LinearState:
+        if state.sums is None:
+            return replace(state, model=_including(state.model, context, feedback))
+        sums = jax.tree.map(lambda total: self.discount * total, state.sums)
+        return replace(state, sums=_including(sums, context, feedback))
+
+    def fit(self, state: LinearState, context: Context) -> LinearState:
+        if state.sums is None:
+            return state
+        fitted = Sums.fitted if _is_shared(context.problem) else jax.vmap(Sums.fitted, (0, None))
+        return replace(state, model=fitted(state.sums, self.ridge))
+
+    def means(self, state: LinearState, context: Context) -> PerArm:
+        """Each arm's xᵀθ̂ in this round."""
+        return _for_each_arm(Ridge.mean, state.model, context)
+
+    def deviations(self, state: LinearState, context: Context) -> PerArm:
+        """Each arm's √(xᵀV⁻¹x) in this round."""
+        return _for_each_arm(Ridge.deviation, state.model, context)
+
+
+class LinUCB(LinearAgent):
+    """The optimistic agent for features x. It plays the largest xᵀθ̂ + width · √(xᵀV⁻¹x).
+
+    Here V = ridge · I + Σ x xᵀ and θ̂ = V⁻¹ Σ r x, over the features x and rewards r that it has seen.
+    Features of shape (arms, d) share one model, and features of shape (d,) give each arm its own. Under full
+    feedback it learns from every arm. Ties are broken evenly.
+
+    Args:
+        width: how much to explore; 0 is greedy.
+        ridge: the penalty on ‖θ‖².
+        discount: multiplies both sums in each round, and leaves the ridge. It then factorises V in each
+            round, or inside `Batched` at each retraining. Without one it never factorises.
+
+    Examples:
+        >>> environment = bib.ClassificationArms([[1, 0], [0, 1]], ["cat", "dog"])
+        >>> bool(bib.rollout(environment, bib.LinUCB(), None, 200, jax.random.key(0)).regret <= 2)
+        True
+
+    References:
+        Li, Chu, Langford and Schapire, *A contextual-bandit approach to personalized news article
+        recommendation*, 2010.
+    """
+
+    def index(self, state: LinearState, context: Context, key: Key) -> PerArm:
+        return self.means(state, context) + self.width * self.deviations(state, context)
+
+
+class LinearThompson(LinearAgent):
+    """Thompson sampling for features x. It plays the largest xᵀθ̃, with a new θ̃ from N(θ̂, width² V⁻¹).
+
+    Args:
+        width, ridge, discount: as for `LinUCB`, which defines θ̂ and V.
+
+    Examples:
+        >>> environment = bib.LinearArms([1, 0, 0], arms=5, sigma=0.1)
+        >>> run = bib.rollout(environment, bib.LinearThompson(), None, 500, jax.random.key(0))
+        >>> print(f"{run.agent_state.model.theta[0]:.1f}")
+        1.0
+
+    References:
+        Agrawal and Goyal, *Thompson sampling for contextual bandits with linear payoffs*, 2013.
+    """
+
+    def index(self, state: LinearState, context: Context, key: Key) -> PerArm:
+        model = state.model
+        if _is_shared(context.problem):
+            drawn = model.theta + self.width * times(random.normal(key, model.theta.shape), model.root)
+            return times(real(context.features), drawn)
+        draws = random.normal(key, (context.problem.arms,))  # An arm's own θ̃ matters only along x.
+        return self.means(state, context) + self.width * self.deviations(state, context) * draws
+
+
+def _is_shared(problem: Problem) -> bool:
+    return len(problem.features.shape) == 2
+
+
+def _for_each_arm(function: Any, model: Ridge, context: Context) -> PerArm:
+    axes = (None, 0) if _is_shared(context.problem) else (0, None)
+    return jax.vmap(function, axes)(model, real(context.features))
+
+
+def _including(data: Any, context: Context, feedback: Feedback) -> Any:
+    """A `Ridge` or `Sums`, or one for each arm, with what the round showed."""
+    x, rewards, include = real(context.features), real(feedback.observations), type(data).including
+    if not _is_shared(context.problem):
+        return jax.vmap(include, (0, None, 0, 0))(data, x, rewards, feedback.seen)
+    if context.problem.feedback == "bandit":
+        return include(data, x[feedback.arm], real(feedback.observation), True)
+    return lax.scan(lambda data, row: (include(data, *row, True), None), data, (x, rewards))[0]
