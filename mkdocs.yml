@@ -15,6 +15,8 @@ nav:
       - agents.md
       - holding.md
       - batches.md
+      - contextual.md
+      - drift.md
       - optimization.md
       - comparisons.md
       - tuning.md

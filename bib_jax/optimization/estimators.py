@@ -58,7 +58,7 @@ class GradientEstimator(abc.ABC):
     """The share by which its values may differ between candidates that are truly alike."""
     effort: Effort
     noise = 0.0
-    """In the latest `values`, a relative difference from the first that is too small to trust."""
+    """In the latest `values`, the share by which the best of the others may beat the first by luck."""
     formula: Any = None
     """The objective as a JAX function, for an optimiser's line search, if it is one."""
 

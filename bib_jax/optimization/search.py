@@ -22,6 +22,8 @@ from bib_jax.theory.schedules import closed_form_times
 _TOLERANCE, _NOISY_TOLERANCE = 2e-3, 0.02
 """The most that a search which has converged may gain from its last probes, or from more samples."""
 _MORE_SAMPLES = (3, 9)
+_FIRST_SHARP_STEP, _STEEP, _SHARP_SAMPLES, _MOST_SHARP_STEPS = 0.03, 0.02, 8, 16
+"""If this step in log time changes the objective by this share, smaller ones are tried, on more samples."""
 
 
 class Found(NamedTuple):
@@ -86,6 +88,9 @@ class _Search:
             checks.refuse("the objective", value, "finite for some schedule")
         converged = bool(probed[0] - value <= _TOLERANCE * abs(value))
         tied = self._spread <= self._goal.kind.own_error
+        is_simulated = self._goal.kind.simulates and self._task.settings.objective.kind == "instance"
+        if is_simulated and self._task.count and not tied:
+            best, value = self._sharpened(best)
         for factor in () if tied else self._factors:
             best, value, converged = self._refined(best, factor)
             if converged:
@@ -144,6 +149,34 @@ class _Search:
         times, positions = np.split(directions[:count], [self._effort.slots], axis=1)
         times = best.times + times * np.maximum(step * best.times, 1)
         return Candidate(times, best.positions + positions * step / SPAN)
+
+    def _sharpened(self, best: Candidate) -> tuple[Candidate, float]:
+        """Where the world changes, a time can be best to the round, and a spare retraining can do harm. A
+        descent sees neither. So try to spare each, and make smaller moves for as long as they matter."""
+        best, step = self._best_of(self._sparing(best))[0], _FIRST_SHARP_STEP
+        best, value, values = self._best_of(self._neighbours(best, step))
+        if not self._is_steep(values):
+            return best, value
+        self._estimator = self._goal.estimator(derived_seed(self._seed, 0, 0, 0), _SHARP_SAMPLES)
+        for _ in range(_MOST_SHARP_STEPS):
+            # With so little noise left, even a doubtful gain is worth taking.
+            probes = self._coordinates.whole(self._neighbours(best, step / 2))
+            values = self._values(probes)
+            best = probes.at([values.argmin()])
+            if values.min() >= values[0] * (1 - self._estimator.noise):
+                if not self._is_steep(values) or step * self._task.case.horizon < 4:
+                    break
+                step /= 2
+        return self._best_of(self._sparing(best))[:2]
+
+    def _is_steep(self, values: np.ndarray) -> bool:
+        return values.max() - values[0] > (_STEEP + self._estimator.noise) * abs(values[0])
+
+    def _sparing(self, best: Candidate) -> Candidate:
+        """`best` itself, and then without one of its retrainings."""
+        spared = self._generator.permutation(self._task.count)[: self._effort.candidates]
+        times = np.vstack([best.times, np.where(np.eye(self._effort.slots)[spared], np.inf, best.times)])
+        return Candidate(times, best.positions.repeat(len(times), axis=0))
 
     def _refined(self, best: Candidate, factor: int) -> tuple[Candidate, float, bool]:
         """Descend again on more samples, since noise hides the slope along a flat valley. The answer is

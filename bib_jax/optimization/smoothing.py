@@ -75,7 +75,7 @@ class SmoothedGradient(GradientEstimator):
         totals = self._totals(candidates, 0, self._probing.times * self._samples, seed)
         means, errors = totals.mean(axis=-1), standard_error(totals[1:] - totals[0], axis=-1)
         if np.isfinite(errors).any():
-            self.noise = 2 * float(np.median(errors / (np.abs(means[0]) + LEAST_VALUE)))
+            self.noise = 2 * float(errors[means[1:].argmin()] / (np.abs(means[0]) + LEAST_VALUE))
         return means
 
     def gradient(self, candidates: Candidate, step: int, share: float) -> Slope:

@@ -80,7 +80,8 @@ class ChangeDetector(ScheduleRule):
 
     Args:
         retrainings: the most that it asks for, M.
-        delta: δ; by default 1/√T. A smaller one gives fewer false alarms, and later true ones.
+        delta: δ. A smaller one gives fewer false alarms, and later true ones. By default it is 1/√T for
+            Bernoulli arms. For others it is half that, since they give twice the false alarms.
 
     Examples:
         >>> environment = bib.PiecewiseArms([[1], [0]], changes=[9], noise="bernoulli")
@@ -119,7 +120,7 @@ class ChangeDetector(ScheduleRule):
         variance = None if is_bernoulli else problem.variances(context.last_retraining).noise
         if variance is not None and problem.separate:  # An arm may still have the noise that it began with.
             variance = problem.variances(0).noise
-        delta = problem.horizon**-0.5 if self.delta is None else self.delta
+        delta = (1 if is_bernoulli else 0.5) * problem.horizon**-0.5 if self.delta is None else self.delta
 
         def watched(splits: Splits, observation: Array) -> Watch:
             splits = splits.including(real(observation), is_centred=not is_bernoulli)

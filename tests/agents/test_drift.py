@@ -209,7 +209,7 @@ def first_alarm(seen, kl, delta):
 )
 def test_the_detector_s_alarms_are_a_numpy_loop_s(noise, kl):
     environment = bib.PiecewiseArms([[0.9, 0.5], [0.2, 0.5]], [120], 0.5, noise)
-    runs = recorded(environment, bib.UCB(), bib.ChangeDetector(1), 256, lambda one: one.feedback)
+    runs = recorded(environment, bib.UCB(), bib.ChangeDetector(1, 1 / 16), 256, lambda one: one.feedback)
     each = [jax.tree.map(lambda leaf, run=run: leaf[run], runs.records) for run in range(6)]
     assert [first_alarm(seen, kl, 1 / 16) for seen in each] == runs.retrain_times.ravel().tolist()
     assert [first_alarm(seen, kl, 1 / 256) for seen in each] != runs.retrain_times.ravel().tolist()
@@ -234,6 +234,14 @@ def test_its_memory_grows_as_log_t():
     states = (bib.ChangeDetector(1).init(bib.Problem(3, 2**power), KEY) for power in (10, 15, 20))
     sizes = [sum(leaf.size for leaf in jax.tree.leaves(eqx.filter(state, eqx.is_array))) for state in states]
     assert np.diff(sizes).tolist() == [30, 30]
+
+
+def test_the_search_finds_a_late_change_to_the_round_and_spares_a_retraining_that_would_do_harm():
+    best = bib.optimize_schedule(PROBLEMS[0], RESTARTED, retrainings=2, horizon=5000)
+    found, known = (
+        bib.simulate(PROBLEMS[0], RESTARTED, one, horizon=5000, runs=4096) for one in (best, [1, 2001])
+    )
+    assert found.mean < 1.03 * known.mean
 
 
 def test_a_detector_keeps_a_batched_and_discounted_agent_fresh():

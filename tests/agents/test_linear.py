@@ -152,7 +152,9 @@ class EachArmFirst(bib.Wrapper):
 
 
 def test_it_makes_mabwiser_s_210_mistakes():
-    result = bib.simulate(shuttle("given"), EachArmFirst(bib.LinUCB()), horizon=2007, runs=2, checkpoints=[7, 2007])
+    result = bib.simulate(
+        shuttle("given"), EachArmFirst(bib.LinUCB()), horizon=2007, runs=2, checkpoints=[7, 2007]
+    )
     assert np.diff(result.regret_curve).ravel().tolist() == [210, 210]
 
 
