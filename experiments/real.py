@@ -58,6 +58,9 @@ def real_data():
             bib.plots.regret_curves(scores, ax=ax, xscale="linear").set(
                 title=f"{feedback} feedback", ylabel="mistakes"
             )
+            ax.get_legend().remove()
+        options = style.legend_options(ax) | {"loc": "outside upper right", "ncols": 5}
+        ax.figure.legend(*ax.get_legend_handles_labels(), **options)
         style.write_out_log_ticks(curves)
         style.legend(curves)
     pages.insert("real data", pages.table(rows))
@@ -76,7 +79,7 @@ def drift():
             style.looks(["first", "second", "third"]).items(), times.T, strict=True
         ):
             ax.plot(drifts, column, label=name, **look)
-        ax.hlines([501, 1001, 1501], 0, drifts[-1], style.GREY, ":", label="even spacing", linewidth=0.8)
+        ax.hlines([667, 1333], 0, drifts[-1], style.GREY, ":", label="even thirds", linewidth=0.8)
         style.legend(ax, ncols=4, loc="upper left", handlelength=1.6, columnspacing=0.7)
 
     means = [(0.3, 0.5, 0.9), (0.3, 0.2, 0.9), (0.3, 0.2, 0.1), (0.7, 0.2, 0.1), (0.7, 0.5, 0.1)]

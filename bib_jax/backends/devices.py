@@ -10,6 +10,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from bib_jax.model.tables import once_per_table
+from bib_jax.numerics.precision import is_double
+
 _AXIS = "devices"
 
 
@@ -36,8 +39,13 @@ def on_each_device(function: Callable[[Any, Any], Any], devices: Sequence[Any]) 
 def copied_to(devices: Sequence[Any], tree: Any) -> Any:
     """Arrays on each of these devices, at the present precision."""
     place = jax.NamedSharding(jax.sharding.Mesh(devices, _AXIS), jax.P()) if len(devices) > 1 else devices[0]
+    return jax.tree.map(lambda leaf: _copy(leaf, place, is_double()), tree)
+
+
+@once_per_table
+def _copy(leaf: Any, place: Any, double: bool) -> Any:
     # JAX remembers a NumPy array at the first precision that it met, so it gets a copy.
-    return jax.device_put(jax.tree.map(np.array, tree), place)
+    return jax.device_put(np.array(leaf, jax.dtypes.canonicalize_dtype(np.result_type(leaf))), place)
 
 
 def usable_cores() -> int:

@@ -104,7 +104,7 @@ def measure_rate(
     if len(horizons) < 3 or sorted(set(horizons)) != horizons:
         checks.refuse("horizons", horizons, "at least three, in increasing order")
     name = _checked_name(schedule)
-    planned = schedule if name is None else _NAMED.get(name, ClosedFormSchedule)(retrainings)
+    planned = schedule if name is None else _NAMED.get(name, ClosedFormSchedule)(cast(int, retrainings))
     experiments = [Experiment.of(environment, agent, planned, one) for one in horizons]
     count = len(experiments[0].times)
     if retrainings not in (None, count):

@@ -55,8 +55,8 @@ class ClassificationArms(Environment):
     """
 
     features: AnyArray = field(_checked_features)
-    labels: AnyArray
-    classes: tuple[Any, ...] = eqx.field(static=True)
+    labels: AnyArray  # type: ignore[misc]
+    classes: tuple[Any, ...] = eqx.field(static=True)  # type: ignore[misc]
     order: str = field(checks.choice, ("random", "given"), default="random", static=True)
     feedback: str = field(checks.choice, FEEDBACKS, default="bandit", static=True)
     budget: int | None = budget_field()

@@ -75,7 +75,7 @@ class PiecewiseArms(Environment, ManyRounds):
         if self.noise == "bernoulli" and means and not 0 <= means[0] <= means[1] <= 1:
             checks.refuse("means", self.means, "within [0, 1] for noise='bernoulli'")
 
-    def _stationary(self, means: PerArm) -> Stationary:
+    def _stationary(self, means: AnyArray) -> Stationary:
         shared = {name: getattr(self, name) for name in ("sigma", "noise", "feedback", "budget")}
         return replace(Stationary([0]), means=means, **shared)
 
@@ -159,7 +159,7 @@ class PiecewiseArms(Environment, ManyRounds):
         if is_traced(self):
             return None
         level, gaps = float(np.abs(self.means).max()), self.means.max(axis=1, keepdims=True) - self.means
-        return Magnitudes(level, self.sigma, gaps[gaps > 0].min(initial=level), level)
+        return Magnitudes(level, float(self.sigma), float(gaps[gaps > 0].min(initial=level)), level)
 
 
 class Walk(eqx.Module):
@@ -227,7 +227,7 @@ class DriftingArms(Environment):
         if is_traced(self):
             return None
         first = magnitudes_of(self.means)
-        return first._replace(level=first.level + self.drift * horizon**0.5, noise=self.sigma)
+        return first._replace(level=first.level + self.drift * horizon**0.5, noise=float(self.sigma))
 
     def with_arms(self, arms: int) -> Self:
         return replace(self, means=self._stationary.with_arms(arms).means)

@@ -104,7 +104,7 @@ class LinearArms(Environment):
         if is_traced(self):
             return None
         size = float(np.abs(trial_draws(self.theta) if isinstance(self.theta, Prior) else self.theta).max())
-        return Magnitudes(size, self.sigma, size)
+        return Magnitudes(size, float(self.sigma), size)
 
     def with_arms(self, arms: int) -> Self:
         return replace(self, arms=arms)

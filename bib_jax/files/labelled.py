@@ -6,6 +6,7 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import csv
 
+from bib_jax.files.cells import folded
 from bib_jax.files.text import decoded, encoding_of
 
 _SAMPLE_BYTES = 2**20
@@ -22,23 +23,31 @@ def read_labelled(path: Path, label: str) -> pd.DataFrame:
         sample = sample[: sample.rfind(b"\n") // 2 * 2] if len(sample) == _SAMPLE_BYTES else sample
         header, _, body = decoded(sample, path).lstrip("\n").partition("\n")
         delimiter = max(",;\t", key=header.count)
+        decimal = "," if delimiter == ";" and "." not in body else "."
         table = csv.read_csv(
             path,
             csv.ReadOptions(encoding=encoding_of(sample)),
-            csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
-            csv.ConvertOptions(
-                column_types={label: pa.string()},
-                decimal_point="," if delimiter == ";" and "." not in body else ".",
+            csv.ParseOptions(
+                delimiter=delimiter, newlines_in_values=True, invalid_row_handler=_skip_if_blank
             ),
+            csv.ConvertOptions(decimal_point=decimal),
         )
     except (OSError, UnicodeError, pa.ArrowInvalid) as error:
         raise ValueError(f"cannot read {path} as CSV with a header row: {error}") from None
-    frame = table.to_pandas().rename(columns=str.strip).set_axis(pd.RangeIndex(2, len(table) + 2))
+    names = [label if folded(name) == folded(label) else name.strip() for name in table.column_names]
+    frame = table.rename_columns(names).to_pandas().set_axis(pd.RangeIndex(2, len(table) + 2))
+    is_blank = (frame.isna() | frame.eq("")).all(axis=1)
     # pandas saves its row numbers under no name, and they are no feature.
-    frame = frame.loc[:, ~frame.columns.str.fullmatch(r"|Unnamed: \d+")]
-    if list(frame.columns).count(label) == 1:
-        frame[label] = _as_numbers_if_all_are(frame[label].astype(str).str.strip())
-    return frame
+    frame = frame.loc[~is_blank, ~frame.columns.str.fullmatch(r"|Unnamed: \d+")]
+    if names.count(label) != 1:
+        return frame
+    return frame.assign(
+        **{label: _as_numbers_if_all_are(frame[label].astype("string").fillna("").str.strip())}
+    )
+
+
+def _skip_if_blank(row: csv.InvalidRow) -> str:
+    return "error" if row.text.strip() else "skip"
 
 
 def _as_numbers_if_all_are(labels: pd.Series) -> pd.Series:

@@ -125,7 +125,7 @@ class ManyRounds(eqx.Module):
         Also set its `spread` if agents and rules should be able to measure the noise.
         """
 
-    def after_rounds(self, state: State, context: Context, arm: Array, rounds: Array) -> State:
+    def after_rounds(self, state: State, context: Context, arm: Array, rounds: Any) -> State:
         """The state after those pulls, from `context.round` on. `rounds` is an integer.
 
         `regret` may then be asked about any of those rounds, for a checkpoint.

@@ -16,15 +16,15 @@ _facts: dict[int, dict[Any, Any]] = {}
 """For each checked table that is still alive, by its id."""
 
 
-def once_per_table(function: Callable[[np.ndarray], T]) -> Callable[[np.ndarray], T]:
+def once_per_table(function: Callable[..., T]) -> Callable[..., T]:
     """Remember the result for a checked table, which cannot change. A grid would ask at every point."""
 
     @functools.wraps(function)
-    def remembering(table: np.ndarray) -> T:
-        facts = _facts.get(id(table), {})
-        if function not in facts:
-            facts[function] = function(table)
-        return facts[function]
+    def remembering(table: np.ndarray, *options: Any) -> T:
+        facts, key = _facts.get(id(table), {}), (function, *options)
+        if key not in facts:
+            facts[key] = function(table, *options)
+        return facts[key]
 
     return remembering
 
@@ -32,7 +32,7 @@ def once_per_table(function: Callable[[np.ndarray], T]) -> Callable[[np.ndarray]
 @once_per_table
 def digest(values: np.ndarray) -> str:
     """The SHA-256 of an array's bytes."""
-    return hashlib.sha256(np.ascontiguousarray(values).reshape(-1).view(np.uint8)).hexdigest()
+    return hashlib.sha256(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data).hexdigest()
 
 
 def sealed(table: np.ndarray) -> np.ndarray:

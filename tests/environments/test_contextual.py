@@ -134,6 +134,8 @@ SAVED = {
     "UTF-16 with tabs": FRAME.to_csv(index=False, sep="\t").encode("utf-16"),
     "German": FRAME.to_csv(index=False, sep=";", decimal=",").encode("cp1252"),
     "with pandas' index": FRAME.to_csv().encode(),
+    "with blank rows": (CLEAN + ",,\n  \n").encode(),
+    "in capitals": CLEAN.replace("kind", "KIND").encode(),
     "with spaces": CLEAN.replace(",", ", ").encode(),
 }
 

@@ -99,8 +99,8 @@ def dot(shape: Shape, a: Array, b: Array, *, dimension_numbers: Any, **more: Any
             tuple(factors([*at, *(constant(one, INDEX) for one in place)])) for place in np.ndindex(lengths)
         ]
         chains = [times(*term) for term in terms[:_CHAINS]]
-        for number, term in enumerate(terms[_CHAINS:]):
-            chains[number % _CHAINS] = fma(*term, chains[number % _CHAINS])
+        for number, (left, right) in enumerate(terms[_CHAINS:]):
+            chains[number % _CHAINS] = fma(left, right, chains[number % _CHAINS])
         return functools.reduce(plus, chains)
 
     if dtype.kind == "f" and 0 < math.prod(lengths) <= _LONGEST_PRODUCT:
