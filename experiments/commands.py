@@ -40,4 +40,5 @@ def comparison():
 def planning():
     plan = "bib-jax plan examples/error_rate.csv --days 365 --per-day 20 --launch 100 --retrainings 3"
     pages.insert("plan", shown("plan", f"{plan} --start 2027-01-01"))
-    pages.insert("replay", shown("replay", "bib-jax replay examples/backtest.csv --retrainings 2"))
+    replay = "bib-jax replay examples/backtest.csv --cost 500 --price 20000"
+    pages.insert("replay", shown("replay", f"{replay} --serving 2026-02"))

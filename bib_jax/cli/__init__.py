@@ -19,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (compare.compare, run.run, report.report, rates.rates, plan.plan, replay.replay):
-    app.command()(command)
+    app.command(cls=plan.SectionedHelp if command is plan.plan else None)(command)
 
 
 def _show_version(asked: bool) -> None:

@@ -155,7 +155,7 @@ def print_table(rows: Sequence[Mapping[str, Any]], most: int = 100) -> None:
     heads = (table.Column(text.Text(printable(name)), no_wrap=True) for name in rows[0])
     aligned = table.Table(*heads, box=None, padding=(0, 2, 0, 0), header_style="")
     for row in rows[:most]:
-        aligned.add_row(*(text.Text(_cell(value)) for value in row.values()))
+        aligned.add_row(*(text.Text(cell(value)) for value in row.values()))
     for line in console.Console(width=10**6).render_lines(aligned, pad=False):
         print("".join(piece.text for piece in line).rstrip())
     if len(rows) > most:
@@ -168,9 +168,10 @@ def few(items: Sequence[Any]) -> str:
     return ", ".join(map(str, shown)) or "none"
 
 
-def _cell(value: Any) -> str:
+def cell(value: Any) -> str:
+    """A value as a table shows it."""
     if isinstance(value, list):
-        return "  ".join(map(_cell, value)) or "none"
+        return "  ".join(map(cell, value)) or "none"
     if value is None or value != value:
         return "-"
     if isinstance(value, float):

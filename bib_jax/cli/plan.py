@@ -9,21 +9,47 @@ from typer import Option
 from bib_jax.cli import output, plan_days
 from bib_jax.files.escaping import printable
 
-_DAYS_ONLY = ("per_day", "cost", "start")
+_DAYS_ONLY = ("per_day", "cost", "start", "lag")
 _ARM_TABLE = ("mean", "successes", "trials", "arm", "arms_sheet", "arms_where")
 _BANDIT = ("model", "means", "sigma", "phi", "increments", "feedback")
 _HORIZON_ONLY = ("per_round", "objective", "seed", *_BANDIT, *_ARM_TABLE)
+_SECTIONS = {
+    "For either plan": ("retrainings", "launch", "figure", "json", "help"),
+    "A plan in days, for your own model": ("days", *_DAYS_ONLY),
+    "Reading the curve": ("x", "y", "measure", "where", "x_offset", "decimal", "sheet"),
+    "A plan in rounds, for a bandit": ("horizon", "per_round", "objective", "seed", *_BANDIT),
+    "Reading a table of that bandit's --means": _ARM_TABLE,
+}
 _FOLLOWED = {
     "measured": "No power law fits, so the plan follows the measured curve.",
     "flat": "The curve shows no gain beyond its noise, so the plan takes it to be flat.",
 }
 
 
+class SectionedHelp(typer.core.TyperCommand):
+    """Lists each job's options apart."""
+
+    def format_options(self, context: Any, formatter: Any) -> None:
+        records = {one.name: one.get_help_record(context) for one in self.get_params(context)}
+        for title, names in ({"Arguments": ("curve",)} | _SECTIONS).items():
+            with formatter.section(title):
+                formatter.write_dl([records[name] for name in names])
+
+
 def plan(
     context: typer.Context,
     curve: Annotated[Path, typer.Argument(help="Error against amount of data: CSV, .xlsx or JSON Lines.")],
-    days: Annotated[float | None, Option(help="Days that the model will serve.")] = None,
-    per_day: Annotated[float | None, Option(help="Examples that it serves, and gains, each day.")] = None,
+    days: Annotated[
+        float | None, Option(help="Days that the model will serve; by default those of a file.")
+    ] = None,
+    per_day: Annotated[
+        str | None,
+        Option(
+            metavar="N|START:END|FILE",
+            help="Examples that it serves, and gains, each day: a number, an even change, or a table.",
+        ),
+    ] = None,
+    lag: Annotated[int, Option(help="Days that training takes.")] = 0,
     launch: Annotated[
         float | None, Option(help="Data at launch; by default the curve's first amount.")
     ] = None,
@@ -44,7 +70,7 @@ def plan(
     sheet: output.Sheet = None,
     horizon: Annotated[
         float | None,
-        Option(metavar="T", help="In place of --days: rounds of a bandit, which the next options describe."),
+        Option(metavar="T", help="The rounds that it plays. It takes the place of --days."),
     ] = None,
     per_round: Annotated[
         float | None, Option(help="Data per round; by default, what ends on the curve's last amount.")
@@ -77,7 +103,7 @@ def plan(
     json: output.Json = False,
 ) -> None:
     """Fit a measured learning curve, and plan when to retrain."""
-    output.check_outputs({"--figure": figure}, [curve, means])
+    output.check_outputs({"--figure": figure}, [curve, means, per_day])
     given = {name for name in context.params if context.get_parameter_source(name).name != "DEFAULT"}  # type: ignore[union-attr]
     _check_options(given)
     import bib_jax as bib
@@ -92,6 +118,7 @@ def plan(
         made: Any
         if horizon is None:
             assumed = {name: options[name] for name in ("days", "launch", "retrainings", *_DAYS_ONLY)}
+            assumed["per_day"] = plan_days.traffic(str(per_day), days, decimal)
             made = bib.plan_retraining(fit, **assumed)
             plan_days.draw(fit, points, made, figure)
         else:
@@ -121,11 +148,10 @@ def plan(
 
 
 def _check_options(given: set[str]) -> None:
-    if ("days" in given) == ("horizon" in given):
+    if {"days", "horizon"} <= given or not given & {"days", "per_day", "horizon"}:
         raise ValueError("give either --days and --per-day, or --horizon for a plan in a bandit's rounds")
-    mode, needed, foreign = (
-        ("days", "per_day", _HORIZON_ONLY) if "days" in given else ("horizon", "retrainings", _DAYS_ONLY)
-    )
+    in_rounds, in_days = ("horizon", "retrainings", _DAYS_ONLY), ("days", "per_day", _HORIZON_ONLY)
+    mode, needed, foreign = in_rounds if "horizon" in given else in_days
     if needed not in given:
         raise ValueError(f"--{mode} needs --{needed.replace('_', '-')}")
     for name in sorted(given.intersection(foreign)):

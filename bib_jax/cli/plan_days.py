@@ -13,6 +13,23 @@ _RIVALS = {
 }
 
 
+def traffic(written: str, days: float | None, decimal: str | None) -> float | list[float]:
+    """What `--per-day` says: one number, a start and an end, or a file."""
+    import numpy as np
+
+    from bib_jax.planning.traffic import checked_traffic, read_traffic
+
+    try:
+        ends = [float(end) for end in written.split(":", 1)]
+    except ValueError:
+        return read_traffic(written, decimal).tolist()
+    if days is None:
+        raise ValueError("--per-day needs --days, unless it names a file")
+    return (
+        ends[0] if len(ends) == 1 else np.linspace(ends[0], ends[1], len(checked_traffic(1, days))).tolist()
+    )
+
+
 def draw(fit: Any, points: Any, made: Any, path: Path) -> None:
     """The curve, and the loss on each day."""
     from bib_jax import plots
@@ -26,15 +43,20 @@ def draw(fit: Any, points: Any, made: Any, path: Path) -> None:
 
 def show(points: Any, assumed: dict[str, Any], made: Any) -> None:
     """Print the plan, and its total beside the alternatives."""
-    from bib_jax.planning.measures import counts_mistakes
+    from bib_jax.planning.measures import Measure
 
-    is_rate = counts_mistakes(points.y_name, points.measure, points.y)
+    is_rate = Measure(points.y_name, points.measure).counts_mistakes(points.y)
     total, each = ("mistakes", "error rate") if is_rate else ("total loss", "loss per example")
     count, cost = len(made.days), assumed["cost"]
-    served = f"{made.last_day:,} days of {assumed['per_day']:,.10g} examples"
+    traffic = assumed["per_day"]
+    each_day = (
+        f"{min(traffic):,.6g} to {max(traffic):,.6g}" if isinstance(traffic, list) else f"{traffic:,.10g}"
+    )
+    served = f"{made.last_day:,} days of {each_day} examples"
     chosen = f" That is the best number at a cost of {cost:g} each." if cost else ""
     advice = {0: "Do not retrain", 1: "Retrain once"}.get(count, f"Retrain {count:,} times")
-    print(f"{advice} in {served}.{chosen}\n")
+    lag = f" Training starts on these days, and its model serves {made.lag:,} days later." if made.lag else ""
+    print(f"{advice} in {served}.{chosen}{lag * bool(count)}\n")
     dates = [assumed["start"], *made.dates] if made.dates is not None else None
     steps = zip([1, *made.days], [assumed["launch"], *made.data], made.losses, strict=True)
     output.print_table(
@@ -45,17 +67,21 @@ def show(points: Any, assumed: dict[str, Any], made: Any) -> None:
             for step, (day, data, loss) in enumerate(steps)
         ]
     )
-    print(f"\nExpected {total} over all {made.last_day * assumed['per_day']:,.10g} examples:\n")
+    print(f"\nExpected {total} over all {made.examples:,.10g} examples:\n")
     output.print_table(
         [
             {"schedule": _RIVALS[name], "days": output.few(row["days"]), total: row["total_loss"]}
             | ({"with costs": row["total_loss"] + cost * len(row["days"])} if cost else {})
-            | {"this plan saves": "" if name == "best" else f"{1 - made.total_loss / row['total_loss']:.0%}"}
+            | {"this plan saves (95%)": "" if name == "best" else _saving(row)}
             for name, row in made.schedules.items()
         ]
     )
     saved = made.one_more["saved"]
     print(f"\nOne more retraining would save {saved:,.3g} ({saved / made.total_loss:.1%}).")
+
+
+def _saving(rival: dict[str, Any]) -> str:
+    return "{:.0%} ({:.0%} to {:.0%})".format(rival["saving"], *rival["saving_interval"])
 
 
 def show_doubt(made: Any) -> None:

@@ -25,8 +25,16 @@ def replay(
     ],
     retrainings: Annotated[int | None, Option(metavar="M", help="Retrainings allowed.")] = None,
     cost: Annotated[
-        float, Option(help="What a retraining costs, in loss summed over periods. It then chooses how many.")
+        float, Option(help="What a retraining costs, in loss summed over periods. It then gives advice.")
     ] = 0.0,
+    price: Annotated[
+        float | None,
+        Option(help="The money that a unit of loss costs in a period. --cost is then money too."),
+    ] = None,
+    lag: Annotated[int, Option(help="The periods before a retrained model serves.")] = 0,
+    serving: Annotated[
+        str | None, Option(metavar="PERIOD", help="The model now in service, by its last period of training.")
+    ] = None,
     y: Annotated[str | None, Option(help="The column with the loss or the score.")] = None,
     measure: Annotated[
         str | None, Option(help="loss, accuracy or score; by default as the name says.")
@@ -43,7 +51,7 @@ def replay(
     figure: output.Figure = Path("replay.png"),
     json: output.Json = False,
 ) -> None:
-    """Find when it would have been best to retrain, from a backtest on data that may drift."""
+    """Decide when to retrain, from a backtest on data that may drift."""
     output.check_outputs({"--figure": figure}, [backtest])
     import bib_jax as bib
 
@@ -61,49 +69,115 @@ def replay(
             weight=weight,
             launch=launch,
             sheet=sheet,
+            price=1.0 if price is None else price,
+            lag=lag,
+            serving=serving,
         )
-    with output.figure_at(figure, 1, 1, wide=True) as (ax,):
-        bib.plots.backtest(made, ax=ax)
+    with output.figure_at(figure, 1, 2) as (left, right):
+        bib.plots.served_loss(made, ax=left)
+        bib.plots.backtest(made, ax=right)
     read = made.backtest
     if json:
         found = {name: value for name, value in vars(made).items() if name != "backtest"}
+        found["advice"] = made.advice and vars(made.advice)
         about = {"launched": read.models[0], "periods": len(read.periods), "loss": read.meaning}
         return output.print_json(found | about | {"warnings": doubts, "figure": figure})
-    _show(made, cost)
+    unit = printable(f"{read.meaning}, summed over periods") if price is None else "money"
+    if made.advice:
+        _show_advice(made, cost, unit, serving)
+    elif cost:
+        print("There are too few periods to try a rule on, so there is no advice.\n")
+    _show_hindsight(made, cost / (price or 1), unit, lag)
     print(f"\nFigure: {figure}")
 
 
-def _show(made: Any, cost: float) -> None:
-    read = made.backtest
-    served = f"{len(read.periods):,} periods, {read.periods[0]} to {read.periods[-1]}"
-    print(printable(f"The model trained through {read.models[0]} is launched, and {served}, are served."))
-    print("A model that is trained through one period serves from the next.\n")
+def _show_advice(made: Any, cost: float, unit: str, serving: str | None) -> None:
+    advice, rules = made.advice, made.forward
+    plan = {
+        "periodic": f"retrain every {advice.every} periods."
+        if advice.every != 1
+        else "retrain every period.",
+        "reactive": "retrain when the loss calls for it.\nIn each period, note how far the loss is above the "
+        f"least that this model has had.\nRetrain once those excesses add up to the cost, {cost:,g}, unless "
+        "the last three were small.",
+        "never": "do not retrain. Neither rule beat that by more than chance could.",
+    }
+    print(f"From here on: {plan[advice.rule]}")
+    if advice.retrain_now is not None:
+        now = "Retrain now." if advice.retrain_now else "Keep it for now."
+        print(printable(f"The model trained through {serving} is in service. {now}"))
+    elif advice.rule != "never":
+        print("To learn whether that means now, name the model in service with --serving PERIOD.")
+
+    first = made.backtest.periods[-len(rules["never"]["losses"])]
+    print(
+        "",
+        printable(f"The rules were tried from {first} on, without hindsight. Totals are in {unit}."),
+        "",
+        sep="\n",
+    )
+    spacing = rules["periodic"]["every"]
+    names = {
+        "periodic": f"periodic, every {spacing}" if spacing else "periodic: none paid",
+        "reactive": "reactive",
+    }
     output.print_table(
         [
             {
-                "schedule": _RIVALS[name],
-                "retrain after": "every period" if name == "always" else output.few(row["trained"]),
-                f"mean of {read.meaning}": row["mean_loss"],
+                "rule": names.get(name) or _RIVALS["best" if name == "hindsight" else name],
+                "retrain after": output.few(row["trained"]),
+                "total with costs": row["total"],
+                "gain": row["gain"],
+                "95% interval": " to ".join(map(output.cell, row["gain_interval"]))
+                if name in names
+                else None,
+                "share": None if math.isnan(row["share"]) else f"{row['share']:.0%}",
             }
-            | ({} if read.ceiling is None else {f"mean of {read.name}": row["mean"]})
-            | (
-                {"with costs": row["mean_loss"] + cost * len(row["trained"]) / len(read.periods)}
-                if cost
-                else {}
-            )
-            for name, row in made.schedules.items()
+            for name, row in rules.items()
         ]
     )
-    gain = made.schedules["never"]["mean_loss"] - made.mean_loss
+    print()
+
+
+def _show_hindsight(made: Any, cost: float, unit: str, lag: int) -> None:
+    read, measure = made.backtest, made.backtest.measure
+    served = f"{len(read.periods):,} periods, {read.periods[0]} to {read.periods[-1]}"
+    print(printable(f"The model trained through {read.models[0]} is launched, and {served}, are served."))
+    serves_from = f"{lag + 1} periods later" if lag else "the next"
+    print(f"A model that is trained through one period serves from {serves_from}.\n")
+    rows = []
+    for name, schedule in made.schedules.items():
+        trained = "every period" if name == "always" else output.few(schedule["trained"])
+        row = {
+            "schedule": _RIVALS[name],
+            "retrain after": trained,
+            f"mean of {read.meaning}": schedule["mean_loss"],
+        }
+        if measure.ceiling is not None:
+            row[f"mean of {measure.name}"] = schedule["mean"]
+        if cost:
+            row["with costs"] = schedule["mean_loss"] + cost * len(schedule["trained"]) / len(read.periods)
+        rows.append(row)
+    output.print_table(rows)
     if missing := len(read.missing):
         print(f"\nLosses that are missing: {missing:,}. Only the schedules that need none were considered.")
-    if math.isnan(gain):
+    if math.isnan(made.schedules["never"]["mean_loss"]):
         return
-    print(f"\nThe best schedule gains {gain:.4g} on never retraining.")
-    print("That is hindsight: it was chosen knowing every loss, so expect less in future.")
+    print(f"\nThe most that each number of retrainings could have gained, in {unit}:\n")
+    output.print_table(
+        [
+            {
+                "retrainings": row["retrainings"],
+                "after": output.few(row["trained"]),
+                "gain before costs": row["gain"],
+            }
+            for row in made.counts
+        ]
+    )
+    print("\nThat is hindsight: it was chosen knowing every loss, so expect less in future.")
     if not made.trained:
         print(f"No retraining {'was worth its cost' if cost else 'that was allowed would have helped'}.")
-    elif made.even_share > 0:
-        print(f"Even spacing needs no hindsight, and gets {made.even_share:.0%} of that gain.")
-    elif made.even_share <= 0:
-        print("Even spacing needs no hindsight, but gets none of that gain.")
+    elif not cost and not math.isnan(made.even_share):
+        share = f"{made.even_share:.0%}" if made.even_share > 0 else "none"
+        print(f"Even spacing needs no hindsight, and gets {share} of the best schedule's gain.")
+        print("For advice on what to do now, give the --cost of a retraining.")

@@ -32,9 +32,7 @@ class Backtest:
         periods: the periods that are served, in order.
         first_served: for each model, the index of its first period.
         losses: shape (models, periods), with NaN before a model's first period and where the file has none.
-        meaning: what the loss is, such as `100 − accuracy`.
-        name: the name of the file's own measure.
-        ceiling: what a score was taken from to make the loss, or None for a loss.
+        measure: the file's own, from which the losses were made.
         sizes: the columns that could weigh the periods, by name, each with mean 1; shape (periods,).
     """
 
@@ -42,10 +40,22 @@ class Backtest:
     periods: list[Any]
     first_served: np.ndarray
     losses: np.ndarray
-    meaning: str
-    name: str
-    ceiling: float | None
+    measure: measures.Measure
     sizes: dict[str, np.ndarray]
+
+    @property
+    def meaning(self) -> str:
+        """What the loss is, such as `100 − accuracy`."""
+        return self.measure.meaning
+
+    def place_of(self, name: str, period: Any) -> int:
+        """The index of the model trained through this period. The last period has the next one."""
+        known = {_spelling(one): place for place, one in enumerate([*self.models, self.periods[-1]])}
+        if _spelling(period) not in known:
+            plain_checks.refuse(
+                name, period, f"a period from {self.models[0]} to {self.periods[-1]} that has a model"
+            )
+        return known[_spelling(period)]
 
     @property
     def missing(self) -> list[tuple[Any, Any]]:
@@ -102,23 +112,19 @@ def read_backtest(
 
     name = logs.metric_name(table, column)
     measure = measure or measures.measure_named(name)
-    values, ceiling, meaning = measures.as_losses(table, column, name, measure or "loss")
+    values, found = measures.as_losses(table, column, name, measure or "loss")
     losses = np.full((len(models), len(served)), np.nan)
     losses.flat[filled] = np.bincount(repeat, values) / counts
     if measure is None and _newer_models_are_higher(losses):
         raise measures.wrong_direction(table, name, "older models have lower values than newer ones")
     sizes = _sizes(table, periods, len(served), weights, [*ends, column])
     first_served = np.searchsorted(served, models, side="right")
-    return Backtest(
-        [names[one] for one in models],
-        [names[one] for one in served],
-        first_served,
-        losses,
-        meaning,
-        name,
-        ceiling,
-        sizes,
-    )
+    trained_through, periods_served = ([names[one] for one in places] for places in (models, served))
+    return Backtest(trained_through, periods_served, first_served, losses, found, sizes)
+
+
+def _spelling(period: Any) -> str:
+    return folded(str(period).removesuffix(" 00:00:00"))
 
 
 def _as_pairs(table: Table, trained: str, evaluated: str) -> Table:
@@ -146,8 +152,8 @@ def _launched(table: Table, names: list[Any], trained: np.ndarray, launch: Any) 
             earliest = f"the earliest model, of {names[trained.min()]}, is launched"
             warnings.warn(f"{table.path}: {earliest}, not the first row's; --launch chooses", stacklevel=4)
         return int(trained.min())
-    known = {folded(str(names[place])): place for place in np.unique(trained).tolist()}
-    if (place := known.get(folded(str(launch).removesuffix(" 00:00:00")))) is None:
+    known = {_spelling(names[place]): place for place in np.unique(trained).tolist()}
+    if (place := known.get(_spelling(launch))) is None:
         plain_checks.refuse("launch", launch, f"one of {listing([names[one] for one in known.values()])}")
     return place
 

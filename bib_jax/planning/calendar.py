@@ -9,8 +9,7 @@ import numpy as np
 from bib_jax.model import plain_checks
 from bib_jax.planning.fit import ProfileFit
 from bib_jax.planning.solver import Timeline, checked_allowance, spread
-
-MAX_DAYS = 10_000
+from bib_jax.planning.traffic import MAX_DAYS, checked_traffic
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,14 +17,17 @@ class Calendar:
     """The result of `plan_retraining`. Day 1 is the day of the launch.
 
     Attributes:
-        days: the days before which to retrain.
+        days: the days before which training starts. Each model serves from `lag` days later.
         dates: their dates, if a start was given.
         data: the amount of data that each retraining uses.
         losses: the loss per example of the model launched, and then of each retrained one.
         total_loss: the expected loss, summed over all examples served.
-        last_day: the last day served.
+        last_day, examples: the last day served, and the examples served in all.
+        saving, saving_interval: the share of never retraining's loss that the plan saves, and a 95% interval
+            for that, from the uncertainty of the fit.
         schedules: the `days`, `losses` and `total_loss` of this plan, under `"best"`, and of `"never"`,
-            `"even"` and `"closed_form"`. The last two have as many retrainings as the plan.
+            `"even"` and `"closed_form"`. The last two have as many retrainings as the plan. Each also has
+            the plan's `saving` and `saving_interval` against it.
         one_more: the best `days` with one more retraining, their `total_loss`, and the loss `saved`.
         alphas: for each end of α's interval, the best `days` there and their `total_loss`, this plan's
             `plan_loss` there, and the share `lost` by following it. Empty unless the plan follows the law.
@@ -40,33 +42,40 @@ class Calendar:
     schedules: dict[str, dict[str, Any]]
     one_more: dict[str, Any]
     alphas: list[dict[str, Any]]
+    lag: int
+    examples: float
+    saving: float
+    saving_interval: tuple[float, float]
 
 
 def plan_retraining(
     fit: ProfileFit,
     *,
-    days: int,
-    per_day: float,
+    days: int | None = None,
+    per_day: Any,
     launch: float,
     retrainings: int | None = None,
     cost: float = 0.0,
     start: datetime.date | str | None = None,
+    lag: int = 0,
 ) -> Calendar:
     """Choose the days on which to retrain a model that gains data as it serves.
 
-    Each day the model serves `per_day` examples, which then join its data. A retraining takes effect before
-    its day, on the data of the days before. The model's loss on an example is `fit.expected` at the data
+    Each day the model serves `per_day` examples, which then join its data. A retraining starts before its
+    day, on the data of the days before. The model's loss on an example is `fit.expected` at the data
     that it was last trained on, so a curve that shows no gain gets no days. The sum of those losses is
     minimised exactly. For data that drifts, use `replay_retraining`.
 
     Args:
         fit: from `fit_profile`.
-        days: how many days the model will serve, up to 10,000.
-        per_day: the examples that it serves and gains each day, in the units of the curve's x.
+        days: how many days the model will serve, up to 10,000; by default the length of `per_day`.
+        per_day: the examples that it serves and gains each day, in the units of the curve's x. It is one
+            number, or a list with one for each day.
         launch: the data that the first model was trained on.
         retrainings: the most that are allowed. It may be left out if there is a cost.
         cost: of one retraining, in units of the total loss: for an error rate, in mistakes.
         start: the date of day 1, such as `"2027-01-01"`.
+        lag: the days that training takes. The old model serves meanwhile.
 
     Returns:
         A `Calendar`, with `days` and `total_loss`.
@@ -80,24 +89,24 @@ def plan_retraining(
     """
     if not isinstance(fit, ProfileFit):
         plain_checks.refuse("fit", fit, "a result of fit_profile")
-    days = plain_checks.integer("days", days, 1, MAX_DAYS)
-    per_day = plain_checks.number("per_day", per_day, 0, 1e30, above=True)
+    traffic = checked_traffic(per_day, days)
+    days, lag = len(traffic), plain_checks.integer("lag", lag, 0, MAX_DAYS)
     launch = plain_checks.number("launch", launch, 0, 1e30, above=True)
     retrainings, cost = checked_allowance(retrainings, cost)
     first_date = None if start is None else _date(start)
-    data = launch + per_day * np.arange(days)
-    losses = fit.expected(data)
+    so_far = np.cumsum([0, *traffic])
+    data, losses = launch + so_far[:-1], fit.expected(launch + so_far[:-1])
+    # The examples that have been served when the model of each place takes over.
+    handover = so_far[np.minimum(np.arange(days + 1) + lag * (np.arange(days + 1) > 0), days)]
     fit.warn_if_far(launch, data[-1])
 
     def timeline(losses: np.ndarray) -> Timeline:
         """It may be searched only if the losses never rise."""
-        daily = per_day * losses
-        return Timeline(lambda i, j: daily[i] * (j - i), days, ordered=True)
+        return Timeline(lambda i, j: losses[i] * (handover[j] - handover[i]), days, ordered=True)
 
-    def scored(schedule: list[int], under: Timeline) -> dict[str, Any]:
-        places = np.array([0, *schedule])
-        losses = (under.loss(places, places + 1) / per_day).tolist()
-        return {"days": (places[1:] + 1).tolist(), "losses": losses, "total_loss": under.total(schedule)}
+    def scored(schedule: list[int], losses: np.ndarray) -> dict[str, Any]:
+        own, total = losses[[0, *schedule]].tolist(), timeline(losses).total(schedule)
+        return {"days": [place + 1 for place in schedule], "losses": own, "total_loss": total}
 
     # A model that is worse than an earlier one is never worth training, so the search sees the best so far.
     fitted, searched = timeline(losses), timeline(np.minimum.accumulate(losses))
@@ -107,26 +116,51 @@ def plan_retraining(
         "best": best,
         "never": [],
         "even": spread(np.arange(1, count + 1) * days / (count + 1), days),
-        "closed_form": spread(_closed_form(min(fit.alpha, 1), count, days * per_day) / per_day, days),
+        "closed_form": spread(
+            np.interp(_closed_form(min(fit.alpha, 1), count, so_far[-1]), so_far, range(days + 1)), days
+        ),
     }
-    more = scored(searched.best(count + 1), fitted)
+    more = scored(searched.best(count + 1), losses)
+    savings = _savings(fit, data, handover, rivals)
     alphas = []
     for alpha in fit.alpha_interval if fit.follows == "law" else ():
-        other = timeline(fit.with_alpha(alpha)(data))
+        other = timeline(curve := fit.with_alpha(alpha)(data))
         own = other.best(retrainings, cost)
         lost = (other.total(best) + cost * count) / (other.total(own) + cost * len(own)) - 1
         alphas.append(
-            {"alpha": alpha, **scored(own, other), "plan_loss": other.total(best), "lost": max(lost, 0)}
+            {"alpha": alpha, **scored(own, curve), "plan_loss": other.total(best), "lost": max(lost, 0)}
         )
     return Calendar(
-        **scored(best, fitted),
+        **scored(best, losses) | savings["never"],
         dates=None if first_date is None else [first_date + datetime.timedelta(place) for place in best],
         data=data[best].tolist(),
         last_day=days,
-        schedules={name: scored(schedule, fitted) for name, schedule in rivals.items()},
+        schedules={name: scored(schedule, losses) | savings[name] for name, schedule in rivals.items()},
         one_more=more | {"saved": fitted.total(best) - more["total_loss"]},
         alphas=alphas,
+        lag=lag,
+        examples=float(so_far[-1]),
     )
+
+
+def _savings(
+    fit: ProfileFit, data: np.ndarray, handover: np.ndarray, rivals: dict[str, list[int]]
+) -> dict[str, dict[str, Any]]:
+    """The share of each rival's loss that the best saves: by the fit, and over the plausible curves."""
+    places = np.unique([0, *(place for schedule in rivals.values() for place in schedule)])
+    curves = np.vstack([fit.expected(data[places]), fit.plausible(data[places])])
+    totals = {
+        name: curves[:, np.searchsorted(places, [0, *schedule])] @ np.diff(handover[[0, *schedule, -1]])
+        for name, schedule in rivals.items()
+    }
+    shares = {name: 1 - totals["best"] / total for name, total in totals.items()}
+    return {
+        name: {
+            "saving": float(share[0]),
+            "saving_interval": tuple(np.quantile(share[1:], [0.025, 0.975]).tolist()),
+        }
+        for name, share in shares.items()
+    }
 
 
 def _closed_form(alpha: float, count: int, examples: float) -> np.ndarray:

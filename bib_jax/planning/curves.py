@@ -82,12 +82,13 @@ def read_curve(
     if told is None and measure in ("accuracy", "score"):
         what = "an accuracy" if measure == "accuracy" else "a score"
         warnings.warn(f"{table.path}: took {y_name!r} for {what}, by its name, so high is good", stacklevel=2)
-    losses, ceiling, meaning = measures.as_losses(table, y_column, y_name, measure or "loss")
+    losses, found = measures.as_losses(table, y_column, y_name, measure or "loss")
+    meaning = found.meaning
     table.require(amounts >= 0, x_column, "is negative, but an amount of data cannot be")
     table.require(
         losses >= 0, y_column, "is negative, but a loss cannot be; for a score, give --measure score"
     )
-    if measure == "accuracy" and ceiling == 100:
+    if measure == "accuracy" and found.ceiling == 100:
         losses, meaning = losses / 100, f"1 − {y_name} / 100"
     if measure == "deviation":
         losses, meaning = losses**2, f"{y_name}²"

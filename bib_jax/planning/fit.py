@@ -9,7 +9,7 @@ import numpy as np
 from scipy import interpolate, ndimage, optimize, special
 
 from bib_jax.model import limits, plain_checks
-from bib_jax.planning.interval import coefficient_margin
+from bib_jax.planning.interval import Uncertainty
 
 if TYPE_CHECKING:
     from bib_jax.model.profiles import FlooredPowerLaw
@@ -73,6 +73,22 @@ class ProfileFit:
                 "days, or measure more"
             )
         return np.exp(self._smoothed(np.log(x)))
+
+    def plausible(self, x: Any) -> np.ndarray:
+        """Curves that the data allow, at these amounts: shape (draws, amounts).
+
+        They differ in all three of the law's numbers, and stray from a law as much as the points do.
+        """
+        positions, wanted = np.log(self.x / self.x[0]), np.log(np.asarray(x, float) / self.x[0])
+        if self.follows == "law":
+            law = Law(self.floor, self.scale * self.x[0] ** -self.alpha, self.alpha)
+            misses = _uncertainty(law, positions, self.y).misses(wanted, _jacobian(law, wanted))
+        else:
+            places, place = np.unique(wanted, return_inverse=True)
+            misses = np.random.default_rng(0).normal(0, _noise_in(np.log(self.y)), (2000, len(places)))[
+                :, place
+            ]
+        return self.expected(x) * np.exp(misses.clip(-30, 30))
 
     @functools.cached_property
     def _smoothed(self) -> Any:
@@ -166,8 +182,7 @@ def fit_profile(x: Any, y: Any) -> ProfileFit:
 
     positions = np.log(x / x[0])
     law = _fit(positions, y)
-    residuals = np.log(y / law.at(positions))
-    margin = coefficient_margin(positions, _jacobian(law, positions), residuals)
+    margin = _uncertainty(law, positions, y).margin()
     half = len(x) // 2
     holdout = _fit(positions[:half], y[:half]).at(positions[-1]) / y[-1] - 1 if half >= 4 else np.nan
     follows, doubts = _judged(law, positions, y)
@@ -189,6 +204,15 @@ def misfit(x: np.ndarray, y: np.ndarray) -> float:
     """The root mean square error in log y of the best law."""
     positions = np.log(x / x.min())
     return float(np.sqrt(np.mean(np.log(y / _fit(positions, y).at(positions)) ** 2)))
+
+
+def _uncertainty(law: Law, positions: np.ndarray, y: np.ndarray) -> Uncertainty:
+    return Uncertainty(positions, _jacobian(law, positions), np.log(y / law.at(positions)))
+
+
+def _noise_in(values: np.ndarray) -> float:
+    """Its deviation, from second differences, which neither a trend nor a few jumps affect."""
+    return np.median(np.abs(np.diff(values, 2))) / (0.6745 * np.sqrt(6))
 
 
 def _binned(
@@ -247,9 +271,7 @@ def _judged(law: Law, positions: np.ndarray, y: np.ndarray) -> tuple[str, tuple[
     residuals = logs - np.log(law.at(positions))
     if not _changes(positions, logs, residuals):
         return "flat", ("the curve shows no gain: it hardly falls, or no more than its noise",)
-    # From second differences, which neither a misfit nor a few jumps affect.
-    noise = np.median(np.abs(np.diff(residuals, 2))) / (0.6745 * np.sqrt(6))
-    error = np.sqrt(np.mean(residuals**2))
+    noise, error = _noise_in(residuals), np.sqrt(np.mean(residuals**2))
     _, means, counts = _binned(positions, logs, _BINS)
     smooth, margins = ndimage.median_filter(means, size=3, mode="nearest"), 3 * noise / np.sqrt(counts)
     rises = smooth - np.minimum.accumulate(smooth)

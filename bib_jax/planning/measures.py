@@ -1,6 +1,8 @@
 """What a column's name says about its values: whether high or low is good, and how to make a loss of them."""
 
+import dataclasses
 import re
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +25,32 @@ _NOT_RATES = {"squared", "square", "sq", "absolute", "abs", "relative", "std", "
 _NOT_RATES |= {"balanced"}
 
 
+@dataclasses.dataclass(frozen=True)
+class Measure:
+    """A column's `name` and its `kind`, such as `"loss"` or `"accuracy"`. A score becomes a loss by being
+    taken from a `ceiling`, which is None for a loss."""
+
+    name: str
+    kind: str
+    ceiling: float | None = None
+
+    @property
+    def meaning(self) -> str:
+        """What the loss is, such as `100 − accuracy`."""
+        if self.ceiling is None:
+            return self.name
+        return f"{self.ceiling:g} − {self.name}" if self.ceiling else f"−{self.name}"
+
+    def flipped(self, value: Any) -> Any:
+        """The loss for a value in the file's own terms, and also the reverse."""
+        return value if self.ceiling is None else self.ceiling - value
+
+    def counts_mistakes(self, losses: np.ndarray) -> bool:
+        """Whether a loss is the share of examples that are wrong."""
+        is_rate = self.kind == "loss" and words(self.name) & _RATES and not words(self.name) & _NOT_RATES
+        return self.kind == "accuracy" or bool(is_rate and losses.max() <= 1)
+
+
 def measure_named(name: str) -> str | None:
     """`"loss"`, `"accuracy"` or `"score"`; or None if the name does not say."""
     plain = " ".join(re.findall(r"[^\W_]+|−", folded(name)))
@@ -41,34 +69,31 @@ def _is_negated(name: str) -> bool:
     return "neg" in words(name) and "likelihood" not in words(name)
 
 
-def counts_mistakes(name: str, measure: str, losses: np.ndarray) -> bool:
-    """Whether a loss is the share of examples that are wrong."""
-    is_rate = measure == "loss" and words(name) & _RATES and not words(name) & _NOT_RATES
-    return measure == "accuracy" or bool(is_rate and losses.max() <= 1)
-
-
-def as_losses(table: Table, column: int, name: str, measure: str) -> tuple[np.ndarray, float | None, str]:
-    """A column as losses, the ceiling that a score was taken from, and the meaning of the result.
+def as_losses(table: Table, column: int, name: str, kind: str) -> tuple[np.ndarray, Measure]:
+    """A column as losses, and its measure.
 
     A score's ceiling changes no decision. It is 0, 1 or 100 if one of those fits, and else above its range.
     """
-    values = table.numbers(column)
+    values, ceiling = table.numbers(column), None
     table.require(np.abs(values) < 1e30, column, "is too large")
-    if measure not in ("accuracy", "score"):
-        return values, None, name
-    top = values.max(initial=-np.inf)
-    if measure == "accuracy":
+    if kind == "accuracy":
         ceiling = 100.0 if len(values) and np.median(values) > 1 else 1.0
         table.require(
             (values >= 0) & (values <= ceiling), column, f"is not an accuracy from 0 to {ceiling:g}"
         )
-    elif top <= 0 and (_is_negated(name) or top < 0):
-        return -values, 0.0, f"−{name}"
-    elif top <= 1 or (top <= 100 and not words(name) & {"reward", "return", "psnr"} and measure_named(name)):
-        ceiling = 1.0 if top <= 1 else 100.0
-    else:
-        ceiling = float(np.ceil(top + np.ptp(values)))
-    return ceiling - values, ceiling, f"{ceiling:g} − {name}"
+    elif kind == "score":
+        ceiling = _ceiling_of(name, values)
+    measure = Measure(name, kind, ceiling)
+    return measure.flipped(values), measure
+
+
+def _ceiling_of(name: str, scores: np.ndarray) -> float:
+    top = scores.max(initial=-np.inf)
+    if top <= 0 and (_is_negated(name) or top < 0):
+        return 0.0
+    if top <= 1 or (top <= 100 and not words(name) & {"reward", "return", "psnr"} and measure_named(name)):
+        return 1.0 if top <= 1 else 100.0
+    return float(np.ceil(top + np.ptp(scores)))
 
 
 def wrong_direction(table: Table, name: str, evidence: str) -> ValueError:

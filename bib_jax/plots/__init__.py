@@ -1,7 +1,7 @@
 """Figures. Each function takes a table or a result, draws on `ax` or on new axes, and returns the axes."""
 
 from bib_jax.plots.overview import overview
-from bib_jax.plots.plans import backtest, daily_loss, learning_curve
+from bib_jax.plots.plans import backtest, daily_loss, learning_curve, served_loss
 from bib_jax.plots.schedules import gain, gap_scales, landscape, rates, timeline
 from bib_jax.plots.sweeps import budget_paths, heat_map, regret_curves, response, safety_cost
 
@@ -19,5 +19,6 @@ __all__ = [
     "regret_curves",
     "response",
     "safety_cost",
+    "served_loss",
     "timeline",
 ]

@@ -14,11 +14,11 @@ if TYPE_CHECKING:
     from bib_jax.planning.replay import Replay
 
 _MOST_MARKERS = 2_000
-_MOST_TICKS = 7
+_MOST_TICKS = 6
 
 
 def learning_curve(fit: "ProfileFit", *, retrain_at: Any = (), ax: Axes | None = None) -> Axes:
-    """Draw a measured learning curve and its fit, with a band for the interval of α.
+    """Draw a measured learning curve and its fit, with a 95% band for the fit's whole uncertainty.
 
     Args:
         fit: from `fit_profile`.
@@ -33,17 +33,14 @@ def learning_curve(fit: "ProfileFit", *, retrain_at: Any = (), ax: Axes | None =
     """
     ax = style.axes(ax, "amount of data", "variance or loss", xscale="log", yscale="log")
     x = np.geomspace(min([fit.x[0], *retrain_at]), max([fit.x[-1], *retrain_at]), 200)
-    low, high = fit.alpha_interval
     shown = slice(None, None, -(-len(fit.x) // _MOST_MARKERS))
     thinned = f", one in {shown.step}" * (shown.step > 1)
     ax.plot(fit.x[shown], fit.y[shown], "o", color=style.GREY, markersize=2.5, label=f"measured{thinned}")
     if fit.follows == "law":
         ax.plot(x, fit(x), color=style.BLACK, linewidth=1.2, label=f"fit, α = {fit.alpha:.3f}")
-        fits = np.array([fit(x), *(fit.with_alpha(alpha)(x) for alpha in np.linspace(low, high, 7))])
-        shade: dict[str, Any] = {"color": style.BLACK, "alpha": 0.15, "linewidth": 0}
-        ax.fill_between(
-            x, fits.min(axis=0), fits.max(axis=0), label=f"α from {low:.2f} to {high:.2f}", **shade
-        )
+        ends = np.quantile(fit.plausible(x), [0.025, 0.975], axis=0)
+        ax.fill_between(x, *ends, label="95% band", color=style.BLACK, alpha=0.15, linewidth=0)
+        ax.set_ylim(max(ax.get_ylim()[0], fit(x).min() / 3), min(ax.get_ylim()[1], 3 * fit(x).max()))
     else:
         x = x.clip(fit.x[0], fit.x[-1])
         label = "mean" if fit.follows == "flat" else "smoothed"
@@ -74,7 +71,7 @@ def daily_loss(plan: "Calendar", *, ax: Axes | None = None) -> Axes:
         days, losses = (plan.schedules[name][key] for key in ("days", "losses"))
         line: dict[str, Any] = look | {"marker": "", "linewidth": 1.8 if name == "best" else 1.1}
         ax.step(
-            [1, *days, plan.last_day + 1],
+            np.minimum([1, *np.add(days, plan.lag), plan.last_day + 1], plan.last_day + 1),
             [*losses, losses[-1]],
             where="post",
             label=name.replace("_", " "),
@@ -104,10 +101,16 @@ def backtest(replay: "Replay", *, ax: Axes | None = None) -> Axes:
         style.grid(1, 1, wide=True)[0, 0] if ax is None else ax, "period served", "model trained through"
     )
     ax.grid(False)
-    image = ax.imshow(read.losses, origin="lower", aspect="auto", cmap="Greys", interpolation="nearest")
+    # The worst few models are off the scale, or they would wash out the differences between the others.
+    highest = np.quantile(np.ma.masked_invalid(read.losses).max(axis=1).compressed(), 0.75, method="higher")
+    image = ax.imshow(
+        read.losses, vmax=highest, origin="lower", aspect="auto", cmap="Greys", interpolation="nearest"
+    )
     # The darkest tones are left unused, so that the lines show.
     image.set_cmap(colors.ListedColormap(image.cmap(np.linspace(0.05, 0.7, 128))))
-    style.colour_bar(image, [ax], style.text(read.meaning))
+    style.colour_bar(
+        image, [ax], style.text(read.meaning), "max" if np.nanmax(read.losses) > highest else "neither"
+    )
     halo = [patheffects.withStroke(linewidth=2.4, foreground="white")]
     for name, look in style.looks(replay.schedules).items():
         schedule = replay.schedules[name]
@@ -120,10 +123,41 @@ def backtest(replay: "Replay", *, ax: Axes | None = None) -> Axes:
         }
         label = f"{name}: {schedule['mean_loss']:.4g}"
         ax.step(edges, [*models, models[-1]], where="post", label=label, path_effects=halo, **line)
-    for axis, names in ((ax.xaxis, read.periods), (ax.yaxis, read.models)):
-        shown = range(0, len(names), -(-len(names) // _MOST_TICKS))
-        axis.set_ticks(shown, [style.text(names[place]) for place in shown])
+    _name_ticks(ax.xaxis, read.periods)
+    _name_ticks(ax.yaxis, read.models)
     ax.set_ylim(bottom=min(-0.5, -0.02 * len(read.models)))
-    ax.tick_params("x", labelrotation=30 * (max(len(str(name)) for name in read.periods) > 10))
-    style.legend(ax, loc="upper left", title="mean loss")
+    style.legend(ax, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, title="mean loss", handlelength=2)
     return ax
+
+
+def served_loss(replay: "Replay", *, ax: Axes | None = None) -> Axes:
+    """Draw the loss in each period under each schedule of a backtest.
+
+    With a cost, it draws the second half, under the two rules, never retraining and the best in hindsight.
+
+    Args:
+        replay: from `replay_retraining`.
+        ax: the axes to draw on; by default new ones.
+
+    Examples:
+        >>> import pandas as pd
+        >>> rows = [(i, j, j - i) for i in range(6) for j in range(i + 1, 7)]
+        >>> table = pd.DataFrame(rows, columns=["trained", "evaluated", "loss"])
+        >>> bib.plots.served_loss(bib.replay_retraining(table, retrainings=2)).lines[0].get_ydata().tolist()
+        [1.0, 2.0, 1.0, 2.0, 1.0, 2.0]
+    """
+    schedules = replay.forward or replay.schedules
+    ax = style.axes(ax, "period served", style.text(replay.backtest.meaning))
+    for name, look in style.looks(schedules).items():
+        losses = schedules[name]["losses"]
+        ax.plot(np.array(losses), label=name, markevery=max(len(losses) // 8, 1), **look)
+    _name_ticks(ax.xaxis, replay.backtest.periods[-len(losses) :])
+    style.legend(ax, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, handlelength=2.2)
+    return ax
+
+
+def _name_ticks(axis: Any, names: list[Any]) -> None:
+    shown = range(0, len(names), -(-len(names) // _MOST_TICKS))
+    axis.set_ticks(shown, [style.text(names[place]) for place in shown])
+    if axis.axis_name == "x" and max(len(str(name)) for name in names) > 5:
+        axis.set_tick_params(labelrotation=30)

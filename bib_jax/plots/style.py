@@ -33,7 +33,7 @@ _COLOURS = [BLUE, RED, GREEN, ORANGE, PINK, SKY, BLACK, GREY]
 _MARKERS = "os^Dv*x<"
 DASHES = ["-", "--", "-.", ":", (0, (7, 1)), (0, (3, 1, 1, 1, 1, 1)), (0, (1, 2.5)), (0, (5, 4))]
 _PLACES = {
-    "best": 0, "even": 2, "never": 6, "always": 4,
+    "best": 0, "hindsight": 0, "reactive": 1, "even": 2, "periodic": 2, "never": 6, "always": 4,
     "optimized": 0, "closedform": 1, "uniform": 2, "geometric": 3, "earliest": 4, "minimax": 5,
     "successiveelimination": 0, "followtheleader": 1, "conservativeucb": 2, "budgetfirst": 3,
     "unbalancedmoss": 4, "conservativeguard": 5, "ucb": 6,
@@ -155,9 +155,9 @@ def write_out_log_ticks(ax: Axes) -> None:
         ax.yaxis.set_minor_formatter(ticker.NullFormatter())
 
 
-def colour_bar(image: Any, beside: list[Axes], label: str) -> Any:
+def colour_bar(image: Any, beside: list[Axes], label: str, extend: str = "neither") -> Any:
     """In the font size of the axes that it stands beside."""
-    bar = beside[0].figure.colorbar(image, ax=beside)
+    bar = beside[0].figure.colorbar(image, ax=beside, extend=extend)
     bar.set_label(label)
     _set_font_size(bar.ax, font_size(beside[0]))
     return bar

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import bib_jax as bib
-from bib_jax.planning.measures import counts_mistakes
+from bib_jax.planning.measures import Measure
 from tests.helpers import real_data
 
 pytestmark = pytest.mark.quick
@@ -54,7 +54,7 @@ def test_an_unknown_name_is_checked_against_the_curve():
 def test_only_an_error_rate_or_an_accuracy_counts_mistakes(name, measure, counts):
     with warnings.catch_warnings(action="ignore"):
         curve = bib.read_curve(pd.DataFrame({"examples": X, name: ERROR}))
-    assert (curve.measure, counts_mistakes(name, curve.measure, curve.y)) == (measure, counts)
+    assert (curve.measure, Measure(name, curve.measure).counts_mistakes(curve.y)) == (measure, counts)
 
 
 def test_epochs_from_0_need_no_option_and_a_counter_that_starts_again_is_refused():

@@ -1,0 +1,189 @@
+"""Advice without hindsight, and plans for traffic that changes."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+import bib_jax as bib
+from bib_jax.cli import app
+from bib_jax.planning import forward
+from bib_jax.planning.traffic import read_traffic
+from tests.helpers import ROOT, real_data
+
+X = np.geomspace(100, 10_000, 12)
+EXAMPLE = ROOT / "examples" / "backtest.csv"
+
+
+def as_table(losses):
+    """From a square matrix of periods × periods."""
+    trained, evaluated = np.triu_indices(len(losses), 1)
+    return pd.DataFrame({"trained": trained, "evaluated": evaluated, "loss": losses[trained, evaluated]})
+
+
+def ageing(periods=24, seed=0):
+    ages = np.arange(periods) - np.arange(periods)[:, None]
+    return 1 + 0.1 * ages + 0.05 * np.random.default_rng(seed).normal(size=ages.shape)
+
+
+@pytest.mark.parametrize(
+    ("name", "cost", "totals", "trained"),
+    [
+        ("reviews_ffn", 0.005, (7.2789, 7.0910, 7.0310), ["2020-H2", "2021-H2", "2022-H2"]),
+        ("yearbook_cnn", 20, (1012.84, 554.12, 471.58), [1970, 1973, 1977, 1996, 2006]),
+    ],
+)
+def test_the_known_totals_on_real_backtests(name, cost, totals, trained):
+    rules = bib.replay_retraining(real_data(f"backtests/{name}.csv"), cost=cost).forward
+    assert [rules[one]["total"] for one in ("never", "reactive", "hindsight")] == pytest.approx(
+        totals, rel=1e-5
+    )
+    assert rules["reactive"]["trained"] == trained
+    assert rules["reactive"]["gain_interval"][0] > 0
+
+
+@pytest.mark.parametrize("lag", [0, 2])
+def test_no_rule_sees_a_loss_that_it_could_not_have_known(lag):
+    def decisions(losses):
+        rules = bib.replay_retraining(as_table(losses), cost=0.2, lag=lag).forward
+        return {name: rules[name]["trained"] for name in ("periodic", "reactive", "hindsight")}
+
+    losses, periods = ageing(), np.arange(24)
+    before = decisions(losses)
+    assert before["periodic"]
+    assert before["reactive"]
+    models = np.array([12, *before["reactive"]])
+    serving = models[np.searchsorted(models[1:] + lag, periods)]
+    is_known = (periods <= 12) | (periods[:, None] == serving)
+    junk = np.random.default_rng(1).uniform(0, 5, losses.shape)
+    after = decisions(np.where(is_known, losses, junk))
+    assert [after[name] == before[name] for name in before] == [True, True, False]
+    first = before["reactive"][0]  # Nor does a decision depend on what comes after it.
+    assert decisions(np.where(periods <= first, losses, junk))["reactive"][0] == first
+
+
+@pytest.mark.parametrize("sizes", [(0, 0, 1), (1, 0, 0.3), (0, 1, 0.3), (1, 1, 1)], ids=str)
+def test_on_noise_without_drift_it_claims_a_gain_in_at_most_one_backtest_in_ten(sizes):
+    read, generator, claims = (
+        bib.replay_retraining(as_table(ageing(21)), cost=1).backtest,
+        np.random.default_rng(0),
+        0,
+    )
+    for _ in range(100):
+        noise = sum(
+            size * generator.normal(size=shape)
+            for size, shape in zip(sizes, [(20, 1), 20, (20, 20)], strict=True)
+        )
+        history = forward.History(noise + 0 * read.losses, read.first_served, np.ones(20), 0.1, 0, 1000)
+        claims += forward.advised(history, forward.scored_rules(read, history, 1), None).rule != "never"
+    assert claims <= 10
+
+
+def test_under_steady_drift_it_advises_retraining_and_knows_when_a_model_is_due():
+    def advice(serving):
+        return bib.replay_retraining(as_table(ageing()), cost=0.5, serving=serving).advice
+
+    assert advice(None).rule != "never"
+    assert [advice(one).retrain_now for one in (None, 15, 22, 23)] == [None, True, False, False]
+    with pytest.raises(ValueError, match="serving must be a period from 0 to 23"):
+        advice(99)
+
+
+def test_a_price_only_changes_the_unit():
+    plain, priced = (bib.replay_retraining(EXAMPLE, cost=0.05 * one, price=one) for one in (1, 2000))
+    assert (priced.trained, priced.advice) == (plain.trained, plain.advice)
+    assert priced.forward["reactive"]["total"] == pytest.approx(2000 * plain.forward["reactive"]["total"])
+    assert [row["gain"] / 2000 for row in priced.counts] == pytest.approx(
+        [row["gain"] for row in plain.counts]
+    )
+
+
+def test_under_a_lag_the_old_model_serves_meanwhile():
+    ages = np.arange(8) - np.arange(8)[:, None]
+    replay = bib.replay_retraining(as_table(ages), retrainings=1, lag=2)
+    assert (replay.trained, replay.schedules["best"]["losses"]) == ([2], [1, 2, 3, 4, 3, 4, 5])
+    assert [(row["retrainings"], row["gain"]) for row in replay.counts[:2]] == [(0, 0), (1, pytest.approx(6))]
+
+
+def command(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
+
+
+def test_the_command_leads_with_the_decision_or_says_that_nothing_beat_never(tmp_path):
+    options = "--cost", 0.5, "--figure", tmp_path / "replay.png"
+    as_table(ageing()).to_csv(tmp_path / "ageing.csv", index=False)
+    as_table(np.ones((9, 9))).to_csv(tmp_path / "flat.csv", index=False)
+    printed = command("replay", tmp_path / "ageing.csv", "--serving", 15, *options)
+    assert printed.startswith("From here on: retrain ")
+    assert ("Retrain now." in printed, "needs no hindsight" in printed) == (True, False)
+    assert command("replay", tmp_path / "flat.csv", *options).startswith("From here on: do not retrain.")
+    found = json.loads(command("replay", tmp_path / "ageing.csv", "--json", *options))
+    assert found["forward"][found["advice"]["rule"]]["trained"]
+
+
+@pytest.mark.parametrize(
+    ("options", "days", "total"),
+    [
+        ({"per_day": np.linspace(2, 38, 365)}, [61, 133, 233], 423.8),
+        ({"per_day": 20, "lag": 14}, [15, 55, 151], 454.7),
+    ],
+)
+def test_the_known_plans(options, days, total):
+    plan = bib.plan_retraining(
+        bib.fit_profile(X, 0.03 + 2 * X**-0.6), days=365, launch=100, retrainings=3, **options
+    )
+    assert (plan.days, plan.total_loss) == (days, pytest.approx(total, abs=0.06))
+
+
+def test_traffic_on_the_command_line_is_a_start_and_an_end_or_a_file(tmp_path):
+    pd.DataFrame({"x": X.round(), "error": 0.03 + 2 * X.round() ** -0.6}).to_csv(
+        tmp_path / "curve.csv", index=False
+    )
+    dates = pd.date_range("2027-01-01", periods=365).strftime("%d/%m/%Y")
+    pd.DataFrame({"date": dates, "orders": np.linspace(2, 38, 365)}).to_csv(
+        tmp_path / "days.csv", index=False
+    )
+    common = "plan", tmp_path / "curve.csv", "--retrainings", 3, "--figure", tmp_path / "plan.png", "--json"
+    for traffic in (("--per-day", "2:38", "--days", 365), ("--per-day", tmp_path / "days.csv")):
+        assert json.loads(command(*common, *traffic))["days"] == [61, 133, 233]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("day,orders\n1,5\n3,6\n", "row 3, column 'day': '3' is not the day after"),
+        ("date,orders\n2027-01-02,5\n2027-01-01,6\n", "is not the day after"),
+        ("day,orders\n1,5\n2,\n3,6\n", "row 3, column 'orders'"),
+        ("day,orders,visits\n1,5,7\n2,6,9\n", "needs one column"),
+    ],
+)
+def test_a_doubtful_file_of_traffic_is_refused(tmp_path, text, message):
+    (tmp_path / "days.csv").write_text(text)
+    with pytest.raises(ValueError, match=message):
+        read_traffic(tmp_path / "days.csv")
+
+
+@pytest.mark.filterwarnings("ignore:alpha is", "ignore:the curve")
+def test_the_saving_s_interval_and_the_band_cover_the_truth():
+    generator, truth, savings, points = np.random.default_rng(0), 0.03 + 2 * X**-0.6, [], []
+    for _ in range(40):
+        fit = bib.fit_profile(X, truth * np.exp(0.03 * generator.normal(size=12)))
+        plan = bib.plan_retraining(fit, days=365, per_day=20, launch=100, retrainings=3)
+        losses = 0.03 + 2 * np.array([100, *plan.data]) ** -0.6
+        true = 1 - losses @ np.diff([1, *plan.days, 366]) / (365 * losses[0])
+        savings.append(plan.saving_interval[0] < true < plan.saving_interval[1] < true + 0.2)
+        low, high = np.quantile(fit.plausible(X), [0.025, 0.975], axis=0)
+        points.append((low < fit.y) & (fit.y < high))
+    assert min(np.mean(savings), np.mean(points)) > 0.9
+
+
+def test_the_help_shows_each_job_s_options_apart_and_leaves_none_out():
+    import typer.main
+
+    text = command("plan", "--help")
+    days, rounds = text.split("A plan in days")[1].split("A plan in rounds")
+    assert ("--lag" in days, "--horizon" in days, "--horizon" in rounds) == (True, False, True)
+    options = [one.opts[0] for one in typer.main.get_command(app).commands["plan"].params[1:]]
+    assert [one for one in options if f"  {one} " not in text] == []
