@@ -32,6 +32,10 @@ def strict():
     ("environment", "agent"),
     [
         *((BOUNDED, agent) for agent in AGENTS),
+        (bib.LinearArms([1, 0], 3, drift=0.1), bib.LinearThompson(discount=0.9)),
+        (bib.ClassificationArms([[1], [0]], [0, 1]), bib.LinUCB()),
+        (bib.PiecewiseArms([[1, 0], [0, 1]], [5]), bib.UCB()),
+        (bib.SeparateModels([1, 0]), bib.Targeted(bib.WeightedUCB())),
         (bib.Stationary(bib.UniformPrior(30), noise="bernoulli"), bib.KLUCB()),
         (bib.Stationary([0.5, 0.4], noise="bernoulli"), bib.ThompsonSampling()),
         (bib.Stationary([0.5, 0.4], noise="bernoulli"), bib.Hold(bib.ThompsonSampling())),

@@ -217,6 +217,6 @@ def _before_retraining(context: Context) -> Context:
         retrain_times=jnp.where(one_hot(done, len(times)), context.plan.never, times),
         next_due=context.round,
         choice=None,
-        is_last_epoch=jnp.zeros((), bool),
+        rule_is_spent=None,
         planned_length=value_at(jnp.diff(context.plan.edges), done),
     )

@@ -245,7 +245,7 @@ class Context(eqx.Module):
         planned_length: the planned length of the current epoch j, t̃_{j+1} − t̃_j.
         features: what `observe` showed, in `act`, `step` and every `update`; elsewhere None.
         choice: the agent's `retraining_choice`, in every `retrain`; elsewhere None.
-        is_last_epoch: whether the schedule has no retraining left before the horizon.
+        rule_is_spent: under a `ScheduleRule`, whether that has had all its retrainings; otherwise None.
 
     Examples:
         >>> context = bib.Context.start(bib.ImprovableArms([0.5, 0.4]).problem(100), [10, 50])
@@ -266,7 +266,7 @@ class Context(eqx.Module):
     planned_length: Array
     features: Any = None
     choice: Any = None
-    is_last_epoch: Any = False
+    rule_is_spent: Any = None
 
     @classmethod
     def start(cls, problem: Problem, times: Any = None) -> Self:
@@ -289,13 +289,17 @@ class Context(eqx.Module):
             retrain_times=jnp.full(plan.budget, plan.never),
             next_due=plan.due[0],
             planned_length=plan.edges[1] - plan.edges[0],
-            is_last_epoch=plan.due[0] == plan.never,
         )
 
     @property
     def budget_left(self) -> Array:
         """How many retrainings are still allowed."""
         return len(self.retrain_times) - self.retrainings
+
+    @property
+    def is_last_epoch(self) -> Array:
+        """Whether the schedule has no retraining left before the horizon."""
+        return self.next_due == self.plan.never if self.rule_is_spent is None else self.rule_is_spent
 
     def at(self, round: int | Array) -> Self:
         """The context of a round of the same epoch, with no features and no choice."""
@@ -318,16 +322,14 @@ class Context(eqx.Module):
         """The context once a retraining has taken effect before this round."""
         done = self.retrainings + 1
         slot = one_hot(self.retrainings, len(self.retrain_times))
-        next_due = value_at(jnp.asarray(self.plan.due), done)
         return replace(
             self,
             due=jnp.zeros((), bool),
             retrainings=done,
             last_retraining=self.round,
             retrain_times=jnp.where(slot, self.round, self.retrain_times),
-            next_due=next_due,
+            next_due=value_at(jnp.asarray(self.plan.due), done),
             planned_length=value_at(jnp.diff(self.plan.edges), done),
-            is_last_epoch=next_due == self.plan.never,
         )
 
 

@@ -32,8 +32,10 @@ def checked_traffic(per_day: Any, days: Any) -> np.ndarray:
 
 def read_traffic(path: str | Path, decimal: str | None = None) -> np.ndarray:
     """From a table with a row for each day, and one column of numbers beside any that names the days."""
-    table = read_table(path, decimal)
+    table = read_table(path, decimal, _DAYS)
     named = [column for column in range(len(table.header)) if table.is_named(column)]
+    if any(table.name(column)[0].isdigit() for column in named):  # A bad first cell looks like a header.
+        raise ValueError(f"{path} needs a header of names, and numbers under it; it has {table.listed()}")
     days = [column for column in named if words(table.name(column)) <= _DAYS]
     columns = [column for column in table.numeric_columns() if column in named and column not in days]
     if len(columns) != 1:

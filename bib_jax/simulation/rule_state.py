@@ -37,7 +37,7 @@ class RuleState(eqx.Module):
         """The context, with the rule's time in place of the plan's."""
         end = jnp.minimum(real(self.next_due), context.problem.horizon)
         length = end - real(jnp.maximum(context.last_retraining, 1))
-        planned = replace(context, next_due=self.next_due, planned_length=length, is_last_epoch=self.spent)
+        planned = replace(context, next_due=self.next_due, planned_length=length, rule_is_spent=self.spent)
         return planned.at(context.round)
 
     def after(self, rule: ScheduleRule, context: Context, feedback: Feedback, holding: bool | Array) -> Self:

@@ -23,7 +23,7 @@ from bib_jax.model.parts import Part
 from bib_jax.model.profiles import Profile
 from bib_jax.model.protocols import Agent, Environment, Schedule
 from bib_jax.model.wrapper import Wrapper
-from bib_jax.schedules import STANDARD
+from bib_jax.schedules import STANDARD, MinimaxSchedule
 
 _BASES: dict[str, type] = {
     "environment": Environment,
@@ -76,7 +76,13 @@ class Study:
             if len(schedules) != 1:
                 raise ValueError("to tune a schedule's numbers, the study needs one [schedule] table")
             return arguments | {"schedule": schedules[0]}
-        standard = {repr(kind(count)) for kind in STANDARD.values() for count in counts}
+        problem = self.parts["environment"][0].problem(2) if "environment" in self.parts else None
+        agents = self.parts.get("agent", [])
+        has_minimax = (
+            problem and agents and all("minimax" in one.suggested_times(problem, 0) for one in agents)
+        )
+        kinds: list[Any] = [*STANDARD.values(), *[MinimaxSchedule] * bool(has_minimax)]
+        standard = {repr(kind(count)) for kind in kinds for count in counts}
         return arguments | {"schedules": {repr(one): one for one in schedules if repr(one) not in standard}}
 
     def _arguments(self, roles: tuple[str, ...], axes: dict[str, Any], settings: set[str]) -> dict[str, Any]:

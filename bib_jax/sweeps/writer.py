@@ -4,6 +4,7 @@ Every change is made under a lock, after a look at what others have stored.
 """
 
 import contextlib
+import textwrap
 import uuid
 import warnings
 from collections.abc import Iterator
@@ -136,9 +137,10 @@ class Writer:
             ours, stored = self.design.identity, manifest["study"]
             for name in ["comparison", "axes", *ours, *stored]:
                 if digest(ours.get(name)) != digest(stored.get(name)):
+                    was, now = (textwrap.shorten(str(one.get(name)), 300) for one in (stored, ours))
+                    difference = f"is {was}, not {now}" if was != now else f"differs, further into {was}"
                     raise ValueError(
-                        f"{self.folder} holds another study: its {name} is {stored.get(name)}, "
-                        f"not {ours.get(name)}; give a new folder"
+                        f"{self.folder} holds another study: its {name} {difference}; give a new folder"
                     )
             self._check_code(manifest.get("code", {}))
         return header_for(self.design, self._machine, manifest)

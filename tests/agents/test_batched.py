@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 
 import bib_jax as bib
 from bib_jax.cli import app
+from bib_jax.sweeps.study import read_study
 from tests.helpers import TIGHT, EpsilonGreedy, recorded, z_score
 
 ARMS, ONE_BEST = bib.Stationary([0.6, 0.5, 0.5]), bib.Stationary([1, 0, 0])
@@ -297,6 +298,7 @@ def test_a_study_names_them_all(tmp_path):
     (tmp_path / "study.toml").write_text(STUDY)
     arguments = ["run", str(tmp_path / "study.toml"), "--out", str(tmp_path / "runs"), "--json"]
     assert json.loads(CliRunner().invoke(app, arguments, catch_exceptions=False).stdout)
+    assert read_study(tmp_path / "study.toml").compare_arguments()["schedules"] == {}  # It is a row already.
     table = bib.load(tmp_path / "runs")
     agent = bib.Batched(bib.Delayed(bib.UCB(), 5))
     direct = bib.simulate(bib.Stationary([0.6, 0.5]), agent, bib.MinimaxSchedule(2), horizon=200, runs=8)

@@ -18,8 +18,8 @@ from tests.backends.settings import SETTINGS, TIMES, program_of
 from tests.backends.test_primitives import every_case
 
 CARDS = ("sm_75", "sm_80", "sm_90", "sm_120")
-KNOWN_SPILLS = {"leaping holds": 1024}
-"""Bytes. Leaps are in float64, and this one has more state than a thread has registers."""
+KNOWN_SPILLS = {"leaping holds": 1024, "weighted thompson": 32}
+"""Bytes. Each has more state than a thread has registers: the first by far, since leaps are in float64."""
 X86 = "x86_64-unknown-linux-gnu"
 AVX2 = cpu.Processor(X86, "haswell", "+avx,+avx2,+fma")
 AVX512 = cpu.Processor(X86, "skylake-avx512", "+avx,+avx2,+fma,+avx512f")

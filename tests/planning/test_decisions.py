@@ -156,6 +156,7 @@ def test_traffic_on_the_command_line_is_a_start_and_an_end_or_a_file(tmp_path):
         ("day,orders\n1,5\n3,6\n", "row 3, column 'day': '3' is not the day after"),
         ("date,orders\n2027-01-02,5\n2027-01-01,6\n", "is not the day after"),
         ("day,orders\n1,5\n2,\n3,6\n", "row 3, column 'orders'"),
+        ("date,orders\n2027-01-01,#DIV/0!\n2027-01-02,5\n", "#DIV/0!"),
         ("day,orders,visits\n1,5,7\n2,6,9\n", "needs one column"),
     ],
 )
