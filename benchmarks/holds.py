@@ -36,11 +36,9 @@ def held_ucb(means, horizon, runs, generator):
 
 
 def seconds_per_run():
-    environment, agent, generator = (
-        bib.Stationary(MEANS),
-        bib.Hold(bib.UCB(), GROWTH),
-        np.random.default_rng(0),
-    )
+    environment = bib.Stationary(MEANS)
+    agent = bib.Hold(bib.UCB(), GROWTH)
+    generator = np.random.default_rng(0)
     results = race(
         {
             "1e6": lambda: bib.simulate(environment, agent, horizon=10**6, runs=RUNS).regret,

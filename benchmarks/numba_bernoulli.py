@@ -52,20 +52,16 @@ def thompson(means, horizon, runs, times, noise):
     """The library's own method: one exponential draw tests all of a round's gamma proposals."""
     arms, regrets, truth, first_d = len(means), np.zeros(runs), means.astype(f4), f4(2 / 3)
     for first in range(0, runs, BLOCK):
-        da, db, ya, yb, bounds = (
-            _rows(arms, first_d),
-            _rows(arms, first_d),
-            _rows(arms, 0),
-            _rows(arms, 0),
-            _rows(arms, 0),
-        )
+        da = _rows(arms, first_d)
+        db = _rows(arms, first_d)
+        ya = _rows(arms, 0)
+        yb = _rows(arms, 0)
+        bounds = _rows(arms, 0)
         ca, cb = _rows(arms, 1 / np.sqrt(6)), _rows(arms, 1 / np.sqrt(6))
-        best, total, level, luck = (
-            np.empty(BLOCK, f4),
-            np.empty(BLOCK, f4),
-            np.empty(BLOCK, f4),
-            np.empty(BLOCK, f4),
-        )
+        best = np.empty(BLOCK, f4)
+        total = np.empty(BLOCK, f4)
+        level = np.empty(BLOCK, f4)
+        luck = np.empty(BLOCK, f4)
         chosen = np.zeros(BLOCK, i4)
         for t in range(1, horizon + 1):
             best[:], total[:] = -1, 0

@@ -130,10 +130,8 @@ def lin_ucb(table, shape, size):
         x, mean, gain = x[shown], means[jnp.arange(runs), arm], products[jnp.arange(runs), arm]
         paid = mean + _noise(2 * t + 1, runs) if table is None else mean
         if times:
-            gram, moment = (
-                gram.at[model].add(x[:, None] * x[..., None]),
-                moment.at[model].add(paid[:, None] * x),
-            )
+            gram = gram.at[model].add(x[:, None] * x[..., None])
+            moment = moment.at[model].add(paid[:, None] * x)
         else:
             scaled = gain / (1 + (gain * x).sum(-1, keepdims=True))
             theta = theta.at[model].add(scaled * (paid - (theta[model] * x).sum(-1))[:, None])

@@ -105,10 +105,8 @@ def separate():
     for increment in (0, 0.1):
         row = {"increment": increment}
         for name, (kind, agent) in models.items():
-            parts, horizons = (
-                (kind([1, 0], increments=increment), bib.Hold(agent, 0.05)),
-                10 ** np.arange(6, 13, 2),
-            )
+            parts = (kind([1, 0], increments=increment), bib.Hold(agent, 0.05))
+            horizons = 10 ** np.arange(6, 13, 2)
             rate = bib.measure_rate(*parts, retrainings=2, horizons=horizons, schedule="optimized")
             row[name] = f"{rate.exponent:.3f} ± {np.ptp(rate.interval) / 2:.3f}"
             print(name, increment, rate.table.iloc[:, :7].to_string(), sep="\n", flush=True)

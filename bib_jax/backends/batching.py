@@ -53,7 +53,7 @@ def with_kernel_under_vmap(alone: Callable[[Any], Any], in_group: Callable[[Any]
     call = flat_alone = jaxpr_as_fun(traced)
     if not _any_tracer(traced.consts):
         call = jax.custom_jvp(
-            _Batched(flat_alone, flat_in_group, traced.out_avals, [False] * len(leaves)).batchable()
+            _Batch(flat_alone, flat_in_group, traced.out_avals, [False] * len(leaves)).batchable()
         )
         call.defjvp(functools.partial(jax.jvp, flat_alone))
     return jax.tree.unflatten(jax.tree.structure(shapes), call(*leaves))
@@ -64,7 +64,7 @@ def _any_tracer(values: Sequence[Any]) -> bool:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class _Batched:
+class _Batch:
     """A function of one run in its two forms, with the `types` of its results, over a batch of `shape` () or
     (runs,). The inputs that are each run's `own` have the runs on their first axis."""
 
@@ -134,13 +134,13 @@ class _Batched:
         return [x[:runs] for x in on_each(*inputs)]
 
 
-def _eagerly(*leaves: Array, batch: _Batched) -> list[Array]:
+def _eagerly(*leaves: Array, batch: _Batch) -> list[Array]:
     if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
         return batch.in_xla(*leaves)
     return jax.jit(functools.partial(_batch_p.bind, batch=batch))(*leaves)
 
 
-def _lowered(context: Any, *leaves: Any, batch: _Batched) -> Any:
+def _lowered(context: Any, *leaves: Any, batch: _Batch) -> Any:
     """Only now is it known where the program will run. XLA cannot split the kernel over several devices, so
     that is done here. Nor can it export the kernel to another process."""
     module, axes = context.module_context, context.module_context.axis_context

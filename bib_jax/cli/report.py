@@ -54,10 +54,8 @@ def report(
             write_csv(table, path)
     if latex:
         latex.write_text(f"% {note}\n" * bool(note) + f"{tabular}\n", "utf-8")
-    rows, failed = (
-        made.summary.to_dict("records"),
-        int(made.summary["failed"].sum() if len(made.summary) else 0),
-    )
+    rows = made.summary.to_dict("records")
+    failed = int(made.summary["failed"].sum() if len(made.summary) else 0)
     differences = {axis: table.to_dict("records") for axis, table in made.differences.items()}
     if json:
         counts = {

@@ -19,15 +19,13 @@ COLUMN, PAGE = 3.25, 6.75
 PAPER: Any = {"font.size": 8, "axes.titlesize": 8, "lines.linewidth": 1.2}
 
 # Okabe and Ito's palette, less the yellow.
-BLUE, RED, GREEN, ORANGE, PINK, SKY, BLACK = (
-    "#0072B2",
-    "#D55E00",
-    "#009E73",
-    "#E69F00",
-    "#CC79A7",
-    "#56B4E9",
-    "#000000",
-)
+BLUE = "#0072B2"
+RED = "#D55E00"
+GREEN = "#009E73"
+ORANGE = "#E69F00"
+PINK = "#CC79A7"
+SKY = "#56B4E9"
+BLACK = "#000000"
 GREY = "#777777"
 _COLOURS = [BLUE, RED, GREEN, ORANGE, PINK, SKY, BLACK, GREY]
 _MARKERS = "os^Dv*x<"

@@ -41,11 +41,9 @@ class Splits(eqx.Module):
     def evidence(self, variance: Array | None) -> Array:
         """The largest s · kl(left, all) + (n − s) · kl(right, all). Bernoulli arms need no `variance`."""
         split = (self.count & -self._steps) - self._steps
-        left, right, mean = (
-            real(jnp.maximum(split, 1)),
-            real(self.count - split),
-            self.total / real(self.count),
-        )
+        left = real(jnp.maximum(split, 1))
+        right = real(self.count - split)
+        mean = self.total / real(self.count)
 
         def kl(x: Array) -> Array:
             if variance is not None:

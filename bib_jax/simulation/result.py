@@ -63,10 +63,8 @@ class SimulationResult:
     @classmethod
     def of(cls, results: dict[str, Any], checkpoints: np.ndarray, **more: object) -> Self:
         """From an engine's results, whose curves end at the horizon even if `checkpoints` do not."""
-        names, count = (
-            [key.removeprefix(METRIC) for key in results if key.startswith(METRIC)],
-            len(checkpoints),
-        )
+        names = [key.removeprefix(METRIC) for key in results if key.startswith(METRIC)]
+        count = len(checkpoints)
         curves = {name: results[METRIC + name][:, :count] for name in names}
         default, shortfall = curves.pop("default", None), curves.pop("shortfall", None)
         metrics = {name: _widened(results[FINAL + METRIC + name]) for name in curves}

@@ -59,7 +59,7 @@ CASES = {
     "objective must be a JAX function.*numpy": lambda: optimize(objective=lambda t: np.log(t).sum()),
     "objective must be a JAX function.*missing": lambda: optimize(objective=lambda t, other: t[0]),
     "optimizer must be an optax": lambda: optimize(optimizer="adam"),
-    "needs fixed means": lambda: optimize(bib.ImprovableArms(bib.UniformPrior(3))),
+    "needs fixed means": lambda: optimize(bib.ImprovableArms(bib.UniformPrior(3)), objective="worst_case"),
     "unless jax_enable_x64 is set": lambda: bib.rollout(ARMS, TIGHT, None, 10**10, KEY),
     "float32 cannot resolve": lambda: bib.rollout(bib.Stationary([1e6, 0], sigma=1e-3), TIGHT, None, 10, KEY),
     r"allowed_loss must be a number in \(0, 1\], got 0": lambda: bib.ConservativeUCB(0),

@@ -266,10 +266,8 @@ def gather(
         batch = [one for axis, one in enumerate(at) if axis not in numbers.offset_dims]
         source, inside = [constant(0, INDEX)] * len(x.shape), []
         for place, axis in enumerate(numbers.start_index_map):
-            start, most = (
-                as_position(indices.read([*batch, constant(place, INDEX)])),
-                x.shape[axis] - slice_sizes[axis],
-            )
+            start = as_position(indices.read([*batch, constant(place, INDEX)]))
+            most = x.shape[axis] - slice_sizes[axis]
             source[axis] = _clamped(start, most)
             inside.append(within(start, most + 1))
         for axis, own in zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True):
