@@ -1,6 +1,9 @@
-"""Compiling programs that take longer to compile than to run."""
+"""Compiling the host functions' programs, and running them from several threads."""
 
 import functools
+import threading
+from collections.abc import Callable
+from typing import Any
 
 import jax
 
@@ -14,3 +17,28 @@ loop_jit = functools.partial(jax.jit, compiler_options=_OPTIONS)
 """`jax.jit` for a host function's program of many small kernels. On a CPU it halves the time to compile."""
 quick_jit = functools.partial(jax.jit, compiler_options=_OPTIONS | {"xla_backend_optimization_level": 1})
 """The same with fewer optimisations, for a program that never runs for long."""
+
+_LAPACK = threading.Lock()
+_IN_ORDER = {"xla_cpu_enable_concurrency_optimized_scheduler": False}
+
+
+def safe_in_threads(program: Any) -> Callable[..., Any]:
+    """A jitted `program` whose calls of LAPACK, under jaxlib 0.10, take turns with all others.
+
+    There a batched call waits for the pool of threads that it runs in, so one on each core hangs for good.
+    """
+    if jax.__version_info__ >= (0, 11):
+        return program
+    in_order = jax.jit(program.__wrapped__, compiler_options=_OPTIONS | _IN_ORDER)
+    calls_lapack = None
+
+    def call(*arguments: Any) -> Any:
+        nonlocal calls_lapack
+        if calls_lapack is None:
+            calls_lapack = "@lapack_" in program.lower(*arguments).as_text()
+        if not calls_lapack:
+            return program(*arguments)
+        with _LAPACK:
+            return jax.block_until_ready(in_order(*arguments))
+
+    return call

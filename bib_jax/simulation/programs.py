@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from bib_jax.backends.backend import Choice
-from bib_jax.backends.compiling import loop_jit, quick_jit
+from bib_jax.backends.compiling import loop_jit, quick_jit, safe_in_threads
 from bib_jax.backends.devices import on_each_device
 from bib_jax.numerics import random
 from bib_jax.simulation.driver import Carry, Driver
@@ -60,9 +60,10 @@ class Programs:
     def __init__(self, kind: Kind) -> None:
         self._kind = kind
         self.lanes = self._compiled(quick_jit, self._lanes)
-        self.start = self._compiled(quick_jit, self._start)
-        self.advance = self._compiled(loop_jit, self._advance)
-        self.finish = self._compiled(quick_jit, self._finish)
+        self._jitted_start = self._compiled(quick_jit, self._start)
+        self.start = safe_in_threads(self._jitted_start)
+        self.advance = safe_in_threads(self._compiled(loop_jit, self._advance))
+        self.finish = safe_in_threads(self._compiled(quick_jit, self._finish))
 
     @staticmethod
     def of(driver: Driver, double: bool, devices: list[Any], points: Points, checkpoints: int) -> "Programs":
@@ -83,7 +84,7 @@ class Programs:
         with jax.enable_x64(kind.double), jax.default_device(kind.devices[0]):
             lanes = Lanes(list(map(types, kind.own)), (types(np.uint32(0)),) * 2)
             common = Common(list(kind.shared), _type_of(np.int64(0), (kind.checkpoints,)))
-            carry = self.start.eval_shape(common, (lanes, _type_of(np.int32(0), (len(kind.devices),))))
+            carry = self._jitted_start.eval_shape(common, (lanes, _type_of(np.int32(0), (len(kind.devices),))))
         size = sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves((lanes, carry)))
         return size // (_USUAL_WIDTH * len(kind.devices))
 
