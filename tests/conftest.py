@@ -40,6 +40,12 @@ def _unoptimised(request):
 
 
 @pytest.fixture
+def back_ends_trusted(monkeypatch):
+    """Two thirds of a contract's check compares the back ends, as `tests/backends` does for all built-ins."""
+    monkeypatch.setattr("bib_jax.testing.contract.check_backends", lambda experiment: None)
+
+
+@pytest.fixture
 def interruptible():
     """A shell starts background jobs with Ctrl-C ignored, and their children inherit that."""
     before = signal.signal(signal.SIGINT, signal.default_int_handler)

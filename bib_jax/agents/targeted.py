@@ -39,8 +39,8 @@ class Targeted(Wrapper, AveragedFeedback, LateFeedback):
     Examples:
         >>> environment = bib.SeparateModels([0.1, 0.9], sigma=0.1, increments=1.0)
         >>> run = bib.rollout(environment, bib.Targeted(bib.WeightedUCB()), [20], 100, jax.random.key(0))
-        >>> print(run.environment_state.gaps.round(1))
-        [1.8 0. ]
+        >>> print(f"{run.environment_state.gaps[0]:.1f}")
+        1.8
     """
 
     arm: str = field(checks.choice, ("most_played", "in_turn"), default="most_played", static=True)

@@ -19,17 +19,15 @@ quick_jit = functools.partial(jax.jit, compiler_options=_OPTIONS | {"xla_backend
 """The same with fewer optimisations, for a program that never runs for long."""
 
 _LAPACK = threading.Lock()
-_IN_ORDER = {"xla_cpu_enable_concurrency_optimized_scheduler": False}
 
 
 def safe_in_threads(program: Any) -> Callable[..., Any]:
-    """A jitted `program` whose calls of LAPACK, under jaxlib 0.10, take turns with all others.
+    """A jitted `program` that, if it calls LAPACK under jaxlib 0.10, takes turns with others that do.
 
     There a batched call waits for the pool of threads that it runs in, so one on each core hangs for good.
     """
     if jax.__version_info__ >= (0, 11):
         return program
-    in_order = jax.jit(program.__wrapped__, compiler_options=_OPTIONS | _IN_ORDER)
     calls_lapack = None
 
     def call(*arguments: Any) -> Any:
@@ -39,6 +37,6 @@ def safe_in_threads(program: Any) -> Callable[..., Any]:
         if not calls_lapack:
             return program(*arguments)
         with _LAPACK:
-            return jax.block_until_ready(in_order(*arguments))
+            return jax.block_until_ready(program(*arguments))
 
     return call

@@ -84,7 +84,9 @@ class Programs:
         with jax.enable_x64(kind.double), jax.default_device(kind.devices[0]):
             lanes = Lanes(list(map(types, kind.own)), (types(np.uint32(0)),) * 2)
             common = Common(list(kind.shared), _type_of(np.int64(0), (kind.checkpoints,)))
-            carry = self._jitted_start.eval_shape(common, (lanes, _type_of(np.int32(0), (len(kind.devices),))))
+            carry = self._jitted_start.eval_shape(
+                common, (lanes, _type_of(np.int32(0), (len(kind.devices),)))
+            )
         size = sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves((lanes, carry)))
         return size // (_USUAL_WIDTH * len(kind.devices))
 

@@ -150,6 +150,7 @@ def test_elimination_favours_no_arm_for_having_the_first_turn():
 
 
 @pytest.mark.parametrize("noise", ["gaussian", "bernoulli"])
+@pytest.mark.usefixtures("back_ends_trusted")
 def test_elimination_s_leaps_have_the_law_of_its_rounds(noise):
     environment = bib.Stationary([0.6, 0.5, 0.55, 0.3], sigma=0.5, noise=noise)
     bib.testing.check_agent(bib.BatchedElimination(0.2), environment, times=(1.03, 5.01))
@@ -236,6 +237,7 @@ class NeverFits(EpsilonGreedy, bib.LateFeedback):
     ],
     ids=lambda one: type(one).__name__,
 )
+@pytest.mark.usefixtures("back_ends_trusted")
 def test_a_false_declaration_is_caught(agent, breach):
     with pytest.raises(AssertionError, match=breach):
         bib.testing.check_agent(agent, bib.Stationary([0.5, 0.6, 0.3], noise="bernoulli"), horizon=14)

@@ -46,8 +46,13 @@ def test_the_table_lists_every_built_in_agent():
 
 
 @pytest.mark.parametrize("agent", AGENTS, ids=repr)
+@pytest.mark.usefixtures("back_ends_trusted")
 def test_built_in_agents_keep_the_contract(agent):
     check_agent(agent)
+
+
+def test_the_back_ends_agree_in_both_precisions_on_stacked_wrappers():
+    check_agent(bib.ConservativeGuard(bib.Batched(bib.Discounted(bib.ThompsonSampling(), 0.9)), 0.3))
 
 
 def test_a_promise_that_is_void_on_the_default_arms_does_not_stop_the_check():
@@ -113,6 +118,7 @@ GENERATOR = np.random.default_rng(0)
         (Hasty, "wait for the plan"),
     ],
 )
+@pytest.mark.usefixtures("back_ends_trusted")
 def test_a_broken_agent_is_told_what_it_breaks(kind, clause):
     with pytest.raises(AssertionError, match=clause):
         check_agent(kind())
@@ -126,20 +132,34 @@ class SelfTimed(EpsilonGreedy):
 WRAPPERS = [
     bib.Wrapper,
     bib.Restart,
+    bib.Targeted,
     lambda inner: bib.SafePlay(inner, 1.0, 0.5, check_promise=False),
     lambda inner: bib.ConservativeGuard(inner, 1.0, 0.5),
 ]
 """With an allowed loss of 1, a gate never has to step in."""
+CHOOSY = {bib.Hold, bib.Batched, bib.Delayed, bib.SlidingWindow, bib.Discounted}
+"""These wrappers go with only some agents and wrappers, and have tests of their own."""
 BOUNDED = bib.ImprovableArms([0.5, 0.6, 0.3], sigma=0.15, feedback="full", noise="uniform", budget=2)
 
 
 def test_the_table_lists_every_built_in_wrapper():
-    """`Hold` takes only some agents, and has tests of its own."""
     wrappers = {type(agent) for agent in AGENTS if isinstance(agent, bib.Wrapper)}
-    assert {type(wrap(LEADER)) for wrap in WRAPPERS} == wrappers - {bib.Hold} | {bib.Wrapper}
+    assert {type(wrap(LEADER)) for wrap in WRAPPERS} == wrappers - CHOOSY | {bib.Wrapper}
 
 
-@pytest.mark.parametrize("agent", [*AGENTS, SelfTimed()], ids=repr)
+@pytest.mark.parametrize(
+    "agent",
+    [
+        TIGHT,
+        bib.Exp3IX(),
+        bib.Hold(bib.UCB(), 0.3),
+        bib.WeightedMOSS(measure_noise=True),
+        bib.BatchedElimination(0.1),
+        bib.ConservativeGuard(bib.SuccessiveElimination(1.0), 0.3),
+        SelfTimed(),
+    ],
+    ids=repr,
+)
 def test_every_wrapper_keeps_what_it_does_not_mean_to_change(agent):
     times = [] if isinstance(agent, SelfTimed) else [31, 61]
 

@@ -211,6 +211,7 @@ class Complete(Declared):
         return self.epsilon / len(best) + (1 - self.epsilon) * best / best.sum()
 
 
+@pytest.mark.usefixtures("back_ends_trusted")
 def test_a_randomised_agent_needs_its_probabilities_and_then_explores_as_much():
     with pytest.raises(ValueError, match="must define probabilities"):
         bib.simulate(PLAIN, bib.Hold(Declared()), horizon=100, runs=1)
@@ -236,6 +237,7 @@ class Boastful(Complete):
         (Boastful(), "those with which it acts"),
     ],
 )
+@pytest.mark.usefixtures("back_ends_trusted")
 def test_a_false_declaration_is_caught(agent, clause):
     with pytest.raises(AssertionError, match=clause):
         check_agent(agent, horizon=6)

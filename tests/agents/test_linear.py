@@ -170,6 +170,7 @@ def test_features_of_very_different_scales_give_the_runs_of_float64(scale):
     assert ours.mean == pytest.approx(np.mean(np.asarray(wide)), rel=0.01)
 
 
+@pytest.mark.usefixtures("back_ends_trusted")
 def test_they_keep_the_contract():
     bib.testing.check_agent(bib.LinUCB(discount=0.9), bib.ClassificationArms(ROWS, LABELS), horizon=13)
     bib.testing.check_agent(bib.LinearThompson(), bib.LinearArms([1, 0, 0.5], 3), horizon=13)

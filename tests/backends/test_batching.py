@@ -78,14 +78,15 @@ def test_an_agent_may_still_branch_on_its_own_numbers_in_python():
 
 
 @pytest.mark.parametrize(
-    "check",
+    "checks",
     [
-        pytest.param("rollouts", marks=pytest.mark.quick),
-        "expectations",
-        "gradients_through_shard_map",
-        "simulations",
+        pytest.param(["rollouts"], marks=pytest.mark.quick),
+        ["expectations", "gradients_through_shard_map", "simulations"],
     ],
+    ids=" ".join,
 )
-def test_on_two_devices(check):
-    done = python(f"from tests.backends import on_devices; on_devices.{check}()")
+def test_on_two_devices(checks):
+    done = python(
+        "from tests.backends import on_devices" + "".join(f"; on_devices.{one}()" for one in checks)
+    )
     assert done.returncode == 0, done.stderr

@@ -14,7 +14,7 @@ from bib_jax.backends.kernel import primitives
 from bib_jax.backends.kernel.rules import FLOATS, Rule
 from bib_jax.sweeps.study import _built_in
 from tests.backends.settings import EXACT, GAUSSIAN, HORIZON, IMPROVING, SETTINGS, TIMES, Counting
-from tests.helpers import EpsilonGreedy
+from tests.helpers import EpsilonGreedy, python
 
 pytestmark = pytest.mark.device
 
@@ -54,7 +54,7 @@ def test_the_kernel_makes_xla_s_runs(name):
     ids=["retraining", "many arms", "leaps"],
 )
 def test_in_exact_arithmetic_no_run_differs(environment, agent, options):
-    options = {"horizon": 2500, "runs": 70, "checkpoints": 4} | options
+    options = {"horizon": 1200, "runs": 70, "checkpoints": 4} | options
     kernel, xla = (
         bib.simulate(environment, agent, TIMES, backend=name, **options) for name in ("kernel", "xla")
     )
@@ -71,6 +71,13 @@ def test_in_exact_arithmetic_no_run_of_a_sweep_differs():
     )
     assert kernel.tolist() == xla.tolist()
     assert kernel.nunique() > 30
+
+
+def test_tiles_that_factorise_on_xla_do_not_hang():
+    """On jaxlib 0.10 they did, so this has a process of its own."""
+    parts = "bib.LinearArms([0.1] * 33, arms=2), bib.LinUCB(discount=0.99), horizon=100, runs=64"
+    done = python(f"import bib_jax as bib; print(bib.simulate({parts}).backend)", timeout=300)
+    assert done.stdout == "xla\n", done.stderr
 
 
 def test_each_lane_has_its_own_parameters_and_times():

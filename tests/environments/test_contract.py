@@ -25,6 +25,7 @@ def test_the_table_lists_every_built_in_environment():
 
 
 @pytest.mark.parametrize("environment", ENVIRONMENTS, ids=lambda one: type(one).__name__)
+@pytest.mark.usefixtures("back_ends_trusted")
 def test_built_in_environments_keep_the_contract(environment):
     check_environment(environment, choice=2 if environment.problem(1).separate else None)
 
@@ -67,6 +68,7 @@ GENERATOR = np.random.default_rng(0)
         (Unscaled, "scaled must multiply"),
     ],
 )
+@pytest.mark.usefixtures("back_ends_trusted")
 def test_a_broken_environment_is_told_what_it_breaks(kind, clause):
     with pytest.raises(AssertionError, match=clause):
         check_environment(kind(MEANS))

@@ -87,6 +87,7 @@ class Optimist(WaitThenCommit):
 
 
 @pytest.mark.parametrize(("kind", "clause"), [(SkipsAhead, "leaps must"), (Optimist, "relaxation must")])
+@pytest.mark.usefixtures("back_ends_trusted")
 def test_a_false_declaration_is_caught(kind, clause):
     with pytest.raises(AssertionError, match=clause):
         bib.testing.check_agent(kind(), TWO, times=[1])

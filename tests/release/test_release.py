@@ -29,6 +29,8 @@ def still_accepts(old, new):
     """Whether every call that fitted the old arguments fits the new ones, and means the same."""
     # What had to be given may gain a default.
     new = [one.partition("=")[0] if one.partition("=")[0] in old else one for one in new]
+    # No objective now means the worst case wherever there is one. Elsewhere that was refused.
+    old = [one.replace(" objective='worst_case'", " objective=None") for one in old]
     positional = [[one for one in both if one.startswith("positional")] for both in (old, new)]
     added_are_optional = all("=" in one or one.startswith("var_") for one in set(new) - set(old))
     return (

@@ -76,7 +76,8 @@ def test_no_workers_is_one_line(monkeypatch):
 
 
 def test_dask_s_own_limit_on_waiting_is_one_line_and_the_sweep_resumes(monkeypatch, tmp_path):
-    limit = distributed.client.dask.config.set({"distributed.scheduler.no-workers-timeout": "200ms"})
+    waits = {"scheduler.no-workers-timeout": "200ms", "comm.timeouts.connect": "3s"}
+    limit = distributed.client.dask.config.set({f"distributed.{name}": wait for name, wait in waits.items()})
     with limit, threads(1) as local, monkeypatch.context() as patch:
         patch.setattr(queue.Queue, "took", lambda *_: local.scale(0))
         with pytest.raises(OSError, match=r"^the Dask scheduler has had no workers.*$") as error:

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 
 import numpy as np
@@ -80,9 +81,8 @@ def test_every_agent_can_be_written_in_a_study(path, agent):
     def inline(value):
         if not isinstance(value, bib.Agent):
             return json.dumps(value)
-        fields = "".join(
-            f", {name} = {inline(item)}" for name, item in vars(value).items() if item is not None
-        )
+        given = {one.name: getattr(value, one.name) for one in dataclasses.fields(value) if one.init}
+        fields = "".join(f", {name} = {inline(item)}" for name, item in given.items() if item is not None)
         return f'{{ kind = "{kind_of(type(value))}"{fields} }}'
 
     table = '{ kind = "stationary", means = [0.5, 0.4], sigma = 0.1, noise = "uniform", feedback = "full" }'
