@@ -83,17 +83,17 @@ class _Batch:
         call.def_vmap(lambda *arguments: (self._batched_again(*arguments), [True] * len(self.types)))
         return call
 
-    def _batched_again(self, size: int, batched: Sequence[bool], *leaves: Array) -> list[Array]:
+    def _batched_again(self, size: int, is_mapped: Sequence[bool], *leaves: Array) -> list[Array]:
         joined, inner, count = [], self.shape, size * math.prod(self.shape)
-        for leaf, outside, inside in zip(leaves, batched, self.own, strict=True):
+        for leaf, outside, inside in zip(leaves, is_mapped, self.own, strict=True):
             shape = jnp.shape(leaf)[outside + inside :]
             if inner and outside != inside and math.prod(shape) > _LARGEST_COPIED:
-                return jax.vmap(self.in_xla, [0 if one else None for one in batched])(*leaves)
+                return jax.vmap(self.in_xla, [0 if one else None for one in is_mapped])(*leaves)
             if outside or inside:
                 leaf = leaf[:, None] if inner and not inside else leaf if outside else leaf[None]
                 leaf = jnp.broadcast_to(leaf, (size, *inner, *shape)).reshape(count, *shape)
             joined.append(leaf)
-        own = [outside or inside for outside, inside in zip(batched, self.own, strict=True)]
+        own = [outside or inside for outside, inside in zip(is_mapped, self.own, strict=True)]
         results = dataclasses.replace(self, own=own, shape=(count,)).batchable()(*joined)
         return [x.reshape(size, *inner, *x.shape[1:]) for x in results]
 

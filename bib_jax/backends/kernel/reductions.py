@@ -76,7 +76,7 @@ def cumulative(combine: Combine, shape: Shape, x: Array, *, axis: int, reverse: 
 
 
 def dot(shape: Shape, a: Array, b: Array, *, dimension_numbers: Any, **more: Any) -> Array:
-    summed, batched = dimension_numbers
+    summed, paired = dimension_numbers
     dtype = np.dtype(more["preferred_element_type"] or a.element.dtype)
     for x in (a, b):
         if x.element.dtype.kind != dtype.kind or x.element.dtype.itemsize > dtype.itemsize:
@@ -87,9 +87,9 @@ def dot(shape: Shape, a: Array, b: Array, *, dimension_numbers: Any, **more: Any
     a, b = (x.read_often(math.prod(shape + lengths)) for x in (a, b))
 
     def factors(at: list[Node]) -> Iterator[Node]:
-        batch, others = at[: len(batched[0])], iter(at[len(batched[0]) :])
-        for x, its_batched, its_summed in zip((a, b), batched, summed, strict=True):
-            known = dict(zip((*its_batched, *its_summed), (*batch, *at[len(shape) :]), strict=True))
+        batch, others = at[: len(paired[0])], iter(at[len(paired[0]) :])
+        for x, its_paired, its_summed in zip((a, b), paired, summed, strict=True):
+            known = dict(zip((*its_paired, *its_summed), (*batch, *at[len(shape) :]), strict=True))
             source = [known[axis] if axis in known else next(others) for axis in range(len(x.shape))]
             yield x.read(source).to(dtype)
 
