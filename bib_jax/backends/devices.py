@@ -45,7 +45,8 @@ def copied_to(devices: Sequence[Any], tree: Any) -> Any:
 @once_per_table
 def _copy(leaf: Any, place: Any, double: bool) -> Any:
     # JAX remembers a NumPy array at the first precision that it met, so it gets a copy.
-    return jax.device_put(np.array(leaf, jax.dtypes.canonicalize_dtype(np.result_type(leaf))), place)
+    values = np.asarray(leaf)
+    return jax.device_put(values.astype(jax.dtypes.canonicalize_dtype(values.dtype)), place)
 
 
 def usable_cores() -> int:

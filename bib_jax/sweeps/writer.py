@@ -67,7 +67,7 @@ class Writer:
             self.header = self._header_beside(manifest)
         if manifest and (began := Machine(manifest["device"], manifest["versions"])) != machine:
             warnings.warn(
-                f"this sweep began on {began}, and goes on on {machine}; "
+                f"this sweep began on {began}, and continues on {machine}; "
                 "their runs agree in law, but perhaps not bit for bit",
                 stacklevel=2,
             )

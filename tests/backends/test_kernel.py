@@ -54,7 +54,7 @@ def test_the_kernel_makes_xla_s_runs(name):
     ids=["retraining", "many arms", "leaps"],
 )
 def test_in_exact_arithmetic_no_run_differs(environment, agent, options):
-    options = {"horizon": 1200, "runs": 70, "checkpoints": 4} | options
+    options = {"horizon": 2500, "runs": 70, "checkpoints": 4} | options
     kernel, xla = (
         bib.simulate(environment, agent, TIMES, backend=name, **options) for name in ("kernel", "xla")
     )

@@ -207,5 +207,5 @@ def test_each_rename_is_followed_by_a_sync_of_the_folder(tmp_path, monkeypatch):
 def test_a_store_from_another_machine_goes_on_with_a_warning(tmp_path, monkeypatch):
     small(out=tmp_path)
     monkeypatch.setattr("bib_jax.sweeps.machine.VERSIONS", {"jax": "99"})
-    with pytest.warns(UserWarning, match="goes on on cpu with jax 99"):
+    with pytest.warns(UserWarning, match="continues on cpu with jax 99"):
         assert len(sweep(SIGMAS, out=tmp_path, runs=3, horizon=30, checkpoints=1)) == 6
