@@ -89,7 +89,7 @@ def drift():
     agent, rows = bib.Restart(bib.KLUCB()), []
     best = bib.optimize_schedule(planned, agent, retrainings=2, horizon=5000)
     used = pages.rounds(best.times[best.times <= 5000])
-    schedules = {"never": [], "even spacing": bib.UniformSchedule(2), f"optimised: {used}": best}
+    schedules = {"never": [], "even spacing": bib.UniformSchedule(2), f"optimised: round {used}": best}
     for name, schedule in (schedules | {"`ChangeDetector(2)`": bib.ChangeDetector(2)}).items():
         results = (
             bib.simulate(world, agent, schedule, horizon=5000, runs=2048) for world in (planned, later)

@@ -22,6 +22,8 @@ def traffic(written: str, days: float | None, decimal: str | None) -> float | li
     try:
         ends = [float(end) for end in written.split(":", 1)]
     except ValueError:
+        if not Path(written).exists():
+            raise ValueError(f"--per-day is a number, two as in 5:100, or a file; got {written!r}") from None
         return read_traffic(written, decimal).tolist()
     if days is None:
         raise ValueError("--per-day needs --days, unless it names a file")
@@ -56,18 +58,22 @@ def show(points: Any, assumed: dict[str, Any], made: Any) -> None:
     chosen = f" That is the best number at a cost of {cost:g} each." if cost else ""
     advice = {0: "Do not retrain", 1: "Retrain once"}.get(count, f"Retrain {count:,} times")
     lag = f" Training starts on these days, and its model serves {made.lag:,} days later." if made.lag else ""
-    print(f"{advice} in {served}.{chosen}{lag * bool(count)}\n")
+    if made.lag >= max(made.last_day - 1, 1):
+        lag = " The lag is so long that no new model would serve."
+    elif not count:
+        lag = ""
+    print(f"{advice} in {served}.{chosen}{lag}\n")
     dates = [assumed["start"], *made.dates] if made.dates is not None else None
     steps = zip([1, *made.days], [assumed["launch"], *made.data], made.losses, strict=True)
     output.print_table(
         [
             {"": "retrain" if step else "launch", "day": day}
             | ({"date": dates[step]} if dates else {})
-            | {"trained on": f"{data:,.10g}", each: loss}
+            | {"trained on": _amount(data), each: loss}
             for step, (day, data, loss) in enumerate(steps)
         ]
     )
-    print(f"\nExpected {total} over all {made.examples:,.10g} examples:\n")
+    print(f"\nExpected {total} over all {_amount(made.examples)} examples:\n")
     output.print_table(
         [
             {"schedule": _RIVALS[name], "days": output.few(row["days"]), total: row["total_loss"]}
@@ -80,8 +86,12 @@ def show(points: Any, assumed: dict[str, Any], made: Any) -> None:
     print(f"\nOne more retraining would save {saved:,.3g} ({saved / made.total_loss:.1%}).")
 
 
+def _amount(examples: float) -> str:
+    return f"{examples:,.0f}" if examples >= 100 else f"{examples:.4g}"
+
+
 def _saving(rival: dict[str, Any]) -> str:
-    return "{:.0%} ({:.0%} to {:.0%})".format(rival["saving"], *rival["saving_interval"])
+    return "{:z.0%} ({:z.0%} to {:z.0%})".format(rival["saving"], *rival["saving_interval"])
 
 
 def show_doubt(made: Any) -> None:

@@ -17,6 +17,14 @@ _RIVALS = {
     "even": "even spacing",
     "geometric": "geometric spacing",
 }
+_TODAY = {
+    "behind": "Retrain now.\nIt has lately lost {behind} a period more than the newest model.",
+    "due": "Retrain now.",
+    "risen": "Keep it for now.\nIts loss is above its best, but no newer model has yet done enough better. "
+    "Ask again after the next period.",
+    "sound": "Keep it for now.",
+    "unmeasured": "The backtest lacks its loss in the last period, so it cannot say whether to keep it.",
+}
 
 
 def replay(
@@ -84,41 +92,47 @@ def replay(
         return output.print_json(found | about | {"warnings": doubts, "figure": figure})
     unit = printable(f"{read.meaning}, summed over periods") if price is None else "money"
     if made.advice:
-        _show_advice(made, cost, unit, serving)
+        _show_advice(made, cost, price, serving)
+        _show_trial(made, unit)
+    elif made.forward:
+        print("The backtest lacks losses that are needed to try the rules, so there is no advice.\n")
     elif cost:
-        print("There are too few periods to try a rule on, so there is no advice.\n")
+        at_lag = " with this lag" if lag else ""
+        print(f"There are too few periods to try a rule on{at_lag}, so there is no advice.\n")
     _show_hindsight(made, cost / (price or 1), unit, lag)
     print(f"\nFigure: {figure}")
 
 
-def _show_advice(made: Any, cost: float, unit: str, serving: str | None) -> None:
-    advice, rules = made.advice, made.forward
+def _show_advice(made: Any, cost: float, price: float | None, serving: str | None) -> None:
+    advice, loss, cost_in_loss = made.advice, printable(made.backtest.meaning), cost / (price or 1)
+    ahead = len(made.forward["never"]["losses"])
+    spacing = "period" if advice.every == 1 else f"{advice.every} periods"
     plan = {
-        "periodic": f"retrain every {advice.every} periods."
-        if advice.every != 1
-        else "retrain every period.",
-        "reactive": "retrain when the loss calls for it.\nIn each period, note how far the loss is above the "
-        f"least that this model has had.\nRetrain once those excesses add up to the cost, {cost:,g}, unless "
-        "the last three were small.",
-        "never": "do not retrain. Neither rule beat that by more than chance could.",
+        "periodic": f"retrain every {spacing}.",
+        "reactive": "retrain when the loss calls for it.\n"
+        f"In each period, note how far the loss ({loss}) is above the least that this model has had.\n"
+        f"Retrain once those excesses add up to {output.cell(cost_in_loss)}, if the last three average "
+        f"{output.cell(cost_in_loss / ahead)} or more.",
+        "never": "do not retrain by rule. Neither rule beat never retraining by more than chance could.",
     }
     print(f"From here on: {plan[advice.rule]}")
-    if advice.retrain_now is not None:
-        now = "Retrain now." if advice.retrain_now else "Keep it for now."
-        print(printable(f"The model trained through {serving} is in service. {now}"))
-    elif advice.rule != "never":
-        print("To learn whether that means now, name the model in service with --serving PERIOD.")
+    if serving is None:
+        print("To learn whether to retrain the model in service now, name it with --serving PERIOD.")
+    else:
+        now = _TODAY[advice.reason].format(behind=output.cell((advice.behind or 0) * (price or 1)))
+        print(printable(f"The model trained through {serving} is in service."), now)
+    if price is None and cost > abs(made.forward["never"]["total"]):
+        print("One retraining costs more than all the loss in the trial. If that is money, give --price too.")
 
+
+def _show_trial(made: Any, unit: str) -> None:
+    rules = made.forward
     first = made.backtest.periods[-len(rules["never"]["losses"])]
-    print(
-        "",
-        printable(f"The rules were tried from {first} on, without hindsight. Totals are in {unit}."),
-        "",
-        sep="\n",
-    )
+    tried = f"The rules were tried from {first} on, starting with a fresh model and without hindsight."
+    print("", printable(tried), f"Totals are in {unit}.", "", sep="\n")
     spacing = rules["periodic"]["every"]
     names = {
-        "periodic": f"periodic, every {spacing}" if spacing else "periodic: none paid",
+        "periodic": f"periodic, every {spacing}" if spacing else "periodic, not worth it",
         "reactive": "reactive",
     }
     output.print_table(
@@ -129,7 +143,7 @@ def _show_advice(made: Any, cost: float, unit: str, serving: str | None) -> None
                 "total with costs": row["total"],
                 "gain": row["gain"],
                 "95% interval": " to ".join(map(output.cell, row["gain_interval"]))
-                if name in names
+                if name in names and math.isfinite(row["gain_interval"][0])
                 else None,
                 "share": None if math.isnan(row["share"]) else f"{row['share']:.0%}",
             }

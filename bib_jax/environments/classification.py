@@ -156,5 +156,10 @@ def _numbered(labels: Any) -> tuple[np.ndarray, tuple[Any, ...]]:
     codes, classes = pd.factorize(column, sort=True)
     if len(classes) > limits.MAX_ARMS:
         checks.refuse("the number of distinct labels", len(classes), f"at most {limits.MAX_ARMS:,}")
+    if classes.dtype.kind == "f" and (classes % 1).any() and len(classes) > max(len(codes) / 2, 20):
+        raise ValueError(
+            f"the labels look like measurements, not classes: {len(classes):,} distinct real numbers in "
+            f"{len(codes):,} rows. Group them into classes, as pandas.qcut does"
+        )
     plain = (one if isinstance(one, str | int | float) else str(one) for one in classes.tolist())
     return sealed(codes.astype(np.int32)[:, None]), tuple(plain)

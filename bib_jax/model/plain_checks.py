@@ -69,7 +69,7 @@ def array(
     try:
         given = np.asarray(value)
     except (ValueError, TypeError):
-        refuse(name, value, allowed)
+        refuse(name, value, f"{allowed}, with rows of one length" if 2 in ranks else allowed)
     if given.dtype.kind not in "iuf" or given.ndim not in ranks:
         refuse(name, value, allowed)
     # A table that was checked before keeps its identity, so that a grid's points can share it.

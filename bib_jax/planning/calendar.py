@@ -111,13 +111,13 @@ def plan_retraining(
     # A model that is worse than an earlier one is never worth training, so the search sees the best so far.
     fitted, searched = timeline(losses), timeline(np.minimum.accumulate(losses))
     best = searched.best(retrainings, cost)
-    count = len(best)
+    count, in_time = len(best), max(days - lag, 1)  # A later model would never serve.
     rivals = {
         "best": best,
         "never": [],
-        "even": spread(np.arange(1, count + 1) * days / (count + 1), days),
+        "even": spread(np.arange(1, count + 1) * in_time / (count + 1), in_time),
         "closed_form": spread(
-            np.interp(_closed_form(min(fit.alpha, 1), count, so_far[-1]), so_far, range(days + 1)), days
+            np.interp(_closed_form(min(fit.alpha, 1), count, so_far[-1]), so_far, range(days + 1)), in_time
         ),
     }
     more = scored(searched.best(count + 1), losses)

@@ -36,6 +36,11 @@ class History:
         return len(self.weights)
 
     @property
+    def ahead(self) -> int:
+        """The periods that a model trained today is taken to serve: as many as the rules are tried on."""
+        return self.end // 2
+
+    @property
     def starts(self) -> np.ndarray:
         """The period in which each model would go into service."""
         return np.append(self.models[0], np.minimum(self.models[1:] + self.lag, self.end))
@@ -119,13 +124,42 @@ def gain_margin(history: History, schedule: list[int]) -> float:
     gains = ((history.served([]) - history.served(schedule)) * weights)[serving > 0]
     if len(gains) < 2:
         return np.inf if len(gains) else 0.0
-    # Neighbouring models differ by their luck, and by a steady gain that the median takes out.
-    steps = np.ma.masked_invalid(np.diff(history.losses, axis=0)).mean(axis=1).compressed()
-    luck = np.median(np.abs(steps - np.median(steps))) / (0.6745 * np.sqrt(2)) if len(steps) else 0.0
-    lengths = np.bincount(serving, weights)[1:]
+    luck, lengths = _luck(history), np.bincount(serving, weights)[1:]
     noise = np.mean(np.diff(gains) ** 2) / 2  # From neighbours, since a gain that grows is no noise.
     variance = len(gains) * noise + luck**2 * (lengths @ lengths + lengths.sum() ** 2)
     return float(special.stdtrit(len(gains) - 1, 0.975) * np.sqrt(variance))
+
+
+def _luck(history: History) -> float:
+    """The deviation of a model's own level. Neighbouring models differ by that, and by a steady gain."""
+    steps = np.ma.masked_invalid(np.diff(history.losses, axis=0)).mean(axis=1)
+    return _deviation(steps.compressed()) / np.sqrt(2)
+
+
+def _deviation(values: np.ndarray) -> float:
+    """From medians, so that neither a steady trend nor a few breaks count."""
+    return float(np.median(np.abs(values - np.median(values))) / 0.6745) if len(values) else 0.0
+
+
+def shortfall(history: History, row: int) -> float:
+    """How much more than the newest model this one has lately lost in a period.
+
+    It is 0 unless that is beyond chance, and would pay for a retraining. The last period alone shows a sudden
+    break, and the last three a slow drift.
+    """
+    periods = np.arange(history.end)
+    newest = np.searchsorted(history.models, periods, "right") - 1
+    gaps = history.losses[row] - history.losses[newest, periods]
+    gaps = gaps[(newest > row) & ~np.isnan(gaps)]
+    # Differences between models, and then between periods, leave the noise of four losses.
+    twice = np.ma.masked_invalid(np.diff(np.diff(history.losses, axis=0))).compressed()
+    deviation = np.sqrt(_deviation(twice) ** 2 / 2 + _luck(history) ** 2)
+    for recent in (gaps[-1:], gaps[-_RECENT:]) if len(gaps) else ():
+        margin = special.stdtrit(history.end - 1, 0.99) * deviation / np.sqrt(len(recent))
+        least_gain = min(recent.mean() - margin, gaps[-1])  # A gap that has closed is no reason.
+        if least_gain * history.ahead >= history.cost:
+            return float(recent.mean())
+    return 0.0
 
 
 def scored_rules(read: Backtest, history: History, price: float) -> dict[str, dict[str, Any]]:
@@ -162,24 +196,40 @@ class Advice:
         rule: `"periodic"` or `"reactive"`, whichever had the larger gain, of those whose gain was beyond
             doubt; or else `"never"`.
         every: for the periodic rule, its spacing in periods.
-        retrain_now: whether the rule would retrain the model in service now; None if that was not named.
+        retrain_now: whether to retrain the model in service now; None if it was not named, or
+            is `"unmeasured"` in the last period.
+        reason: why, or why not. It is `"behind"` if newer models do so much better that one retraining pays,
+            whatever the rule, and `"due"` if the rule calls for one. A model to keep has `"sound"`, or
+            `"risen"` if its loss has risen, but nothing yet shows that retraining would help.
+        behind: for `"behind"`, how far its loss has lately been above the newest model's.
     """
 
     rule: str
     every: int | None
-    retrain_now: bool | None
+    retrain_now: bool | None = None
+    reason: str | None = None
+    behind: float | None = None
 
 
-def advised(history: History, rules: dict[str, dict[str, Any]], serving: int | None) -> Advice:
-    """`serving` is the row of the model in service, or the number of rows for one trained just now."""
+def advised(history: History, rules: dict[str, dict[str, Any]], serving: int | None) -> Advice | None:
+    """`serving` is the row of the model in service, or the number of rows for one trained just now. There is
+    no advice if missing losses kept a rule from its trial, and the other did not pass."""
     proven = [name for name in ("periodic", "reactive") if rules[name]["gain_interval"][0] > 0]
     rule = max(proven, key=lambda name: rules[name]["gain"], default="never")
+    if rule == "never" and np.isnan(rules["periodic"]["gain"] + rules["reactive"]["gain"]):
+        return None
     spacing = rules["periodic"]["every"] if rule == "periodic" else None
-    if serving is None or rule == "never" or serving == len(history.models):
-        return Advice(rule, spacing, None if serving is None else False)
-    if spacing:
-        return Advice(rule, spacing, bool(history.end - history.models[serving] >= spacing))
-    # The future is taken to be as long as the half on which the rule was scored.
-    return Advice(
-        rule, None, is_stale(history, serving, slice(history.starts[serving], None), history.end // 2)
-    )
+    if serving is None:
+        return Advice(rule, spacing)
+    if serving == len(history.models):
+        return Advice(rule, spacing, False, "sound")
+    # The rules were tried from a fresh model, so they say nothing of one that is out of date already.
+    if behind := shortfall(history, serving):
+        return Advice(rule, spacing, True, "behind", behind)
+    has_risen = is_stale(history, serving, slice(history.starts[serving], None), history.ahead)
+    age = history.end - history.models[serving]
+    if (spacing and age >= spacing) or (rule == "reactive" and has_risen):
+        return Advice(rule, spacing, True, "due")
+    if not spacing and np.isnan(history.losses[serving, -1]):
+        return Advice(rule, spacing, None, "unmeasured")
+    return Advice(rule, spacing, False, "risen" if has_risen else "sound")

@@ -22,11 +22,13 @@ class Replay:
     """The result of `replay_retraining`.
 
     Attributes:
-        advice: with a cost, what to do from here on: the `rule`, its spacing `every`, and `retrain_now`.
+        advice: with a cost, what to do from here on: the `rule`, its spacing `every`, and `retrain_now`
+            with its `reason`.
         forward: with a cost, the second half of the backtest under the rules `"periodic"` and `"reactive"`,
             and under `"never"` and `"hindsight"`. Each has `trained`; its `total` with costs; its `gain` on
             never retraining, with a 95% `gain_interval`; its `share` of hindsight's gain; and the `losses`
-            in each period. This and `advice` are None if fewer than four periods are served.
+            in each period. This and `advice` are None if fewer than 4 + 2 · `lag` periods are served.
+            `advice` is None too if missing losses leave the rules untried.
         counts: for a few numbers of `retrainings`, the best `trained`, its `mean_loss`, and its `gain` in
             total on never retraining, before costs.
         trained: the periods after which it was best to retrain.
@@ -39,6 +41,7 @@ class Replay:
         mean: `mean_loss` in the file's own terms, so a score if it has one. Each schedule has one too. Both
             are NaN for a schedule that needs a missing loss.
         backtest: the `losses` of its `models` in its `periods`, and the `meaning` of a loss.
+        lag: the periods before a retrained model serves.
     """
 
     trained: list[Any]
@@ -50,6 +53,7 @@ class Replay:
     counts: list[dict[str, Any]] = dataclasses.field(default_factory=list, repr=False)
     forward: dict[str, dict[str, Any]] | None = dataclasses.field(default=None, repr=False)
     advice: Advice | None = None
+    lag: int = dataclasses.field(default=0, repr=False)
 
 
 def replay_retraining(
@@ -75,7 +79,8 @@ def replay_retraining(
     The model that is trained through one period serves from the next. The mean loss over the periods served
     is minimised exactly, among the schedules that need no missing loss. That is hindsight: it bounds what
     any rule could have gained, and is not a forecast. With a cost, two rules that need no hindsight are also
-    scored on the second half, and one is advised if it beat never retraining.
+    scored on the second half, and one is advised if it beat never retraining. Whatever the rule, a model in
+    service that has fallen far behind newer ones is to be retrained now.
 
     Args:
         backtest: a file or a data frame with the columns `trained`, `evaluated`, and a loss or a score; or
@@ -129,7 +134,7 @@ def replay_retraining(
             "mean": read.measure.flipped(loss),
         }
 
-    rivals = _rivals(read, best)
+    rivals = _rivals(history, best)
     schedules = {name: scored(one) | {"losses": history.served(one).tolist()} for name, one in rivals.items()}
     never, even = (schedules[name]["mean_loss"] for name in ("never", "even"))
     gain = never - schedules["best"]["mean_loss"]
@@ -137,7 +142,8 @@ def replay_retraining(
         len(one): scored(one)
         for one in [*(timeline.best(most, 0) for most in range(_MOST_COUNTED + 1)), best]
     }
-    forward = scored_rules(read, history, price) if cost and periods >= _FEWEST_PERIODS else None
+    can_try_rules = periods >= _FEWEST_PERIODS + 2 * history.lag
+    forward = scored_rules(read, history, price) if cost and can_try_rules else None
     in_service = None if serving is None else read.place_of("serving", serving)
     return Replay(
         **scored(best),
@@ -150,6 +156,7 @@ def replay_retraining(
         ],
         forward=forward,
         advice=advised(history, forward, in_service) if forward else None,
+        lag=history.lag,
     )
 
 
@@ -170,11 +177,13 @@ def _best_in_hindsight(read: Backtest, history: History, ask_for_weights: bool) 
     return best
 
 
-def _rivals(read: Backtest, best: list[int]) -> dict[str, list[int]]:
-    (models, periods), fractions = read.losses.shape, np.arange(1, len(best) + 1) / (len(best) + 1)
+def _rivals(history: History, best: list[int]) -> dict[str, list[int]]:
+    """None of them pays for a model that would come too late to serve."""
+    models, periods = int((history.starts < history.end).sum()), history.end - history.lag
+    fractions = np.arange(1, len(best) + 1) / (len(best) + 1)
 
     def after(served: np.ndarray) -> list[int]:
-        return spread(np.interp(served, read.first_served, np.arange(models)), models)
+        return spread(np.interp(served, history.models[:models], np.arange(models)), models)
 
     always, even, geometric = list(range(1, models)), after(fractions * periods), after(periods**fractions)
     return {"best": best, "never": [], "always": always, "even": even, "geometric": geometric}

@@ -115,7 +115,7 @@ def backtest(replay: "Replay", *, ax: Axes | None = None) -> Axes:
     for name, look in style.looks(replay.schedules).items():
         schedule = replay.schedules[name]
         models = [0, *map(read.models.index, schedule["trained"])]
-        edges = np.append(read.first_served[models], len(read.periods)) - 0.5
+        edges = np.array([0, *read.first_served[models[1:]] + replay.lag, len(read.periods)]) - 0.5
         line: dict[str, Any] = look | {
             "marker": "",
             "linewidth": 1.8 if name == "best" else 1.1,

@@ -67,7 +67,10 @@ class Watch(eqx.Module):
 
 
 class ChangeDetector(ScheduleRule):
-    """Retrains when an arm's mean seems to have changed. It suits `Restart` and `Batched(Discounted(...))`.
+    """Retrains when an arm's mean seems to have changed. It suits `Restart`.
+
+    It never fires while the world stands still, and a `Batched` agent learns nothing until it does. So for
+    `Batched(Discounted(...))`, override `next_time` to fix the first retraining.
 
     With n observations of an arm in this epoch, a retraining is due once some split s of them has
 

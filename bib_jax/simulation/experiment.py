@@ -225,5 +225,7 @@ def planned_times(schedule: Any, environment: Environment, horizon: int) -> PerR
     """The checked times of a schedule, an optimiser's result, a plain sequence or None."""
     if isinstance(schedule, type):
         checks.instance("schedule", schedule, Schedule)
+    if isinstance(schedule, int):
+        checks.refuse("schedule", schedule, "a list of times, or a schedule such as UniformSchedule(3)")
     times = getattr(schedule, "times", schedule)
     return checked_times(times(environment, horizon) if callable(times) else times)

@@ -37,6 +37,9 @@ CASES = {
     "increment_bound must be at least": lambda: bib.ImprovableArms(FIVE, increments=1, increment_bound=0.5),
     "radius must be .* did you mean 'tight'": lambda: bib.SuccessiveElimination("tigth"),
     r"times must be in increasing order, got \[5.0, 3.0\]": lambda: simulate(schedule=[5, 3]),
+    "a schedule such as UniformSchedule.* got 3": lambda: simulate(schedule=3),
+    "rows of one length": lambda: bib.PiecewiseArms([[0.8, 0.5], [0.2]], changes=[9]),
+    "look like measurements": lambda: bib.ClassificationArms(np.ones((50, 1)), np.linspace(0, 1, 50)),
     "times must .* got 0": lambda: simulate(schedule=[0]),
     r"increments must be .* one per retraining \(3\)": lambda: simulate(
         bib.ImprovableArms(FIVE, increments=[1, 1]), schedule=[1, 2, 3]

@@ -91,6 +91,57 @@ def test_under_steady_drift_it_advises_retraining_and_knows_when_a_model_is_due(
         advice(99)
 
 
+def with_a_break(at, seed=0):
+    """From that period on, the models that were trained before it lose 0.4 in place of 0.1."""
+    periods, noise = np.arange(24), 0.003 * np.random.default_rng(seed).normal(size=(24, 24))
+    return np.where((periods[:, None] < at) & (at <= periods), 0.4, 0.1) + noise
+
+
+@pytest.mark.parametrize("at", [7, 12, 17, 22])
+def test_a_model_from_before_a_break_is_replaced_whether_or_not_a_rule_passed(at):
+    old, new, dear = (
+        bib.replay_retraining(as_table(with_a_break(at)), cost=cost, serving=serving).advice
+        for cost, serving in ((0.1, 5), (0.1, at), (4, 5))
+    )
+    assert (old.retrain_now, old.reason, old.behind) == (True, "behind", pytest.approx(0.3, abs=0.015))
+    assert (new.retrain_now, dear.retrain_now) == (False, False)
+
+
+def test_a_break_that_no_model_has_seen_is_not_called_sound():
+    advice = bib.replay_retraining(as_table(with_a_break(23)), cost=0.1, serving=5).advice
+    assert (advice.retrain_now, advice.reason) == (False, "risen")
+
+
+def test_noise_seldom_puts_a_model_behind():
+    reasons = [
+        bib.replay_retraining(as_table(with_a_break(99, seed)), cost=1e-4, serving=seed % 20).advice.reason
+        for seed in range(60)
+    ]
+    assert reasons.count("behind") <= 3
+
+
+@pytest.mark.filterwarnings("ignore:the backtest has no")
+def test_there_is_no_advice_that_missing_losses_or_a_lag_leave_untried():
+    table = as_table(ageing())
+    assert bib.replay_retraining(table.query("evaluated - trained <= 6"), cost=0.5).advice is None
+    assert [bib.replay_retraining(table, cost=0.5, lag=lag).advice is None for lag in (9, 10)] == [
+        False,
+        True,
+    ]
+    lacking = as_table(with_a_break(99)).query("trained != 5 or evaluated < 20")
+    assert bib.replay_retraining(lacking, cost=0.5, serving=5).advice.retrain_now is None
+
+
+def test_under_a_lag_no_rival_trains_a_model_that_never_serves_and_the_figure_waits_too():
+    replay = bib.replay_retraining(as_table(ageing()), retrainings=9, lag=6)
+    assert max(max(one["trained"], default=0) for one in replay.schedules.values()) == 22 - 6
+    drawn = bib.plots.backtest(replay).lines[0].get_xdata()
+    assert drawn[1] + 0.5 == replay.trained[0] + 6
+    fit = bib.fit_profile(X, 0.03 + 2 * X**-0.6)
+    plan = bib.plan_retraining(fit, days=180, per_day=50, launch=150, retrainings=6, lag=40)
+    assert plan.schedules["even"]["days"] == [21, 41, 61, 81, 101, 121]
+
+
 def test_a_price_only_changes_the_unit():
     plain, priced = (bib.replay_retraining(EXAMPLE, cost=0.05 * one, price=one) for one in (1, 2000))
     assert (priced.trained, priced.advice) == (plain.trained, plain.advice)
@@ -118,7 +169,7 @@ def test_the_command_leads_with_the_decision_or_says_that_nothing_beat_never(tmp
     printed = command("replay", tmp_path / "ageing.csv", "--serving", 15, *options)
     assert printed.startswith("From here on: retrain ")
     assert ("Retrain now." in printed, "needs no hindsight" in printed) == (True, False)
-    assert command("replay", tmp_path / "flat.csv", *options).startswith("From here on: do not retrain.")
+    assert command("replay", tmp_path / "flat.csv", *options).startswith("From here on: do not retrain by")
     found = json.loads(command("replay", tmp_path / "ageing.csv", "--json", *options))
     assert found["forward"][found["advice"]["rule"]]["trained"]
 
