@@ -51,8 +51,9 @@ class Score:
     """Mean `regret`, its standard error `stderr`, and the `gap_scale` at which it was measured.
 
     `method` is the engine, or `"exact"` for an expectation without sampling. `cost` is the mean price of the
-    retrainings, if they have one. A worst case is over gaps up to `largest_gap`, and `peak_at_end` says that
-    regret is about as high there as anywhere. It unpacks as the first three numbers.
+    retrainings, if they have one, and `total_stderr` is the error of regret plus cost. A worst case is over
+    gaps up to `largest_gap`, and `peak_at_end` says that regret is about as high there as anywhere. It
+    unpacks as the first three numbers.
     """
 
     regret: float
@@ -63,6 +64,7 @@ class Score:
     largest_gap: float = np.nan
     peak_at_end: bool = False
     runs: int = 0
+    total_stderr: float = 0.0
 
     def __iter__(self) -> Any:
         return iter((self.regret, self.stderr, self.gap_scale))
@@ -243,10 +245,14 @@ class Scorer:
             found, scales.tolist(), regrets[:, 0, :, 0], costs[:, 0], strict=True
         ):
             # A sample that missed the rare, costly runs is low and looks precise. The search saw more runs.
-            error = 0.0 if self.exact else np.maximum(standard_error(sample), np.sqrt(one.variance / runs))
-            numbers = float(sample.mean()), float(np.hypot(error, one.shortfall)), scale
+            errors = np.zeros(2)
+            if not self.exact:
+                seen = [standard_error(sample), standard_error(sample + cost)]
+                errors = np.maximum(seen, np.sqrt(one.variance / runs))
+            stderr, total_stderr = np.hypot(errors, one.shortfall).tolist()
             largest_gap = self.largest_gap if worst else np.nan
-            scores.append(Score(*numbers, self.method, float(cost.mean()), largest_gap, one.at_end, runs))
+            numbers = float(sample.mean()), stderr, scale, self.method, float(cost.mean())
+            scores.append(Score(*numbers, largest_gap, one.at_end, runs, total_stderr))
         return scores
 
     def worst_scales(self, times: np.ndarray, runs: int, seed: int) -> list[WorstScale]:

@@ -21,7 +21,10 @@ def report(
         list[str] | None,
         typer.Option(metavar="NAME=TEXT", help="Rename an axis or a value in the figure and in LaTeX."),
     ] = None,
-    metric: Annotated[str, typer.Option(help="The column to report on.")] = "regret",
+    metric: Annotated[
+        str | None,
+        typer.Option(help="The column to report on; by default what was optimised, or regret."),
+    ] = None,
     best: Annotated[
         str | None, typer.Option(help="lowest or highest: the value that LaTeX sets in bold.")
     ] = None,
@@ -34,6 +37,7 @@ def report(
     output.check_outside(folder, outputs)
     import bib_jax as bib
     from bib_jax.files.export import write_csv
+    from bib_jax.files.labels import metric_of, tuned_in
     from bib_jax.numerics.statistics import with_error
     from bib_jax.sweeps.report import joined, make_report
 
@@ -41,7 +45,7 @@ def report(
     output.check_outputs(
         outputs, [path for path in outputs.values() if path and _is_named_in(made.source, path)]
     )
-    labels = _labels(made.summary, label or [])
+    labels, metric = _labels(made.summary, label or []), metric_of(made.summary) if metric is None else metric
     gap = {0: "", None: "This sweep may be unfinished."}.get(made.missing)
     note = f"This sweep is unfinished: {made.missing:,} {made.units} are missing." if gap is None else gap
     tabular = bib.latex_table(made.runs, labels=labels, metric=metric, best=best) if latex else ""
@@ -96,7 +100,7 @@ def report(
         )
 
     print()
-    counted = [*made.axes, "runs", *["failed"] * bool(failed)]
+    counted = [*made.axes, *tuned_in(made.summary), "runs", *["failed"] * bool(failed)]
     output.print_table(
         [shown(row, metric, counted, ["q05", "median", "q95", "max_worst_loss"]) for row in rows]
     )

@@ -67,9 +67,10 @@ def compare(
         steps, starts, samples: the search's effort, as in `optimize_schedule`.
         tune, schedule: as in `optimize_schedule`. The other rows keep the numbers as given. Adds a column for
             each path, and the row `"given"` for a `schedule`.
-        robust_to: as in `optimize_schedule`. Adds `ratios`, with one for each environment, and `worst_ratio`.
-            The other columns are for the environment as given.
-        cost: as in `optimize_schedule`. Adds the column `cost`, which `gain` and the ratios then include.
+        robust_to: as in `optimize_schedule`. Adds `ratios`, with one for each environment, and `worst_ratio`
+            with its error. The other columns are for the environment as given.
+        cost: as in `optimize_schedule`. Adds `cost`, which `gain` and the ratios then include, and
+            `regret_plus_cost` with its error.
         out: a folder to store each point in as it finishes. Calling again computes only what it lacks.
         shard: `(index, count)`, to compare only that share of the points; the index counts from 0.
         dask: as in `sweep`.

@@ -17,6 +17,7 @@ from bib_jax.optimization.optimize import Question
 from bib_jax.optimization.result import OptimizedSchedule
 from bib_jax.optimization.robust import ratio
 from bib_jax.optimization.settings import Settings
+from bib_jax.optimization.worst_case import LEAST_VALUE
 from bib_jax.schedules import ClosedFormSchedule
 from bib_jax.simulation.costs import batch_bytes, check_memory
 from bib_jax.simulation.experiment import Experiment, planned_times
@@ -77,7 +78,8 @@ class Comparison(NamedTuple):
             table = [self._scores(self._entrants(case, best, one.environment)) for _, one in question.robust]
             for row, column in zip(rows, zip(*table, strict=True), strict=True):
                 ratios = ratio(np.array(list(map(_total, column))), best.least)
-                row |= {"ratios": ratios.tolist(), "worst_ratio": ratios.max()}
+                error = column[ratios.argmax()].total_stderr / (best.least[ratios.argmax()] + LEAST_VALUE)
+                row |= {"ratios": ratios.tolist(), "worst_ratio": ratios.max(), "worst_ratio_stderr": error}
         if self.checkpoints is not None:
             rounds = np.union1d(checked_checkpoints(self.checkpoints, case.horizon), case.horizon)
             self._add_curves(rows, entrants, rounds)
@@ -90,7 +92,10 @@ class Comparison(NamedTuple):
         names, worst_case = ["regret", "stderr", "gap_scale", "method", "runs"], self._is_worst_case(case)
         names += ["cost"] * bool(self.settings.objective.cost) + ["largest_gap", "peak_at_end"] * worst_case
         objective = "worst_case" if worst_case else "instance"
-        return {name: getattr(score, name) for name in names} | {"objective": objective}
+        figures = {name: getattr(score, name) for name in names} | {"objective": objective}
+        if "cost" in figures:
+            figures |= {"regret_plus_cost": _total(score), "regret_plus_cost_stderr": score.total_stderr}
+        return figures
 
     def _entrants(
         self, case: Experiment, best: OptimizedSchedule | None = None, actual: Environment | None = None
@@ -165,7 +170,7 @@ def _gain(score: Score, baseline: Score) -> dict[str, float]:
     share = _total(score) / _total(baseline)
     return {
         "gain": 1 - share,
-        "gain_stderr": np.hypot(score.stderr, share * baseline.stderr) / abs(_total(baseline)),
+        "gain_stderr": np.hypot(score.total_stderr, share * baseline.total_stderr) / abs(_total(baseline)),
     }
 
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bib_jax.environments.means import checked_means
+from bib_jax.environments.means import Gaps, checked_means
 from bib_jax.environments.stochastic import ArmState, StochasticEnvironment, budget_field
 from bib_jax.model import checks
 from bib_jax.model.capabilities import InformationClock, ManyRounds
@@ -44,7 +44,8 @@ class Stationary(StochasticEnvironment, InformationClock, ManyRounds):
     def validate(self) -> None:
         limits = self.mean_range()
         if self.noise == "bernoulli" and limits and not (limits[0] >= 0 and limits[1] <= 1):
-            checks.refuse("means", self.means, "within [0, 1] for noise='bernoulli'")
+            shown = self.means.best - self.means.gaps if isinstance(self.means, Gaps) else self.means
+            checks.refuse("means", shown, "within [0, 1] for noise='bernoulli'")
 
     def problem(self, horizon: Scalar) -> Problem:
         return Problem(self.arms, horizon, "stationary", self.feedback, self.noise, self.budget, self.sigma)

@@ -59,6 +59,12 @@ def metric_of(table: pd.DataFrame) -> str:
     return table.attrs.get("metric", "regret")
 
 
+def tuned_in(table: pd.DataFrame) -> list[str]:
+    """The paths of the numbers that a comparison tuned for its optimised rows."""
+    results = table.columns.difference(axes_in(table), sort=False) if "baseline" in table else []
+    return [name for name in results if "." in name]
+
+
 class Labels:
     """The names to show for one table.
 
@@ -80,8 +86,8 @@ class Labels:
 
     def quantity(self, name: str) -> str:
         """`stop round` for the metric `stop_round`."""
-        is_worst = name == "regret" and "largest_gap" in self._table
-        return self._chosen(name, "worst-case regret" if is_worst else name.replace("_", " "))
+        is_worst = name in ("regret", "regret_plus_cost") and "largest_gap" in self._table
+        return self._chosen(name, "worst-case " * is_worst + name.replace("_", " "))
 
     def value(self, path: str, value: Any) -> str:
         """One value of an axis."""
@@ -89,7 +95,10 @@ class Labels:
             self._values[path] = short_names(
                 self._table[path].dropna().unique(), self._table.attrs.get("defaults")
             )
-        return self._chosen(value, self._values[path][value])
+        name = self._values[path][value]
+        if (path, name) == ("schedule", "optimized") and (tuned := tuned_in(self._table)):
+            name += f", with tuned {' and '.join(_field(one.rpartition('.')[2]) for one in tuned)}"
+        return self._chosen(value, name)
 
     def point(self, values: Mapping[str, Any]) -> str:
         """Values of several axes, such as `UCB, α = 0.5`. A part is known by its name alone."""

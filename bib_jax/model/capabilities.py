@@ -35,10 +35,9 @@ def why_undeclared(part: Any, capability: type) -> str | None:
     declarer = next((base for base in type(part).__mro__ if capability in base.__bases__), None)
     if declarer is None:
         name = capability.__name__
-        return (
-            f"{type(part).__name__} does not declare {name} (if it keeps the promises in that class's "
-            f"docstring, list bib_jax.{name} among its bases)"
-        )
+        how = f" (if it keeps the promises in that class's docstring, list bib_jax.{name} among its bases)"
+        is_ours = type(part).__module__.startswith("bib_jax.")
+        return f"{type(part).__name__} does not declare {name}{'' if is_ours else how}"
     return why_lapsed(part, declarer, capability)
 
 

@@ -72,8 +72,11 @@ def horizon(value: Any) -> int:
 
 
 def real_horizon(value: Any) -> Any:
-    """A number of rounds as a float, for a formula. It may be traced."""
-    return number("horizon", value) if is_traced(value) else float(horizon(value))
+    """A number of rounds as a float, for a formula. It may be traced, and is then NaN if it is under 1."""
+    if not is_traced(value):
+        return float(horizon(value))
+    rounds = number("horizon", value)
+    return jnp.where(rounds >= 1, rounds, jnp.nan)
 
 
 def on_host(function: str, pure: str, *arguments: Any) -> None:

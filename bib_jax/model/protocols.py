@@ -141,7 +141,7 @@ class Environment(Part):
 
     def scaled(self, gap_scale: Scalar) -> Self:
         """The instance whose gaps are `gap_scale` times these, with arm 0's mean held fixed."""
-        raise ValueError(f"the worst case needs fixed means whose gaps can be scaled; {self!r} has none")
+        raise ValueError(f"a worst case or a gap_scale needs fixed means to scale, and {self!r} has none")
 
     def with_arms(self, arms: int) -> Self:
         """The same environment with this many arms, for the axis `environment.arms`."""

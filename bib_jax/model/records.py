@@ -211,8 +211,14 @@ def snapped(times: AnyArray) -> AnyArray:
     return times + lax.stop_gradient(jnp.nan_to_num(moved - times)) if is_traced(times) else moved
 
 
-def checked_times(value: Any) -> PerRetraining:
+def checked_times(value: Any, horizon: Scalar = 1) -> PerRetraining:
     """Planned times of shape (retrainings,), in order."""
+    is_narrow = isinstance(value, jax.core.Tracer) and value.dtype == np.int32
+    if is_narrow and not is_traced(horizon) and horizon >= 2**31:
+        raise ValueError(
+            "JAX has made these times 32-bit integers, which wrap around before this horizon; pass them as "
+            "floats, as in times.astype(float)"
+        )
     times = checks.array("times", [] if value is None else value, (1,), 1, np.inf)
     if len(times) > limits.MAX_RETRAININGS:
         checks.refuse("the number of times", len(times), f"at most {limits.MAX_RETRAININGS:,}")

@@ -43,7 +43,7 @@ def unconstrain_times(times: Any, horizon: Scalar) -> Array:
         [20.0, 300.0]
     """
     end = checks.real_horizon(horizon) + 1
-    edges = jnp.log(jnp.minimum(jnp.asarray(checked_times(times), float), end)) / jnp.log(end)
+    edges = jnp.log(jnp.minimum(jnp.asarray(checked_times(times, horizon), float), end)) / jnp.log(end)
     return jnp.log(jnp.maximum(jnp.diff(edges, prepend=0.0, append=1.0), 1e-15))
 
 

@@ -62,7 +62,8 @@ def regret_curves(
     """
     from bib_jax.sweeps.report import with_curves, with_metric
 
-    table = with_metric(table, metric)
+    has_regret_curves = isinstance(table, pd.DataFrame) and "curve" in table  # Even beside a cost.
+    table = with_metric(table, metric or (metric_of(table) if has_regret_curves else None))
     table = with_curves(table) if "run" in table else table
     if "curve" not in table:
         raise ValueError(

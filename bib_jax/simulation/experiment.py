@@ -228,4 +228,4 @@ def planned_times(schedule: Any, environment: Environment, horizon: int) -> PerR
     if isinstance(schedule, int):
         checks.refuse("schedule", schedule, "a list of times, or a schedule such as UniformSchedule(3)")
     times = getattr(schedule, "times", schedule)
-    return checked_times(times(environment, horizon) if callable(times) else times)
+    return checked_times(times(environment, horizon) if callable(times) else times, horizon)

@@ -16,7 +16,8 @@ _SCHEDULE = pa.struct(
     | dict.fromkeys(["objective", "method", "baseline"], _TEXT)
     | {"budget": _WHOLE, "runs": _WHOLE, "largest_gap": _REAL, "peak_at_end": _FLAG}
     | dict.fromkeys(["converged", "tied", "heavy_tail"], _FLAG)
-    | {"ratios": pa.list_(_REAL), "worst_ratio": _REAL}
+    | {"ratios": pa.list_(_REAL), "worst_ratio": _REAL, "worst_ratio_stderr": _REAL}
+    | dict.fromkeys(["regret_plus_cost", "regret_plus_cost_stderr"], _REAL)
     | _CURVES
 )
 COLUMNS = {"run": _WHOLE, "schedules": pa.list_(_SCHEDULE), "point": _TEXT, "device": _TEXT}

@@ -21,6 +21,7 @@ from bib_jax.sweeps.store import Reader, to_frame
 
 _QUANTILES = {"q05": 0.05, "q25": 0.25, "median": 0.5, "q75": 0.75, "q95": 0.95}
 _CURVE_COLUMNS = ["point", "checkpoints", "regret_curve"]
+_OBJECTIVES = ("worst_ratio", "regret_plus_cost")
 _MOST_PAIRED = 8
 """With more values than this on an axis, each is compared with the first alone."""
 
@@ -45,23 +46,29 @@ def with_metric(table: pd.DataFrame, metric: str | None) -> pd.DataFrame:
     if "run" in table and "point" not in table:  # As from `SimulationResult.to_frame`.
         points = table.groupby(axes_of(table), sort=False, dropna=False).ngroup() if axes_of(table) else 0
         table = table.assign(failed=table["regret"].isna(), point=points)
+    if not {"run", "mean"} & set(table) and "metric" not in table.attrs:
+        return _means_of(table, metric)
     if metric in (None, metric_of(table)):
         return table
     if "run" not in table:
-        if "mean" in table or f"{metric}_stderr" not in table.select_dtypes("number"):
-            raise ValueError(
-                f"this table is a summary of {metric_of(table)!r}; for {metric!r}, give the runs"
-            )
-        chosen = table.drop(columns="curve", errors="ignore").assign(
-            regret=table[metric], stderr=table[f"{metric}_stderr"]
-        )
-        chosen.attrs = table.attrs | {"metric": metric}
-        return chosen
+        raise ValueError(f"this table is a summary of {metric_of(table)!r}; for {metric!r}, give the runs")
     results = table.loc[:, "regret":].select_dtypes("number")
     values = table[plain_checks.choice("metric", metric, list(results))].mask(table["failed"])
     curves = {"regret_curve": table[f"{metric}_curve"]} if f"{metric}_curve" in table else {}
     others = table.drop(columns="regret_curve", errors="ignore")
     chosen = others.assign(regret=values, failed=values.isna(), **curves)
+    chosen.attrs = table.attrs | {"metric": metric}
+    return chosen
+
+
+def _means_of(table: pd.DataFrame, metric: str | None) -> pd.DataFrame:
+    """`with_metric` for a table of means. By default it is of what was optimised."""
+    others = [name for name in table if f"{name}_stderr" in table and name != "curve"]
+    metric = metric or next((name for name in _OBJECTIVES if name in others), "regret")
+    chosen = table.copy(deep=False)
+    if plain_checks.choice("metric", metric, ["regret", *others]) != "regret":
+        figures = {"regret": table[metric], "stderr": table[f"{metric}_stderr"]}
+        chosen = table.drop(columns="curve", errors="ignore").assign(**figures)
     chosen.attrs = table.attrs | {"metric": metric}
     return chosen
 
@@ -74,7 +81,8 @@ def summarize(table: pd.DataFrame, *, metric: str | None = None) -> pd.DataFrame
     Args:
         table: any that the library returns. One with means and errors, as from `compare`, keeps its rows and
             its other columns, and has no quantiles.
-        metric: the name of a column to summarise in place of `regret`; for `compare`'s table, `"gain"`.
+        metric: the name of a column to summarise in place of `regret`, such as `"gain"` in `compare`'s table.
+            If that had `robust_to` or a `cost`, the default is `"worst_ratio"` or `"regret_plus_cost"`.
 
     Returns:
         The axes; the numbers of `runs` that gave a regret and that `failed`; regret's `mean` and `stderr`,
@@ -236,7 +244,7 @@ class Report:
     units: str = "runs"
 
 
-def make_report(folder: Path, every_scalar: bool = False, metric: str = "regret") -> Report:
+def make_report(folder: Path, every_scalar: bool = False, metric: str | None = None) -> Report:
     """Read a store once, keeping only the columns that it needs, and one part's curves at a time."""
     if folder.is_file():
         return _report_of(_read_table(folder), metric, 0, "")
@@ -249,6 +257,7 @@ def make_report(folder: Path, every_scalar: bool = False, metric: str = "regret"
         if table.empty:
             raise ValueError(f"the comparison in {folder} has not finished a point yet")
         return _report_of(table, metric, reader.missing_runs(), source)
+    metric = metric or "regret"
     needed = {
         *reader.manifest["axes"],
         "run",
@@ -291,7 +300,7 @@ def make_report(folder: Path, every_scalar: bool = False, metric: str = "regret"
 
 
 def _report_of(
-    table: pd.DataFrame, metric: str, missing: int | None, source: str, curves: Any = None
+    table: pd.DataFrame, metric: str | None, missing: int | None, source: str, curves: Any = None
 ) -> Report:
     chosen = with_metric(table, metric)
     if "run" not in table:

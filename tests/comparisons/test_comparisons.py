@@ -8,8 +8,10 @@ import pytest
 from typer.testing import CliRunner
 
 import bib_jax as bib
+from bib_jax.analysis.scoring import Scorer
 from bib_jax.cli import app
 from bib_jax.comparisons.rows import Comparison
+from bib_jax.simulation.experiment import Experiment
 from tests.helpers import LEADER, ONE_BEST
 from tests.sweeps.test_cluster import threads
 
@@ -138,6 +140,39 @@ def test_every_table_reaches_a_summary_latex_a_figure_and_a_report(name, tmp_pat
     table.to_parquet("table.parquet")
     printed = CliRunner().invoke(app, ["report", "table.parquet", "--json"], catch_exceptions=False).stdout
     assert [row["mean"] for row in json.loads(printed)["summary"]] == pytest.approx(summary["mean"].tolist())
+
+
+@pytest.mark.parametrize(
+    ("options", "objective"),
+    [({"cost": 10}, "regret_plus_cost"), ({"robust_to": {"environment.alpha": [0.25, 1]}}, "worst_ratio")],
+)
+def test_tables_and_figures_show_what_was_optimised(options, objective, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table = compare(None, bib.ImprovableArms([1, 0, 0], feedback="full"), checkpoints=4, out="c", **options)
+    assert table["regret"].idxmin() != table[objective].idxmin() == 0
+    assert bib.summarize(table)["mean"].tolist() == table[objective].tolist()
+    assert bib.summarize(table, metric="regret")["mean"].tolist() == table["regret"].tolist()
+    assert r"optimized & {\boldmath" in bib.latex_table(table)
+    assert r"optimized & {\boldmath" not in bib.latex_table(table, metric="regret")
+    assert objective.replace("_", " ") in bib.plots.overview(table).axes[0].get_ylabel()
+    assert bib.plots.regret_curves(table).lines[0].get_ydata()[-1] == pytest.approx(table["regret"][0])
+    printed = CliRunner().invoke(app, ["report", "c", "--json"], catch_exceptions=False).stdout
+    assert json.loads(printed)["metric"] == objective
+
+
+def test_the_error_of_regret_plus_cost_counts_a_cost_that_differs_between_runs():
+    parts, task = (bib.Stationary([0.5, 0.4]), bib.UCB()), {"horizon": 200, "runs": 64}
+    jumpy = bib.ChangeDetector(1, delta=1)
+    runs = bib.simulate(*parts, jumpy, **task)
+    totals = runs.regret + 100 * (runs.retrain_times[:, 0] <= 200)
+    score = Scorer(Experiment.of(*parts, jumpy, 200), price=100).score(np.array([[201.0]]), False, 64, 0)[0]
+    assert score.total_stderr == pytest.approx(totals.std(ddof=1) / 8, rel=0.02)
+    assert score.total_stderr > 2 * score.stderr
+
+
+def test_a_row_with_tuned_numbers_says_so(whole):
+    assert "optimized, with tuned bonus" in bib.latex_table(whole.assign(**{"agent.inner.bonus": 2.0}))
+    assert "tuned" not in bib.latex_table(whole)
 
 
 def test_only_a_clear_winner_among_means_is_bold():

@@ -258,3 +258,15 @@ def test_a_policy_may_hold_equinox_s_layers():
     assert trained.regret < 0.7 * trained.initial_regret
     assert trained.agent.dropout == agent.dropout
     assert bib.simulate(coins, trained.agent, horizon=20, runs=256).backend == "kernel"
+
+
+def test_integers_that_jax_has_wrapped_around_give_no_number():
+    def regret(times, horizon=10**12):
+        return bib.expected_regret(bib.ImprovableArms([1, 0], feedback="full"), LEADER, times, horizon)
+
+    times = np.array([7_517_291, 2**32 + 10**8])
+    for function in (regret, lambda times: bib.unconstrain_times(times, 10**12)):
+        with pytest.raises(ValueError, match="pass them as floats"):
+            jax.jit(function)(times)
+    regrets = jax.vmap(regret, (None, 0))([30, 400], np.array([10**6, 10**12]))
+    assert np.isnan(regrets).tolist() == [False, True]
