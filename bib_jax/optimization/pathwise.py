@@ -22,7 +22,6 @@ from bib_jax.model.relaxations import Relaxing, why_no_relaxation
 from bib_jax.model.streams import run_key
 from bib_jax.numerics.precision import standard_promotion
 from bib_jax.numerics.trees import replace
-from bib_jax.numerics.types import Key
 from bib_jax.optimization.candidates import Candidate
 from bib_jax.optimization.estimators import SOFTNESS, Effort, GradientEstimator, Slope, annealed, scaled
 from bib_jax.optimization.tasks import Task
@@ -40,7 +39,7 @@ _POLISH_STEPS = (0.1, 0.03, 0.01, 0.003, 0.001, 0.0, 0.0)
 class _Recipe(NamedTuple):
     """The static part of a formula."""
 
-    layout: Layout
+    layout: Any
     kind: Any
     samples: int
     knobs: tuple[Knob, ...]
@@ -52,7 +51,7 @@ class Formula(eqx.Module):
 
     leaves: Any
     horizon: Any
-    key: Key
+    key: Any
     prepared: Any
     recipe: _Recipe = eqx.field(static=True)
 
@@ -133,7 +132,8 @@ class DirectGradient(GradientEstimator):
 
         def evaluated(indices: Any) -> list[Slope]:
             with _settings(device):
-                return jax.device_get([_evaluate(formula, candidates.at(one), softness) for one in indices])
+                slopes = [_evaluate(formula, candidates.at(one), softness) for one in indices]
+            return jax.tree.map(np.asarray, slopes)
 
         if not self._compiled:  # The first call is made here, or each thread would compile a copy.
             self._compiled = bool(evaluated([0]))
@@ -191,8 +191,11 @@ def _prepared(formula: Formula, start: Candidate) -> Formula:
     if callable(kind := formula.recipe.kind):
         size = jnp.abs(kind(start.times))
         return replace(formula, prepared=jnp.where(jnp.isfinite(size) & (size > 0), size, 1))
-    is_fixed = kind != "bound" and not formula.recipe.knobs
-    return replace(formula, prepared=formula.relaxed(formula.setup.agent) if is_fixed else None)
+    if kind == "bound" or formula.recipe.knobs:
+        return formula
+    # The parts are no longer needed. Without them, agents with one kind of relaxation share a compilation.
+    relaxed, recipe = formula.relaxed(formula.setup.agent), formula.recipe._replace(layout=None)
+    return Formula(None, None, None, relaxed, recipe)
 
 
 @quick_jit

@@ -182,6 +182,15 @@ def test_a_grid_is_optimised_under_one_compilation(compilations):
     assert optimized["regret"].iloc[-1] == pytest.approx(alone.regret, rel=2e-3)
 
 
+def test_agents_with_one_kind_of_relaxation_share_the_search_s_compilation(compilations):
+    for agent in (TIGHT, bib.SuccessiveElimination()):
+        compilations.clear()
+        bib.optimize_schedule(
+            bib.ImprovableArms(ONE_BEST), agent, retrainings=3, horizon=10**6, steps=1, runs=0
+        )
+    assert "jit(_evaluate)" not in compilations
+
+
 def test_each_retraining_s_worth_is_under_one_budget():
     environment = bib.ImprovableArms(ONE_BEST, increments=0.001, feedback="full")
     table = bib.value_of_retraining(environment, LEADER, retrainings=3, horizon=10**5)
