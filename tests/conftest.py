@@ -29,6 +29,16 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.parent.name not in ("optimization", "simulation"))
 
 
+@pytest.fixture(autouse=True, scope="module")
+def _programs_released():
+    """JAX keeps all that it compiles, which over the whole suite is many gigabytes a worker."""
+    import jax
+
+    yield
+    jax.clear_caches()
+    gc.collect()
+
+
 @pytest.fixture(autouse=True)
 def _unoptimised(request):
     """Outside the optimiser XLA compiles much and computes little. The kernel keeps its optimisations."""
