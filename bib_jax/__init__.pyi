@@ -36,7 +36,7 @@ from .agents.weighted import WeightedUCB as WeightedUCB
 from .analysis.expected import expected_regret as expected_regret
 from .analysis.gaps import regret_by_gap as regret_by_gap
 from .analysis.landscape import regret_landscape as regret_landscape
-from .analysis.scoring import worst_case_regret as worst_case_regret
+from .analysis.worst_case import worst_case_regret as worst_case_regret
 from .comparisons.compare import compare as compare
 from .comparisons.rates import measure_rate as measure_rate
 from .comparisons.retrainings import value_of_retraining as value_of_retraining

@@ -1,6 +1,5 @@
 """Scoring schedules by simulation, or by its exact expectation where that is known."""
 
-import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple, cast
@@ -12,6 +11,7 @@ from jax import Array
 
 from bib_jax.analysis.expected import RelaxedRegret
 from bib_jax.analysis.peaks import LOWEST_LOG_SCALE, ZOOM_POINTS, find_peaks, initial_gaps, lowest_log_scale
+from bib_jax.analysis.score import Score
 from bib_jax.analysis.worst_scale import (
     BLOCK,
     HEAVY_EFFORT,
@@ -27,7 +27,7 @@ from bib_jax.model.protocols import Agent, Environment
 from bib_jax.model.records import Plan
 from bib_jax.model.relaxations import Relaxing, why_no_relaxation
 from bib_jax.model.streams import derived_seed, run_key
-from bib_jax.numerics.statistics import standard_error, with_error
+from bib_jax.numerics.statistics import standard_error
 from bib_jax.numerics.trees import padded_blocks, replace
 from bib_jax.simulation.batch import Batch, execute
 from bib_jax.simulation.choice import driver_for, in_double, metric_names, resolve_engine
@@ -44,40 +44,6 @@ _WORST_CASE_COST = 4
 """Finding the worst scale costs about this many times as much as measuring at it."""
 _ROUNDS_PER_ARM_OF_A_LEAPING_RUN = 2_000
 """A run that leaps costs about as much as this many steps for each arm."""
-
-
-@dataclasses.dataclass(frozen=True, repr=False)
-class Score:
-    """Mean `regret`, its standard error `stderr`, and the `gap_scale` at which it was measured.
-
-    `method` is the engine, or `"exact"` for an expectation without sampling. `cost` is the mean price of the
-    retrainings, if they have one, and `total_stderr` is the error of regret plus cost. A worst case is over
-    gaps up to `largest_gap`, and `peak_at_end` says that regret is about as high there as anywhere. It
-    unpacks as the first three numbers.
-    """
-
-    regret: float
-    stderr: float
-    gap_scale: float
-    method: str
-    cost: float = 0.0
-    largest_gap: float = np.nan
-    peak_at_end: bool = False
-    runs: int = 0
-    total_stderr: float = 0.0
-
-    def __iter__(self) -> Any:
-        return iter((self.regret, self.stderr, self.gap_scale))
-
-    def __repr__(self) -> str:
-        measured = f"regret {with_error(self.regret, self.stderr)} at gap scale {self.gap_scale:.3g}"
-        return f"{measured} ({self.method}){range_of_gaps(self.largest_gap, self.peak_at_end)}"
-
-
-def range_of_gaps(largest_gap: float, peak_at_end: bool) -> str:
-    """The words that follow a worst case; or none for another score, whose `largest_gap` is NaN."""
-    end = "; it peaks at that end, so wider gaps may cost more" if peak_at_end else ""
-    return "" if np.isnan(largest_gap) else f", the worst over gaps up to {largest_gap:.3g}{end}"
 
 
 class Scan(NamedTuple):
@@ -338,56 +304,3 @@ _expect = quick_jit(jax.vmap(RelaxedRegret.__call__, (None, 0, 0)))
 @quick_jit(static_argnums=2)
 def _relax(environment: Environment, agent: Agent, budget: int, horizon: float) -> RelaxedRegret:
     return RelaxedRegret.of(environment, agent, budget, horizon, run_key(0, 0), 1)
-
-
-def worst_case_regret(
-    environment: Environment,
-    agent: Agent,
-    schedule: Any = None,
-    *,
-    horizon: int,
-    runs: int | None = None,
-    seed: int = 0,
-    engine: str = "auto",
-) -> Score:
-    """The largest expected regret over gaps up to those given: the gaps scale · Δ, for scale in (0, 1].
-
-    Arm 0's mean is held fixed. Wider gaps may cost more; to include them, pass `environment.scaled(10)`.
-    It searches for the worst scale, and measures there on fresh runs: 3 to 9 times `runs` simulations,
-    and more if it meets a very costly run. An agent with an exact relaxation, such as `FollowTheLeader`, is
-    scored by that, unless an engine is named.
-
-    Args:
-        environment: the bandit, with fixed means.
-        agent: any agent.
-        schedule: a `Schedule`, a sequence of times, an optimiser's result, or None.
-        horizon: rounds per run.
-        runs: for the final measurement; by default 512 when stepping, and when leaping 1,000 times the
-            agent's `sample_factor`.
-        seed: an integer below 2⁶⁴.
-        engine: as in `simulate`.
-
-    Returns:
-        A record with `regret`, the worst `gap_scale`, and the `method` used. Its standard error `stderr`
-        includes the doubt about where the peak lies. The range of gaps ends at `largest_gap`, and
-        `peak_at_end` says that regret there is within 5% of the worst.
-
-    Examples:
-        >>> environment, agent = bib.ImprovableArms([1, 0, 0, 0, 0], feedback="full"), bib.FollowTheLeader()
-        >>> worst = bib.worst_case_regret(environment, agent, bib.ClosedFormSchedule(3), horizon=10**6)
-        >>> print(f"{worst.regret:.1f} {worst.method}")
-        56.4 exact
-    """
-    checks.on_host("worst_case_regret", "expected_worst_case", environment, agent, schedule, horizon, seed)
-    runs, seed = None if runs is None else checks.runs(runs), checks.seed(seed)
-    experiment = Experiment.of(environment, agent, schedule, horizon)
-    scorer = worst_case_scorer(experiment, runs, engine)
-    return scorer.score(np.array([experiment.times]), True, runs, seed)[0]
-
-
-def worst_case_scorer(experiment: Experiment, runs: int | None, engine: str = "auto") -> Scorer:
-    """A scorer that has been checked to manage this experiment's worst case."""
-    experiment.environment.scaled(1.0)  # It says why, if the gaps cannot be scaled.
-    scorer = Scorer(experiment.reviewed(), engine)
-    scorer.check_memory(1, True, runs)
-    return scorer

@@ -11,7 +11,8 @@ import pandas as pd
 from bib_jax import theory
 from bib_jax.analysis.cases import default_times
 from bib_jax.analysis.peaks import initial_gaps
-from bib_jax.analysis.scoring import Scorer, worst_case_scorer
+from bib_jax.analysis.scoring import Scorer
+from bib_jax.analysis.worst_case import worst_case_scorer
 from bib_jax.comparisons.wide_gaps import scales_past_the_peak, widened
 from bib_jax.model import checks, limits
 from bib_jax.model.capabilities import why_undeclared

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bib_jax.analysis.cases import padded, plain_times
-from bib_jax.analysis.scoring import Score, Scorer
+from bib_jax.analysis.score import Score
+from bib_jax.analysis.scoring import Scorer
 from bib_jax.model import checks, grid
 from bib_jax.model.protocols import Environment
 from bib_jax.model.rules import ScheduleRule, unwrap_schedule

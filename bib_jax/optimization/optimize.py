@@ -9,7 +9,8 @@ import jax
 import numpy as np
 
 from bib_jax.analysis.cases import objective_for
-from bib_jax.analysis.scoring import Score, Scorer
+from bib_jax.analysis.score import Score
+from bib_jax.analysis.scoring import Scorer
 from bib_jax.model import checks
 from bib_jax.model.protocols import Agent, Environment
 from bib_jax.model.streams import derived_seed

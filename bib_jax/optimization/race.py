@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bib_jax.analysis.scoring import Score
+from bib_jax.analysis.score import Score
 from bib_jax.model.records import snapped
 from bib_jax.optimization.robust import ratio
 from bib_jax.optimization.search import Found

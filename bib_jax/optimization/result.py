@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bib_jax.analysis.scoring import range_of_gaps
+from bib_jax.analysis.score import range_of_gaps
 from bib_jax.model.rules import ScheduleRule
 from bib_jax.numerics.statistics import with_error
 

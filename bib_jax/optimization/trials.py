@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bib_jax.analysis.scoring import Score, Scorer
+from bib_jax.analysis.score import Score
+from bib_jax.analysis.scoring import Scorer
 from bib_jax.analysis.worst_scale import WorstScale
 from bib_jax.model.streams import derived_seed
 from bib_jax.numerics.statistics import standard_error, top_sum
