@@ -14,6 +14,7 @@ from .agents.conservative import UnbalancedMOSS as UnbalancedMOSS
 from .agents.delayed import Delayed as Delayed
 from .agents.elimination.agent import SuccessiveElimination as SuccessiveElimination
 from .agents.exp3 import Exp3IX as Exp3IX
+from .agents.exploring import Exploring as Exploring
 from .agents.forgetting import Discounted as Discounted
 from .agents.forgetting import SlidingWindow as SlidingWindow
 from .agents.guard import ConservativeGuard as ConservativeGuard

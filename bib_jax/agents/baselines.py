@@ -5,9 +5,8 @@ from typing import ClassVar
 import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.special import xlog1py
 
-from bib_jax.agents.index import IndexAgent
+from bib_jax.agents.index import IndexAgent, chances
 from bib_jax.model import checks, limits
 from bib_jax.model.estimators import SampleMeans
 from bib_jax.model.holding import AveragedFeedback
@@ -15,6 +14,7 @@ from bib_jax.model.parts import field
 from bib_jax.model.protocols import Agent
 from bib_jax.model.records import Context, Feedback, Problem
 from bib_jax.numerics.arms import argmax
+from bib_jax.numerics.divergence import divergence
 from bib_jax.numerics.precision import real
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import Key, PerArm, Scalar
@@ -70,14 +70,10 @@ class IMED(IndexAgent):
 
     def index(self, state: SampleMeans, context: Context, key: Key) -> PerArm:
         bernoulli, counts = context.problem.noise == "bernoulli", real(state.counts)
-        means = jnp.clip(state.means, 0, 1) if bernoulli else state.means
+        means = chances(state, context.problem) if bernoulli else state.means
         best = means.max()
-        gaps = best - means
-        if bernoulli:
-            divergence = xlog1py(means, -gaps / best) + xlog1py(1 - means, gaps / (1 - best))
-        else:
-            divergence = (gaps / self.scale(context.problem)) ** 2 / 2
-        index = -counts * jnp.where(gaps == 0, 0, divergence) - jnp.log(counts)
+        kl = divergence(means, best) if bernoulli else ((best - means) / self.scale(context.problem)) ** 2 / 2
+        index = -counts * jnp.where(means == best, 0, kl) - jnp.log(counts)
         return jnp.where(state.counts > 0, index, jnp.inf)
 
 

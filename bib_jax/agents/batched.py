@@ -8,7 +8,7 @@ from jax import Array
 
 from bib_jax.model.guarantees import Guaranteed
 from bib_jax.model.holding import AveragedFeedback, is_randomised
-from bib_jax.model.late_feedback import LateFeedback, why_no_late_feedback
+from bib_jax.model.late_feedback import LateFeedback, LearnsInBatches, why_no_late_feedback
 from bib_jax.model.records import Context, Feedback, Problem
 from bib_jax.model.wrapper import Wrapper
 from bib_jax.numerics import random
@@ -25,7 +25,7 @@ class BatchedState(eqx.Module):
     live: State
 
 
-class Batched(Wrapper, LateFeedback, AveragedFeedback, Guaranteed):
+class Batched(Wrapper, LateFeedback, AveragedFeedback, Guaranteed, LearnsInBatches):
     """An agent that learns only when it retrains. M retrainings cut a run into M + 1 batches.
 
     It acts on the state that it had at the last retraining. That state still sees the true round, and a

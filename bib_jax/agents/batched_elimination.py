@@ -12,6 +12,7 @@ from bib_jax.agents.index import ScaledAgent
 from bib_jax.model import checks
 from bib_jax.model.estimators import SampleMeans
 from bib_jax.model.guarantees import Guaranteed
+from bib_jax.model.late_feedback import LearnsInBatches
 from bib_jax.model.leaps import Leaping, Lookahead, Stretch
 from bib_jax.model.parts import field
 from bib_jax.model.records import Context, Feedback, Problem
@@ -37,7 +38,7 @@ class Survivors(eqx.Module):
         return jnp.where(self.active & (self.samples.counts > 0), self.samples.means, -jnp.inf)
 
 
-class BatchedElimination(ScaledAgent, Leaping, Guaranteed):
+class BatchedElimination(ScaledAgent, Leaping, Guaranteed, LearnsInBatches):
     """The batched bandit's textbook agent, BaSE. In each batch the active arms take turns, from the lowest.
 
     It retrains exactly when that is due. With m the sample means, and n the fewest observations of an active

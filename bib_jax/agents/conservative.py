@@ -134,8 +134,9 @@ class ConservativeUCB(_IntervalAgent, AveragedFeedback):
 class BudgetFirst(_IntervalAgent, AveragedFeedback):
     """A conservative baseline that saves up first, and then explores freely.
 
-    It plays arm 0 for ⌈√(TKψ(T))/(aμ₀)⌉ rounds, or one round if a = 1. Then it plays `ConservativeUCB`'s
-    index, with no test.
+    It plays arm 0 for ⌈noise_scale · √(TKψ(T))/(aμ₀)⌉ rounds, or one round if a = 1. Then it plays
+    `ConservativeUCB`'s index, with no test. However small the noise, it saves for the K/a rounds that pay for
+    one pull of each other arm.
 
     Args:
         allowed_loss, default_mean, delta, confidence, noise_scale, check_promise: as for `ConservativeUCB`.
@@ -154,8 +155,9 @@ class BudgetFirst(_IntervalAgent, AveragedFeedback):
     delta: Scalar | None = safety.share_field(default=None, kw_only=True)
 
     def act(self, state: Intervals, context: Context, key: Key) -> tuple[Intervals, Array]:
-        problem = context.problem
-        worst_regret = jnp.sqrt(problem.horizon * (problem.arms - 1) * self.psi(problem.horizon, problem))
+        problem, others = context.problem, context.problem.arms - 1
+        widths = self.scale(problem) * jnp.sqrt(problem.horizon * others * self.psi(problem.horizon, problem))
+        worst_regret = jnp.maximum(widths, others * self.default_mean)
         saving = jnp.where(self.allowed_loss < 1, worst_regret / (self.allowed_loss * self.default_mean), 1)
         return state, jnp.where(real(context.round - 1) < saving, 0, argmax(self.upper(state), key))
 
@@ -164,7 +166,8 @@ class UnbalancedMOSS(IndexAgent):
     """A conservative baseline that favours arm 0. It aims to meet the constraint only at the horizon.
 
     The index is mean + noise_scale · √((4/T_i) log max(1, T²/(B_i² T_i))), with B₀ = TK/B₁ and
-    B_i = √((K+1)T) + (K+1)/(aμ₀) for i ≥ 1. Increments mislead its plain sample means: see `Restart`.
+    B_i = √((K+1)T) + noise_scale · (K+1)/(aμ₀) for i ≥ 1. Increments mislead its plain sample means: see
+    `Restart`.
 
     Args:
         allowed_loss: a, in (0, 1].
@@ -184,8 +187,8 @@ class UnbalancedMOSS(IndexAgent):
     default_mean: Scalar = safety.positive_field()
 
     def index(self, state: SampleMeans, context: Context, key: Key) -> PerArm:
-        arms, horizon = context.problem.arms, context.problem.horizon
-        others = jnp.sqrt(arms * horizon) + arms / (self.allowed_loss * self.default_mean)
+        arms, horizon, scale = context.problem.arms, context.problem.horizon, self.scale(context.problem)
+        others = jnp.sqrt(arms * horizon) + scale * arms / (self.allowed_loss * self.default_mean)
         bounds = jnp.where(one_hot(jnp.int32(0), arms), horizon * max(arms - 1, 1) / others, others)
         rarity = jnp.log(jnp.maximum(1, (horizon / bounds) ** 2 / state.divisors))
-        return state.upper(self.scale(context.problem) * jnp.sqrt(4 * rarity))
+        return state.upper(scale * jnp.sqrt(4 * rarity))

@@ -41,7 +41,8 @@ class Exp3IX(Agent):
     why_feedback_must_be_prompt: ClassVar[str] = "weighs each reward by the chance with which it last acted"
 
     def check(self, environment: Environment, problem: Problem) -> None:
-        check_rewards_are_in_unit_range(self, environment)
+        if problem.payoff is None:
+            check_rewards_are_in_unit_range(self, environment)
 
     def init(self, problem: Problem, key: Key) -> Exp3State:
         return Exp3State(jnp.zeros(problem.arms), jnp.ones(()))
@@ -54,7 +55,8 @@ class Exp3IX(Agent):
         return Exp3State(losses, value_at(weights, arm) / total), arm
 
     def update(self, state: Exp3State, context: Context, feedback: Feedback) -> Exp3State:
-        loss = (1 - feedback.observation) / (state.probability + _rate(context) / 2)
+        reward = context.problem.as_share(feedback.observation)
+        loss = (1 - reward) / (state.probability + _rate(context) / 2)
         return Exp3State(add_at(state.losses, feedback.arm, loss), state.probability)
 
 

@@ -12,7 +12,7 @@ from bib_jax.model import checks
 from bib_jax.model.capabilities import overridden
 from bib_jax.model.estimators import SampleMeans, has_sample_means, is_sample_means
 from bib_jax.model.late_feedback import LateFeedback
-from bib_jax.model.parts import field, room_field
+from bib_jax.model.parts import derived_field, field
 from bib_jax.model.protocols import Agent, Environment
 from bib_jax.model.recent import RecentRounds
 from bib_jax.model.records import Context, Feedback, Problem
@@ -106,9 +106,9 @@ class SlidingWindow(_Forgetting, LateFeedback):
         Garivier and Moulines, *On upper-confidence bound policies for switching bandit problems*, 2011.
     """
 
-    window: int = field(_checked_window, sets_room=True)
+    window: int = field(_checked_window, sets_room=True, bounds=lambda self: (1, self.room))
     capacity: int | None = field(checks.integer, 1, _LONGEST_WINDOW, default=None, static=True)
-    room: int = room_field()
+    room: int = derived_field(0)
     """The capacity in use. Without one given, it is the longest window that this agent has had."""
 
     def validate(self) -> None:
@@ -187,7 +187,8 @@ class Discounted(_Forgetting, LateFeedback):
 
     def inner_context(self, state: State, context: Context) -> Context:
         rounds, rate = real(context.round), jnp.log(real(self.discount))
-        return context.with_clock(jnp.where(rate < 0, jnp.expm1(rounds * rate) / jnp.expm1(rate), rounds))
+        discounted = jnp.maximum(jnp.expm1(rounds * rate) / jnp.expm1(rate), 1)  # Round 1 may round down.
+        return context.with_clock(jnp.where(rate < 0, discounted, rounds))
 
     def init(self, problem: Problem, key: Key) -> State:
         return _map_samples(lambda one: replace(one, counts=real(one.counts)), self.inner.init(problem, key))

@@ -17,6 +17,7 @@ from bib_jax.model.stopping import Stopping
 from bib_jax.model.wrapper import Wrapper
 from bib_jax.numerics.arms import one_hot, value_at
 from bib_jax.numerics.precision import real
+from bib_jax.numerics.sums import Total
 from bib_jax.numerics.trees import as_arrays, replace
 from bib_jax.numerics.types import Key, PerArm, Scalar, State
 
@@ -34,23 +35,25 @@ class Withheld(eqx.Module):
     arm: Array
     rounds: Array
     first: Array
-    sums: Array
-    squares: Array
+    sums: Total
+    squares: Total
 
     @classmethod
     def nothing(cls, problem: Problem) -> Self:
-        zeros = jnp.zeros(problem.arms if problem.feedback == "full" else ())
-        return cls(jnp.int32(0), jnp.zeros((), int), zeros, zeros, zeros)
+        shape = (problem.arms,) if problem.feedback == "full" else ()
+        return cls(jnp.int32(0), jnp.zeros((), int), jnp.zeros(shape), Total.zero(shape), Total.zero(shape))
 
     def including(self, feedback: Feedback, problem: Problem) -> Self:
         observed = real(feedback.observations if problem.feedback == "full" else feedback.observation)
         first = jnp.where(self.rounds == 0, observed, self.first)
         distance, arm = (observed - first) / problem.unit, jnp.asarray(feedback.arm, jnp.int32)
-        return type(self)(arm, self.rounds + 1, first, self.sums + distance, self.squares + distance**2)
+        return type(self)(
+            arm, self.rounds + 1, first, self.sums.plus(distance), self.squares.plus(distance**2)
+        )
 
     def averaged(self, problem: Problem) -> Feedback:
-        offset = self.sums / real(self.rounds)
-        spread = jnp.sqrt(jnp.maximum(self.squares / real(self.rounds) - offset**2, 0))
+        offset = self.sums.value / real(self.rounds)
+        spread = jnp.sqrt(jnp.maximum(self.squares.value / real(self.rounds) - offset**2, 0))
         mean, full = self.first + problem.unit * offset, problem.feedback == "full"
         feedback = Feedback.full(self.arm, mean) if full else Feedback.bandit(self.arm, problem.arms, mean)
         return replace(feedback, rounds=self.rounds, spread=problem.unit * spread)

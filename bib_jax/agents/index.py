@@ -100,8 +100,13 @@ class KLUCB(UCB, AveragedFeedback, LateFeedback):
         return state, argmax(leading_bounds(*_bernoulli_terms(state, context)), key)
 
 
+def chances(state: SampleMeans, problem: Problem) -> PerArm:
+    """Each Bernoulli arm's share of successes."""
+    return jnp.clip(problem.as_share(state.means), 0, 1)
+
+
 def _bernoulli_terms(state: SampleMeans, context: Context) -> tuple[PerArm, PerArm, Array]:
-    return jnp.clip(state.means, 0, 1), real(state.counts), jnp.log(real(context.round))
+    return chances(state, context.problem), real(state.counts), jnp.log(real(context.round))
 
 
 class ThompsonSampling(IndexAgent):
@@ -124,7 +129,7 @@ class ThompsonSampling(IndexAgent):
 
     def index(self, state: SampleMeans, context: Context, key: Key) -> PerArm:
         if context.problem.noise == "bernoulli":
-            successes, failures = gamma_pairs(key, *_beta_posterior(state))
+            successes, failures = gamma_pairs(key, *_beta_posterior(state, context.problem))
             return successes / (successes + failures)
         centres = jnp.where(state.counts > 0, state.means, jnp.inf)
         return centres + self._deviations(state, context) * random.normal(key, centres.shape)
@@ -136,7 +141,7 @@ class ThompsonSampling(IndexAgent):
             return self.act(state, context, key)[1]
 
         if context.problem.noise == "bernoulli":
-            return state, beta_start(*_beta_posterior(state), lengths, key, act)
+            return state, beta_start(*_beta_posterior(state, context.problem), lengths, key, act)
         deviations = jnp.where(state.counts > 0, self._deviations(state, context), jnp.inf)
         return state, gaussian_start(state.means, deviations, lengths, key, act)
 
@@ -144,6 +149,6 @@ class ThompsonSampling(IndexAgent):
         return self.scale(context.problem) * lax.rsqrt(state.divisors)
 
 
-def _beta_posterior(state: SampleMeans) -> tuple[PerArm, PerArm]:
-    successes = jnp.clip(state.means, 0, 1) * real(state.counts)
+def _beta_posterior(state: SampleMeans, problem: Problem) -> tuple[PerArm, PerArm]:
+    successes = chances(state, problem) * real(state.counts)
     return 1 + successes, 1 + real(state.counts) - successes

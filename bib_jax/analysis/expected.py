@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from bib_jax.analysis.policy_gradient import DEFAULT_SAMPLES, check_policy_memory, policy_regret
+from bib_jax.backends.retracing import retraced
 from bib_jax.model import checks
 from bib_jax.model.policies import Policy, why_no_policy
 from bib_jax.model.protocols import Agent, Environment
@@ -119,7 +120,8 @@ def expected_regret(
     samples = None if samples is None else checks.integer("samples", samples, 1, 10**6)
     if is_sampled:
         key = run_key(0, 0) if key is None else key
-        return nan_with(_sampled(experiment, gap_scale, key, samples or DEFAULT_SAMPLES), times)
+        regret = _sampled(experiment, gap_scale, key, samples or DEFAULT_SAMPLES)
+        return nan_with(experiment.nan_if_out_of_range(regret), gap_scale)
     return by_formula("expected_regret", experiment, _at_scale, gap_scale, key, samples, gap_scale)
 
 
@@ -150,7 +152,7 @@ def by_formula(
             f"{name} has no formula here, since single rounds matter too much, as when arms fall within a "
             "few pulls; use smoothed_regret"
         )
-    return nan_with(regret * jnp.where(holds, 1.0, jnp.nan), (environment, agent, times, horizon))
+    return nan_with(checks.nan_unless(holds, regret), (environment, agent, times, horizon, argument))
 
 
 def _at_scale(relaxed: RelaxedRegret, times: Array, gap_scale: Array) -> tuple[Array, Array]:
@@ -168,7 +170,7 @@ def _sampled(experiment: Experiment, gap_scale: Scalar, key: Key, samples: int) 
     return policy_regret(setup, experiment.horizon, key, samples)
 
 
-@jax.jit(static_argnames=("formula", "budget", "samples"))
+@retraced(static=(7, 8, 9))
 def _evaluate(
     environment: Environment,
     agent: Agent,

@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bib_jax.backends.retracing import retraced
 from bib_jax.model.policies import Policy
 from bib_jax.model.records import Tally
 from bib_jax.model.streams import Stream, stream_starts
@@ -54,7 +55,7 @@ def check_policy_memory(setup: Setup, horizon: int, samples: int) -> None:
     check_memory(what, size * samples * horizon, "ask for fewer samples or a shorter horizon")
 
 
-@jax.jit(static_argnames=("layout", "horizon", "samples"))
+@retraced(static=(3, 4, 5))
 def _policy_regret(own: Any, shared: Any, key: Key, layout: Layout, horizon: int, samples: int) -> Array:
     setup, size = layout.join(own, shared), min(_GROUP, samples)
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from bib_jax.numerics.statistics import with_error
+from bib_jax.simulation.result import against_budget
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -14,8 +15,8 @@ class Score:
 
     `method` is the engine, or `"exact"` for an expectation without sampling. `cost` is the mean price of the
     retrainings, if they have one, and `total_stderr` is the error of regret plus cost. A worst case is over
-    gaps up to `largest_gap`, and `peak_at_end` says that regret is about as high there as anywhere. It
-    unpacks as the first three numbers.
+    gaps up to `largest_gap`, and `peak_at_end` says that regret is about as high there as anywhere. If the
+    environment `has_increments`, regret depends on the `budget`. A score unpacks as its first three numbers.
     """
 
     regret: float
@@ -27,12 +28,15 @@ class Score:
     peak_at_end: bool = False
     runs: int = 0
     total_stderr: float = 0.0
+    budget: int = 0
+    has_increments: bool = False
 
     def __iter__(self) -> Any:
         return iter((self.regret, self.stderr, self.gap_scale))
 
     def __repr__(self) -> str:
-        measured = f"regret {with_error(self.regret, self.stderr)} at gap scale {self.gap_scale:.3g}"
+        regret = with_error(self.regret, self.stderr) + against_budget(self.budget, self.has_increments)
+        measured = f"regret {regret} at gap scale {self.gap_scale:.3g}"
         return f"{measured} ({self.method}){range_of_gaps(self.largest_gap, self.peak_at_end)}"
 
 

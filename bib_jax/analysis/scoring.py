@@ -1,7 +1,7 @@
 """Scoring schedules by simulation, or by its exact expectation where that is known."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, cast
 
 import equinox as eqx
@@ -21,6 +21,7 @@ from bib_jax.analysis.worst_scale import (
     first_scan,
 )
 from bib_jax.backends.compiling import quick_jit
+from bib_jax.backends.retracing import Retraced, retraced
 from bib_jax.model import checks
 from bib_jax.model.leaps import Leaping
 from bib_jax.model.protocols import Agent, Environment
@@ -30,7 +31,8 @@ from bib_jax.model.streams import derived_seed, run_key
 from bib_jax.numerics.statistics import standard_error
 from bib_jax.numerics.trees import padded_blocks, replace
 from bib_jax.simulation.batch import Batch, execute
-from bib_jax.simulation.choice import driver_for, in_double, metric_names, resolve_engine
+from bib_jax.simulation.choice import driver_for, engine_for, in_double, metric_names, resolve_engine
+from bib_jax.simulation.code import code_of
 from bib_jax.simulation.costs import batch_bytes, check_memory
 from bib_jax.simulation.driver import METRIC
 from bib_jax.simulation.experiment import Experiment, Setup
@@ -87,7 +89,7 @@ class Scorer:
         environment, agent = experiment.environment, experiment.agent
         self.request = resolve_engine(Request(engine), [experiment, *variants])
         if metric is not None:
-            checks.choice("metric", metric, metric_names(experiment, driver_for(self.request).engine))
+            checks.choice("metric", metric, metric_names(experiment, engine_for(self.request)))
         known = (
             metric is None
             and not why_no_relaxation(environment, agent, experiment.problem)
@@ -158,17 +160,31 @@ class Scorer:
             points = self._points.repeated(scales.size // self._points.count)
             point, run = np.divmod(np.arange(scales.size * runs), runs)
             run += runs * self._streams.repeat(len(run) // len(self._streams))
-            driver = driver_for(self.request)
             double = any(in_double(self.request, one) for one in self._variants)
-            points = points.under(plans, scales.ravel())
+            code = self._once("code", lambda: code_of(self.setup, engine_for(self.request), double))
+            driver, points = driver_for(self.request, code), points.under(plans, scales.ravel())
             results = execute(Batch(driver, double, points, point, run, seed, rounds))
             regrets, done = results["choice"] + results["delay"], results["retrain_times"]
-            if np.isnan(regrets).any():
-                raise ValueError(f"{self.setup.agent!r} produced NaN or named no arm, so it cannot be scored")
-            if self._metric and np.isnan(regrets := results[METRIC + self._metric]).any():
-                raise ValueError(f"the metric {self._metric!r} is NaN in some runs, so it cannot be scored")
+            self._refuse_nan(regrets, "{agent!r} produced NaN or named no arm", points, point)
+            if self._metric:
+                regrets = results[METRIC + self._metric]
+                self._refuse_nan(
+                    regrets, "the metric {metric!r} is NaN in some runs of {agent!r}", points, point
+                )
         costs = self.price * (np.asarray(done) <= self.horizon).sum(axis=-1)
         return regrets.reshape(*scales.shape, runs, len(rounds)), costs.reshape(*scales.shape, runs)
+
+    def _refuse_nan(self, values: np.ndarray, fault: str, points: Points, point: np.ndarray) -> None:
+        """The error says what was being tried in the first run that failed."""
+        failed = np.isnan(values).any(axis=-1)
+        if not failed.any():
+            return
+        setup = points.setup(point[failed.argmax()])
+        times = [time for time in setup.plan.due.tolist() if time <= self.horizon]
+        under = f"the rule {setup.rule!r}" if setup.rule else f"the times {times}"
+        scale = "" if setup.gap_scale == 1 else f" at gap scale {setup.gap_scale:.3g}"
+        cause = fault.format(agent=setup.agent, metric=self._metric)
+        raise ValueError(f"{cause} under {under}{scale}, so it cannot be scored")
 
     def peaks(self, times: np.ndarray, scan: Scan, seed: int) -> tuple[np.ndarray, np.ndarray]:
         """The log scales and heights of each schedule's highest peaks, shape (schedules, peaks).
@@ -218,7 +234,8 @@ class Scorer:
             stderr, total_stderr = np.hypot(errors, one.shortfall).tolist()
             largest_gap = self.largest_gap if worst else np.nan
             numbers = float(sample.mean()), stderr, scale, self.method, float(cost.mean())
-            scores.append(Score(*numbers, largest_gap, one.at_end, runs, total_stderr))
+            benchmark = self.budget, self.experiment.has_increments
+            scores.append(Score(*numbers, largest_gap, one.at_end, runs, total_stderr, *benchmark))
         return scores
 
     def worst_scales(self, times: np.ndarray, runs: int, seed: int) -> list[WorstScale]:
@@ -265,42 +282,42 @@ class Scorer:
 
     @property
     def _range(self) -> list[float]:
-        if "range" not in self._known:
+        def found() -> list[float]:
             with jax.enable_x64(True):
                 horizon = float(self.horizon)
                 ends = [_range_of(one.setup.environment, self.budget, horizon) for one in self._variants]
-            self._known["range"] = [float(min(floor for floor, _ in ends)), float(ends[0][1])]
-        return self._known["range"]
+            return [float(min(floor for floor, _ in ends)), float(ends[0][1])]
 
-    @property
-    def _relaxation(self) -> RelaxedRegret:
-        if "relaxation" not in self._known:
-            setup = self.setup
-            self._known["relaxation"] = _relax(
-                setup.environment, setup.agent, self.budget, float(self.horizon)
-            )
-        return self._known["relaxation"]
+        return self._once("range", found)
+
+    def _once(self, name: str, compute: Callable[[], Any]) -> Any:
+        if name not in self._known:
+            self._known[name] = compute()
+        return self._known[name]
 
     def _expectations(self, plans: Plan, scales: np.ndarray, rounds: np.ndarray) -> np.ndarray:
         blocks, values = padded_blocks(len(scales), _EXACT_BLOCK), np.empty((len(scales), len(rounds)))
+        setup, times = self.setup, plans.due[:, :-1].astype(float)
         with jax.enable_x64(True), progress("Scoring", len(rounds) * len(blocks)) as work:
+            parts = setup.environment, setup.agent, self.budget, float(self.horizon)
+            whole = self._once("relaxation", lambda: _relax(*parts))
+            expect = self._once("expect", lambda: _expect.current(whole, times[blocks[0]], scales[blocks[0]]))
             for column, round in enumerate(rounds):
-                relaxation = replace(self._relaxation, horizon=np.float64(round))
+                relaxation = replace(whole, horizon=np.float64(round))
                 for block in blocks:
                     with work.part():
-                        times = plans.due[block, :-1].astype(float)
-                        values[block, column] = _expect(relaxation, times, scales[block])
+                        values[block, column] = expect(relaxation, times[block], scales[block])
         return values
 
 
-@quick_jit(static_argnums=1)
+@retraced(quick_jit, static=(1,))
 def _range_of(environment: Environment, budget: int, horizon: float) -> tuple[Array, Array]:
     return lowest_log_scale(environment, budget, horizon), initial_gaps(environment).max()
 
 
-_expect = quick_jit(jax.vmap(RelaxedRegret.__call__, (None, 0, 0)))
+_expect = Retraced(jax.vmap(RelaxedRegret.__call__, (None, 0, 0)), quick_jit)
 
 
-@quick_jit(static_argnums=2)
+@retraced(quick_jit, static=(2,))
 def _relax(environment: Environment, agent: Agent, budget: int, horizon: float) -> RelaxedRegret:
     return RelaxedRegret.of(environment, agent, budget, horizon, run_key(0, 0), 1)

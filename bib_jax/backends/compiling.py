@@ -8,6 +8,7 @@ from typing import Any
 import jax
 
 from bib_jax.backends.devices import usable_cores
+from bib_jax.numerics.lapack import BATCHES_CAN_HANG
 
 _OPTIONS: dict[str, int] = {"xla_cpu_parallel_codegen_split_count": min(usable_cores(), 32)}
 if jax.__version_info__ < (0, 11):
@@ -22,11 +23,8 @@ _LAPACK = threading.Lock()
 
 
 def safe_in_threads(program: Any) -> Callable[..., Any]:
-    """A jitted `program` that, if it calls LAPACK under jaxlib 0.10, takes turns with others that do.
-
-    There a batched call waits for the pool of threads that it runs in, so one on each core hangs for good.
-    """
-    if jax.__version_info__ >= (0, 11):
+    """A jitted `program` that takes turns with others if it calls LAPACK, where a user's batches can hang."""
+    if not BATCHES_CAN_HANG:
         return program
     calls_lapack = None
 

@@ -102,9 +102,12 @@ def report(
     print()
     counted = [*made.axes, *tuned_in(made.summary), "runs", *["failed"] * bool(failed)]
     output.print_table(
-        [shown(row, metric, counted, ["q05", "median", "q95", "max_worst_loss"]) for row in rows]
+        [shown(row, metric, counted, ["q05", "median", "q95", "max_worst_loss", "rounds"]) for row in rows]
     )
     for axis, pairs in differences.items():
+        if not pairs:
+            print(f"\nNo differences by {axis}: no two of its values were run on the same task.")
+            continue
         print(f"\nPaired differences on shared seeds, by {axis}:\n")
         output.print_table(
             [shown(row, "second − first", [*made.axes, "first", "second", "runs"], []) for row in pairs]

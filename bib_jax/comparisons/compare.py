@@ -11,17 +11,20 @@ import pandas as pd
 import pyarrow as pa
 
 from bib_jax.analysis.cases import objective_for
+from bib_jax.comparisons.replay import ComparisonMaker
 from bib_jax.comparisons.rows import Comparison
 from bib_jax.model import checks, grid
-from bib_jax.model.descriptions import describe
+from bib_jax.model.descriptions import Fields, describe
+from bib_jax.model.parts import set_fields
 from bib_jax.model.protocols import Agent, Environment
 from bib_jax.optimization.optimize import warn_of_ties
 from bib_jax.optimization.settings import checked_settings
 from bib_jax.optimization.tasks import case_for
-from bib_jax.simulation.experiment import shared_budget
+from bib_jax.simulation.experiment import Experiment, shared_budget
 from bib_jax.simulation.progress import progress
 from bib_jax.sweeps import cluster, rows, store
-from bib_jax.sweeps.design import Contents, Point, code_in, digest, fixed_parts, plain_schedule
+from bib_jax.sweeps.contents import Contents, Point, digest, distinct, fixed_parts
+from bib_jax.sweeps.design import plain_schedule
 from bib_jax.sweeps.machine import Machine
 from bib_jax.sweeps.spans import Span, checked_shard
 from bib_jax.sweeps.writer import Writer, header_for
@@ -108,10 +111,12 @@ def compare(
             "not be the best; the column `objective` says which regret they are",
             stacklevel=2,
         )
-    points = {Span(point.id, 0, 1): point for point in contents.points[index::shards]}
     with cluster.workers_at(dask) as workers:
         writer = None if out is None else Writer(out, contents, workers.machine)
+        contents = writer.design if writer else contents
+        points = {Span(point.id, 0, 1): point for point in contents.points[index::shards]}
         if writer:
+            writer.check(ComparisonMaker(comparison, workers, writer.folder))
             writer.begin(source, list(points) if shard else None)
         header = writer.header if writer else header_for(contents, workers.machine)
         missing = writer.missing if writer else list
@@ -182,34 +187,40 @@ def _contents(
         with grid.naming(one):
             cases.append(case_for(**one.values, settings=settings))
             comparison.check(cases[-1], len(expanded))
-    budget, points = shared_budget(cases), dict[str, Point]()
-    for one, case in zip(expanded, (case.under(budget) for case in cases), strict=True):
-        counts = {"retrainings": len(case.times), "horizon": case.horizon}
-        content = [case.environment, case.agent, counts, case.budget]
-        name = digest(describe(content) if is_stored else len(points))
-        labels = one.cells() | {path: count for path, count in counts.items() if path in one.labels}
-        points.setdefault(name, Point(name, labels, case, None))
-    identity: dict[str, Any] = {"comparison": True}
-    code: dict[str, dict[str, Any]] = {}
-    if is_stored:
-        own = {name: plain_schedule(schedule) for name, schedule in comparison.own.items()}
+    budget = shared_budget(cases)
+    cases = [case.under(budget) for case in cases]
+
+    def counts(case: Experiment) -> dict[str, int]:
+        return {"retrainings": len(case.times), "horizon": case.horizon}
+
+    def id_of(case: Experiment, fields: Fields = set_fields) -> str:
+        return digest(describe([case.environment, case.agent, counts(case), case.budget], fields))
+
+    def identity_by(fields: Fields) -> dict[str, Any]:
         search = vars(settings).keys() - {"objective", "optimizer", "schedule"}
         asked = {name: getattr(settings, name) for name in search} | {
             "objective": settings.objective.kind,
             "cost": settings.objective.cost,
-            "schedules": list(own.items()),
+            "schedules": [(name, plain_schedule(schedule)) for name, schedule in comparison.own.items()],
             "runs": comparison.runs,
             "checkpoints": comparison.checkpoints,
         }
-        identity |= fixed_parts(base | counts, expanded) | {"seed": comparison.seed} | describe(asked)
-        others = [settings.objective.kind, *own.values(), *(settings.robust_to or {}).values()]
-        code = code_in(base, expanded, *others)
+        fixed = fixed_parts(base | counts(cases[-1]), expanded, fields)
+        return {"comparison": True} | fixed | {"seed": comparison.seed} | describe(asked, fields)
+
+    points: list[Point] = []
+    for one, case in zip(expanded, cases, strict=True):
+        labels = one.cells() | {path: count for path, count in counts(case).items() if path in one.labels}
+        points.append(Point(id_of(case) if is_stored else digest(len(points)), labels, case, None))
     return Contents(
-        points=list(points.values()),
+        points=distinct(points),
         runs=1,
-        identity=identity,
-        code=code,
+        identity=identity_by(set_fields) if is_stored else {"comparison": True},
         defaults=grid.defaults_in(expanded),
+        identity_by=identity_by,
+        id_by=lambda point, fields: id_of(point.experiment, fields),
+        expanded=expanded,
+        on_grid=lambda axes: _contents(comparison, base, grid.expand(base, axes), is_stored),
     )
 
 

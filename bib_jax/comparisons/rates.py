@@ -13,6 +13,7 @@ from bib_jax.analysis.cases import default_times
 from bib_jax.analysis.peaks import initial_gaps
 from bib_jax.analysis.scoring import Scorer
 from bib_jax.analysis.worst_case import worst_case_scorer
+from bib_jax.backends.retracing import Retraced
 from bib_jax.comparisons.wide_gaps import scales_past_the_peak, widened
 from bib_jax.model import checks, limits
 from bib_jax.model.capabilities import why_undeclared
@@ -202,12 +203,15 @@ def _log_factor(experiment: Experiment) -> float:
     return 1.0 if why_undeclared(agent, Guaranteed) else cast(Guaranteed, agent).log_factor(problem)
 
 
+_initial_gaps = Retraced(initial_gaps)
+
+
 def _upper_bound(experiment: Experiment) -> float:
     """At full scale, where the bounds are largest."""
     if why_undeclared(experiment.agent, Guaranteed):
         return np.nan
     with jax.enable_x64(True):
-        gaps = np.asarray(jax.jit(initial_gaps)(experiment.setup.environment))
+        gaps = np.asarray(_initial_gaps(experiment.setup.environment))
     return cast(Guaranteed, experiment.agent).regret_bound(
         experiment.problem, np.asarray(experiment.times), gaps
     )

@@ -15,7 +15,6 @@ from bib_jax.model.protocols import Environment
 from bib_jax.model.rules import ScheduleRule, unwrap_schedule
 from bib_jax.numerics.statistics import standard_error
 from bib_jax.optimization.optimize import Question
-from bib_jax.optimization.result import OptimizedSchedule
 from bib_jax.optimization.robust import ratio
 from bib_jax.optimization.settings import Settings
 from bib_jax.optimization.worst_case import LEAST_VALUE
@@ -43,7 +42,7 @@ class Comparison(NamedTuple):
     def check(self, case: Experiment, points: int) -> None:
         """Refuse a case that cannot be compared, or whose table would not fit beside the other points'."""
         Question(case, self.settings, self.runs)
-        schedules = 1 + len(self._entrants(case))
+        schedules = 1 + len(self.entrants(case))
         rounds = len(checked_checkpoints(self.checkpoints, case.horizon))
         Scorer(case).check_memory(schedules, self._is_worst_case(case), self.runs, rounds)
         size = batch_bytes(case, schedules, rounds, points)
@@ -56,7 +55,7 @@ class Comparison(NamedTuple):
             with work.part(_SEARCH_SHARE):
                 best = question.answer(self.seed)
             with work.part(1 - _SEARCH_SHARE):
-                entrants = self._entrants(case, best)
+                entrants = self.entrants(case, best, best.tuned)
                 scores = dict(zip(entrants, self._scores(entrants), strict=True))
         plain = [name for name in scores if name != "optimized" and name not in self.own]
         baseline = min(plain, key=lambda name: (name != "closed_form", _total(scores[name])))
@@ -76,7 +75,10 @@ class Comparison(NamedTuple):
             for name, one in entrants.items()
         ]
         if best.least is not None:
-            table = [self._scores(self._entrants(case, best, one.environment)) for _, one in question.robust]
+            table = [
+                self._scores(self.entrants(case, best, best.tuned, one.environment))
+                for _, one in question.robust
+            ]
             for row, column in zip(rows, zip(*table, strict=True), strict=True):
                 ratios = ratio(np.array(list(map(_total, column))), best.least)
                 error = column[ratios.argmax()].total_stderr / (best.least[ratios.argmax()] + LEAST_VALUE)
@@ -98,11 +100,16 @@ class Comparison(NamedTuple):
             figures |= {"regret_plus_cost": _total(score), "regret_plus_cost_stderr": score.total_stderr}
         return figures
 
-    def _entrants(
-        self, case: Experiment, best: OptimizedSchedule | None = None, actual: Environment | None = None
+    def entrants(
+        self,
+        case: Experiment,
+        optimized: Any = None,
+        tuned: dict[str, Any] | None = None,
+        actual: Environment | None = None,
     ) -> dict[str, Experiment]:
-        """Each row's experiment. Times are planned for the case, and run in the `actual` environment."""
-        schedules: dict[str, Any] = {"optimized": best} if best else {}
+        """Each row's experiment, with a row for the `optimized` schedule and its `tuned` numbers, if given.
+        Times are planned for the case, and run in the `actual` environment."""
+        schedules: dict[str, Any] = {} if optimized is None else {"optimized": optimized}
         if has_closed_form(case.problem):
             schedules["closed_form"] = ClosedFormSchedule(len(case.times))
         schedules |= plain_times(case, len(case.times))
@@ -121,15 +128,15 @@ class Comparison(NamedTuple):
                     f"the schedule {name!r}", times, f"within the budget of {case.budget} retrainings"
                 )
             parts = {"environment": actual or case.environment, "agent": case.agent}
-            if best and name == "optimized":
-                tuned = {path: value for path, value in best.tuned.items() if path.split(".")[0] in parts}
-                parts = grid.changed(parts, tuned)
+            if tuned and name == "optimized":
+                own = {path: value for path, value in tuned.items() if path.split(".")[0] in parts}
+                parts = grid.changed(parts, own)
             planned = rule or padded(times, case.budget, case.horizon)
             experiment = Experiment.of(parts["environment"], parts["agent"], planned, case.horizon)
             entrants[name] = dataclasses.replace(experiment, times=times, budget=case.budget)
         return entrants
 
-    def _groups(self, entrants: dict[str, Experiment]) -> Iterator[tuple[list[int], Scorer, np.ndarray]]:
+    def groups(self, entrants: dict[str, Experiment]) -> Iterator[tuple[list[int], Scorer, np.ndarray]]:
         """The rows of each structure, with a scorer for them and their times."""
         groups: dict[Any, list[int]] = {}
         experiments = list(entrants.values())
@@ -144,7 +151,7 @@ class Comparison(NamedTuple):
     def _scores(self, entrants: dict[str, Experiment]) -> list[Score]:
         """On shared runs."""
         scores: dict[int, Score] = {}
-        for group, scorer, times in self._groups(entrants):
+        for group, scorer, times in self.groups(entrants):
             worst_case = self._is_worst_case(scorer.experiment)
             scores |= zip(group, scorer.score(times, worst_case, self.runs, self.seed), strict=True)
         return [scores[index] for index in range(len(entrants))]
@@ -152,7 +159,7 @@ class Comparison(NamedTuple):
     def _add_curves(
         self, rows: list[dict[str, Any]], entrants: dict[str, Experiment], rounds: np.ndarray
     ) -> None:
-        for group, scorer, times in self._groups(entrants):
+        for group, scorer, times in self.groups(entrants):
             scales = np.array([rows[index]["gap_scale"] for index in group])
             curves = scorer.curves(times, scales, self.runs or scorer.default_runs, self.seed, rounds)
             for index, runs in zip(group, curves, strict=True):

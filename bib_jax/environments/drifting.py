@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from bib_jax.environments.means import centered, checked_means, magnitudes_of
+from bib_jax.environments.means import centered, checked_means, magnitudes_of, traced_chances
 from bib_jax.environments.stationary import Stationary
 from bib_jax.environments.stochastic import ArmState, budget_field
 from bib_jax.model import checks, limits
@@ -38,7 +38,10 @@ class Piece(eqx.Module):
 
 def _checked_changes(name: str, value: Any) -> Any:
     rounds = checks.array(name, value, (1,), 2, limits.MAX_HORIZON)
-    if not is_traced(rounds) and ((rounds % 1).any() or (np.diff(rounds) <= 0).any()):
+    is_valid = (rounds % 1 == 0).all() & (rounds[1:] > rounds[:-1]).all()
+    if is_traced(rounds):
+        return checks.nan_unless(is_valid, rounds)
+    if not is_valid:
         checks.refuse(name, value, "whole rounds in increasing order")
     return rounds.astype(int)
 
@@ -71,6 +74,8 @@ class PiecewiseArms(Environment, ManyRounds):
             allowed = f"one round fewer than the {len(self.means)} rows of means"
             checks.refuse("changes", self.changes, allowed)
         rechecked(self._stationary(self.means[0]))
+        if self.noise == "bernoulli" and is_traced(self.means):
+            object.__setattr__(self, "means", traced_chances(self.means))
         means = self.mean_range()
         if self.noise == "bernoulli" and means and not 0 <= means[0] <= means[1] <= 1:
             checks.refuse("means", self.means, "within [0, 1] for noise='bernoulli'")

@@ -17,7 +17,7 @@ from bib_jax.model.records import FEEDBACKS, Context, Feedback, Problem, Tally
 from bib_jax.model.units import Magnitudes
 from bib_jax.numerics import random
 from bib_jax.numerics.arms import value_at
-from bib_jax.numerics.precision import is_traced, real
+from bib_jax.numerics.precision import is_traced, namespace, real
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import Key, Scalar
 
@@ -82,11 +82,13 @@ class ImprovableArms(_Improving, InformationClock, ManyRounds):
         super().validate()
         if self.budget is not None:
             self.check(1, self.budget)
-        if self.increment_bound is not None and not is_traced(self.increments, self.increment_bound):
-            largest = np.max(self.increments, initial=0.0)
-            if self.increment_bound < largest:
-                allowed = f"at least the largest increment ({largest:g})"
-                checks.refuse("increment_bound", self.increment_bound, allowed)
+        if (bound := self.increment_bound) is None:
+            return
+        largest = namespace(self.increments).max(self.increments, initial=0.0)
+        if is_traced(bound, largest):
+            object.__setattr__(self, "increment_bound", checks.nan_unless(bound >= largest, bound))
+        elif bound < largest:
+            checks.refuse("increment_bound", bound, f"at least the largest increment ({largest:g})")
 
     def check(self, horizon: int, budget: int) -> None:
         if np.shape(self.increments) not in ((), (budget,)):

@@ -75,7 +75,9 @@ class UniformPrior(_MovablePrior):
 
     def validate(self) -> None:
         _check_per_arm(self.arms, low=self.low, high=self.high)
-        if not is_traced(self) and np.any(self.high < self.low):
+        if is_traced(self):
+            object.__setattr__(self, "high", checks.nan_unless(jnp.all(self.high >= self.low), self.high))
+        elif np.any(self.high < self.low):
             checks.refuse("high", self.high, f"at least low ({self.low})")
 
     def sample(self, key: Key) -> PerArm:
@@ -209,6 +211,13 @@ def checked_means(name: str, value: Any) -> Any:
     if not 1 <= len(means) <= limits.MAX_ARMS:
         checks.refuse(name, means, f"a list of 1 to {limits.MAX_ARMS:,} arms", f" ({len(means):,} arms)")
     return means
+
+
+def traced_chances(means: Any) -> Any:
+    """Traced means or a uniform prior, with NaN for each number outside [0, 1]."""
+    if isinstance(means, UniformPrior):
+        return replace(means, low=traced_chances(means.low), high=traced_chances(means.high))
+    return means if isinstance(means, Prior | Gaps) else checks.nan_unless((means >= 0) & (means <= 1), means)
 
 
 def _check_per_arm(arms: int, **values: Elementwise) -> None:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bib_jax.environments.means import Gaps, checked_means
+from bib_jax.environments.means import Gaps, checked_means, traced_chances
 from bib_jax.environments.stochastic import ArmState, StochasticEnvironment, budget_field
 from bib_jax.model import checks
 from bib_jax.model.capabilities import InformationClock, ManyRounds
@@ -14,7 +14,7 @@ from bib_jax.model.parts import field
 from bib_jax.model.records import FEEDBACKS, Context, Feedback, Problem
 from bib_jax.numerics import random
 from bib_jax.numerics.arms import value_at
-from bib_jax.numerics.precision import real
+from bib_jax.numerics.precision import is_traced, real
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import Key, Scalar
 
@@ -42,6 +42,8 @@ class Stationary(StochasticEnvironment, InformationClock, ManyRounds):
     budget: int | None = budget_field()
 
     def validate(self) -> None:
+        if self.noise == "bernoulli" and is_traced(self.means):
+            object.__setattr__(self, "means", traced_chances(self.means))
         limits = self.mean_range()
         if self.noise == "bernoulli" and limits and not (limits[0] >= 0 and limits[1] <= 1):
             shown = self.means.best - self.means.gaps if isinstance(self.means, Gaps) else self.means

@@ -1,22 +1,32 @@
 """Rewards fixed in advance: an adversary, or logged data."""
 
-from typing import Self
+import math
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from bib_jax.model import checks, limits
-from bib_jax.model.parts import field
+from bib_jax.model.parts import derived_field, field
 from bib_jax.model.protocols import Environment
 from bib_jax.model.records import FEEDBACKS, Context, Feedback, Problem, Tally
+from bib_jax.model.tables import is_sealed, once_per_table, sealed
 from bib_jax.model.units import Magnitudes
 from bib_jax.numerics.arms import value_at
-from bib_jax.numerics.precision import is_traced
+from bib_jax.numerics.precision import is_traced, namespace
 from bib_jax.numerics.sums import Total
+from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import AnyArray, Key, PerArm, Scalar
 
 _ROWS_INSPECTED = 997
+
+
+def _checked_rewards(name: str, value: Any) -> Any:
+    if is_sealed(value):
+        return value
+    rewards = checks.array(name, value, (2,))
+    return rewards if is_traced(rewards) else sealed(rewards.copy())
 
 
 class RewardTable(Environment):
@@ -25,17 +35,30 @@ class RewardTable(Environment):
     Arm i pays `rewards[t − 1, i]` in round t. Regret is against the best fixed arm in hindsight, so it can be
     negative, and safety is measured on realised rewards. Retraining changes nothing.
 
+    Agents take their scale from the table, so no result depends on its unit. If every reward is 0 or one
+    positive amount, apart from arms that always pay the same, the arms count as Bernoulli arms with that
+    payoff. Otherwise the noise scale is the largest standard deviation of an arm's rewards, or more if their
+    tails are heavier than a Gaussian's.
+
     Args:
         rewards: shape (rounds, arms), with at least as many rounds as the horizon.
         feedback: `"bandit"` or `"full"`.
+        sigma: the noise scale, if you know it. For Bernoulli arms it is the payoff.
+        noise: `"bernoulli"`, or `"adversarial"` for any other rewards. It is `"adversarial"` by default if
+            `sigma` is given, or if the table is made from traced rewards, which cannot be inspected.
 
     Examples:
         >>> bib.RewardTable.adversary("switching", horizon=4, arms=3).rewards.tolist()
         [[0.5, 1.0, 0.0], [0.5, 0.0, 1.0], [0.5, 0.0, 1.0], [0.5, 1.0, 0.0]]
     """
 
-    rewards: AnyArray = field(checks.array, (2,))
+    rewards: AnyArray = field(_checked_rewards)
     feedback: str = field(checks.choice, FEEDBACKS, default="bandit", static=True, kw_only=True)
+    sigma: Scalar | None = field(checks.number, 0, default=None, kw_only=True)
+    noise: str | None = field(
+        checks.choice, ("bernoulli", "adversarial"), default=None, static=True, kw_only=True
+    )
+    looks_bernoulli: bool = derived_field(False)
 
     @classmethod
     def adversary(
@@ -69,13 +92,39 @@ class RewardTable(Environment):
                 f"(rounds, 1 to {limits.MAX_ARMS:,} arms), with at most {limits.MAX_TABLE_CELLS:,} cells"
             )
             checks.refuse("the shape of rewards", self.rewards.shape, allowed)
+        if is_traced(self.rewards, self.sigma):
+            return
+        object.__setattr__(self, "looks_bernoulli", _has_one_payoff(self.rewards))
+        if self.noise != "bernoulli":
+            return
+        low, high = self.reward_range() or (0.0, 0.0)
+        if not (0 <= low <= high <= self._scale and self._scale > 0):
+            checks.refuse(
+                "rewards", [low, high], "from 0 to a positive payoff, `sigma`, for noise='bernoulli'"
+            )
+
+    @property
+    def _noise(self) -> str:
+        return self.noise or ("bernoulli" if self.looks_bernoulli and self.sigma is None else "adversarial")
+
+    @property
+    def _scale(self) -> Scalar:
+        if self.sigma is not None:
+            return self.sigma
+        return (_largest if self._noise == "bernoulli" else _noise_scale)(self.rewards)
+
+    def centered(self) -> Self:
+        """With its noise written out, so that no run has to measure the table."""
+        return replace(self, sigma=self._scale, noise=self._noise)
 
     def check(self, horizon: int, budget: int) -> None:
         if len(self.rewards) < horizon:
             checks.refuse("horizon", horizon, f"at most the reward table's {len(self.rewards):,} rows")
 
     def problem(self, horizon: Scalar) -> Problem:
-        return Problem(self.rewards.shape[1], horizon, "reward_table", self.feedback, noise="adversarial")
+        arms, noise, scale = self.rewards.shape[1], self._noise, self._scale
+        payoff = scale if noise == "bernoulli" else None
+        return Problem(arms, horizon, "reward_table", self.feedback, noise, sigma=scale, payoff=payoff)
 
     def init(self, key: Key) -> Total:
         """The state is how much more each fixed arm would have paid."""
@@ -119,3 +168,28 @@ class RewardTable(Environment):
         if is_traced(self.rewards) or not len(self.rewards):
             return None
         return float(self.rewards[:, arms].min()), float(self.rewards[:, arms].max())
+
+
+@once_per_table
+def _largest(rewards: AnyArray) -> Scalar:
+    return rewards.max(initial=0.0)
+
+
+@once_per_table
+def _has_one_payoff(rewards: np.ndarray) -> bool:
+    """Whether some arms pay 0 or the largest reward, and each other always pays one amount in between."""
+    is_coin = ((rewards == 0) | (rewards == _largest(rewards))).all(axis=0)
+    is_fixed = (rewards == rewards[:1]).all(axis=0)
+    return bool((is_coin | is_fixed).all() and not is_fixed.all() and rewards.min() >= 0)
+
+
+@once_per_table
+def _noise_scale(rewards: AnyArray) -> Scalar:
+    """n Gaussian draws stay within about √(2 log 2n) deviations of their mean. So must these rewards."""
+    if not len(rewards):
+        return 0.0
+    xp = namespace(rewards)
+    distances = xp.abs(rewards - rewards.mean(axis=0))
+    farthest = distances.max()
+    squares = (distances / xp.where(farthest > 0, farthest, 1)) ** 2  # In a unit that cannot underflow.
+    return farthest * xp.maximum(squares.mean(axis=0).max(), 0.5 / math.log(2 * len(rewards))) ** 0.5

@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-import chardet
-
 from bib_jax.model import limits
 
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
@@ -24,6 +22,8 @@ def read_bytes(path: Path) -> bytes:
 
 def encoding_of(data: bytes) -> str:
     """UTF-8, UTF-16 or Windows-1252, with or without a mark."""
+    import chardet  # Late, so that a machine without it can still simulate.
+
     return chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
 
 

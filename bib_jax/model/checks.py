@@ -1,10 +1,11 @@
-"""Input checks. Each returns its value in normal form, lets tracers through, and raises a ValueError
-that names the field, the value and what is allowed."""
+"""Input checks. Each returns its value in normal form, or raises a ValueError that names the field, the value
+and what is allowed. A traced number cannot be inspected, so it becomes NaN if it is out of range."""
 
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from bib_jax.model import limits, plain_checks
 from bib_jax.model.plain_checks import choice as choice
@@ -43,7 +44,12 @@ def array(
     traced = jnp.asarray(value, dtype=float)
     if traced.ndim not in ranks:
         refuse(name, f"shape {traced.shape}", plain_checks.describe_arrays(ranks, low, high, above))
-    return traced
+    return nan_unless(((traced > low) if above else (traced >= low)) & (traced <= high), traced)
+
+
+def nan_unless(valid: Any, value: Any) -> Any:
+    """The value where it is `valid`. Elsewhere both it and its gradient are NaN."""
+    return value * jnp.where(valid, 1.0, jnp.nan)
 
 
 def number(
@@ -72,11 +78,15 @@ def horizon(value: Any) -> int:
 
 
 def real_horizon(value: Any) -> Any:
-    """A number of rounds as a float, for a formula. It may be traced, and is then NaN if it is under 1."""
+    """A number of rounds as a float, for a formula. It may be traced."""
     if not is_traced(value):
         return float(horizon(value))
-    rounds = number("horizon", value)
-    return jnp.where(rounds >= 1, rounds, jnp.nan)
+    if getattr(value, "dtype", None) in (np.int32, np.uint32):
+        raise ValueError(
+            "JAX has made this horizon a 32-bit integer, which may have wrapped around; pass it as a float, "
+            "as in horizons.astype(float)"
+        )
+    return number("horizon", value, 1, limits.MAX_HORIZON)
 
 
 def on_host(function: str, pure: str, *arguments: Any) -> None:

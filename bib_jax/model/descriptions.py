@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import re
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -13,6 +14,8 @@ from bib_jax.model.parts import set_fields
 from bib_jax.model.tables import digest
 
 _LONGEST_LISTED = 1_000
+Fields = Callable[[Any], dict[str, Any]]
+"""From a dataclass to those of its fields that count as its content."""
 
 
 def kind_of(cls: type) -> str:
@@ -28,24 +31,22 @@ def snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name).lower()
 
 
-def describe(value: Any, *, simple_defaults_only: bool = False) -> Any:
+def describe(value: Any, fields: Fields = set_fields) -> Any:
     """The content of a part as JSON data.
 
     Fields at their default are left out, so a description stays the same when a class gains a field. Older
-    stores left out a default only if it was a number, text or None: `simple_defaults_only` does the same.
+    releases left out other ones, and `fields` can do as they did.
     """
 
     def inner(item: Any) -> Any:
-        return describe(item, simple_defaults_only=simple_defaults_only)
+        return describe(item, fields)
 
     if value is None or type(value) in (bool, int, float, str):
         return value
     if hasattr(value, "fingerprint"):
         return value.fingerprint()
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {"kind": kind_of(type(value))} | inner(
-            set_fields(value, simple_defaults_only=simple_defaults_only)
-        )
+        return {"kind": kind_of(type(value))} | inner(fields(value))
     if isinstance(value, np.ndarray | np.generic | jax.Array):
         values = np.asarray(value)
         if values.size <= _LONGEST_LISTED:

@@ -49,6 +49,15 @@ class LateFeedback(eqx.Module):
         return state
 
 
+class LearnsInBatches(eqx.Module):
+    """It marks an agent that learns only when it retrains. A rule reads that as `Problem.batched`."""
+
+
+def learns_in_batches(agent: Agent) -> bool:
+    """Whether this agent, or one that it wraps, is so marked."""
+    return any(isinstance(one, LearnsInBatches) for one in layers(agent))
+
+
 def why_no_late_feedback(agent: Agent) -> str | None:
     """None if this agent, and each that it wraps, may get its feedback late; else the reason why not."""
     for one in layers(agent):

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import inspect
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, TypeVar
 
@@ -24,25 +25,31 @@ def field(
     static: bool = False,
     kw_only: bool = False,
     sets_room: bool = False,
+    bounds: Callable[[Any], tuple[float, float]] | None = None,
     **options: Any,
 ) -> Any:
     """A field normalised by `rule(name, value, *arguments, **options)`. A default of None stays allowed.
 
     If it `sets_room`, the part keeps room for the largest value that it has had. So a grid or a search first
     gives it their largest, and then all their points have one structure.
+
+    A rule that takes `low` and `high` gives the field that range. If the range depends on the part's other
+    fields, `bounds(part)` gives it.
     """
+    call = inspect.signature(rule).bind("name", "value", *arguments, **options)
+    call.apply_defaults()
+    fixed = call.arguments.get("low", -np.inf), call.arguments.get("high", np.inf)
 
     def normalise(name: str, value: Any) -> Any:
         return None if value is None and default is None else rule(name, value, *arguments, **options)
 
-    return eqx.field(
-        default=default, static=static, kw_only=kw_only, metadata={"rule": normalise, "sets_room": sets_room}
-    )
+    metadata = {"rule": normalise, "sets_room": sets_room, "bounds": bounds or (lambda part: fixed)}
+    return eqx.field(default=default, static=static, kw_only=kw_only, metadata=metadata)
 
 
-def room_field() -> Any:
-    """Where a part keeps that room. It changes no result, so it is in no description of the part."""
-    return eqx.field(static=True, default=0, init=False, metadata={"room": True})
+def derived_field(default: Any) -> Any:
+    """A static field that `validate` works out from the others, so it is in no description of the part."""
+    return eqx.field(static=True, default=default, init=False, metadata={"derived": True})
 
 
 class Part(eqx.Module):
@@ -102,7 +109,9 @@ def rechecked(part: T, **changes: Any) -> T:
 def set_fields(module: Any, *, simple_defaults_only: bool = False) -> dict[str, Any]:
     """A dataclass's fields, less those that hold their default."""
     values = {
-        spec: getattr(module, spec.name) for spec in dataclasses.fields(module) if "room" not in spec.metadata
+        spec: getattr(module, spec.name)
+        for spec in dataclasses.fields(module)
+        if "derived" not in spec.metadata
     }
     return {
         spec.name: value

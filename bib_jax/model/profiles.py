@@ -117,7 +117,10 @@ class TabulatedProfile(Profile):
     def validate(self) -> None:
         if not 2 <= len(self.times) == len(self.scales):
             checks.refuse("scales", self.scales, f"one per time ({len(self.times)}), and at least two")
-        if not is_traced(self.times) and (np.diff(self.times) <= 0).any():
+        is_increasing = (self.times[1:] > self.times[:-1]).all()
+        if is_traced(self.times):
+            object.__setattr__(self, "times", checks.nan_unless(is_increasing, self.times))
+        elif not is_increasing:
             checks.refuse("times", self.times, "strictly increasing")
 
     def scale(self, time: Elementwise) -> Elementwise:

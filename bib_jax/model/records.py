@@ -78,6 +78,8 @@ class Problem(eqx.Module):
         phi: under decreasing biases, the noise's standard deviation.
         increment_bound: c̄, the most that one retraining adds to the means.
         profile: s(t). A retraining at round t leaves a standard deviation of σ s(t).
+        payoff: what a success pays on Bernoulli arms, if that is not 1. Agents divide by it with `as_share`.
+        batched: whether the agent learns only when it retrains. The simulation sets this.
 
     Examples:
         >>> problem = bib.ImprovableArms([0.5, 0.4], sigma=2.0, alpha=0.5).problem(1000)
@@ -97,6 +99,12 @@ class Problem(eqx.Module):
     profile: Profile = eqx.field(default_factory=lambda: PowerLaw(0.0))
     flat_features: Any = eqx.field(static=True, default=None, repr=False)
     """`features`, as its structure and its leaves, since a static field must be hashable."""
+    payoff: Scalar | None = None
+    batched: bool = eqx.field(static=True, default=False)
+
+    def as_share(self, reward: Elementwise) -> Elementwise:
+        """A reward as a share of the `payoff`. So the mean of a Bernoulli arm becomes its chance."""
+        return reward if self.payoff is None else reward / self.payoff
 
     @property
     def features(self) -> Any:

@@ -43,9 +43,14 @@ def sealed(table: np.ndarray) -> np.ndarray:
     return table
 
 
+def is_sealed(value: Any) -> bool:
+    """Whether it is a table that was checked before, and cannot have changed since."""
+    return id(value) in _facts
+
+
 def checked_table(name: str, value: Any) -> np.ndarray:
     """Finite numbers of shape (rows, columns), from an array or a data frame, as a read-only float64 copy."""
-    if id(value) in _facts:
+    if is_sealed(value):
         return value
     import pandas as pd
 

@@ -8,6 +8,14 @@ from bib_jax.numerics.arms import value_at
 from bib_jax.numerics.types import PerArm
 
 
+def divergence(p: Array, q: Array) -> Array:
+    """KL(p, q), elementwise. It keeps its digits where the two are close."""
+    # Where p/q is lost to rounding, its logarithm must not become −∞: p log(p/q) is then next to 0.
+    least = jnp.finfo(jnp.result_type(p)).eps - 1
+    successes = xlog1py(p, jnp.maximum((p - q) / q, least))
+    return successes + xlog1py(1 - p, jnp.maximum((q - p) / (1 - q), least))
+
+
 def upper_bound(mean: Array, allowed: Array) -> Array:
     """The largest q with KL(mean, q) ≤ `allowed`, elementwise.
 

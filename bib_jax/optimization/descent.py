@@ -9,6 +9,7 @@ import optax
 from jax import Array
 
 from bib_jax.backends.compiling import quick_jit
+from bib_jax.backends.retracing import retraced
 from bib_jax.numerics.precision import standard_promotion
 from bib_jax.optimization.candidates import Coordinates
 from bib_jax.optimization.estimators import SOFTNESS, Slope, annealed
@@ -23,17 +24,19 @@ class Descent:
 
     def __init__(self, starts: Any, coordinates: Coordinates, optimizer: Any, formula: Any = None) -> None:
         self._fixed, self._optimizer = (coordinates, formula), optimizer
+        self._move: Any = None
         candidates, self._carry = _begin(starts, coordinates, optimizer)
         self.candidates = self.answers = jax.device_get(candidates)
 
     def step(self, slope: Slope, share: float) -> None:
         """Move along the slopes at `candidates`, after this `share` of the steps."""
         arguments = self._carry, slope.loss, slope.gradient, *self._fixed, annealed(SOFTNESS, share)
-        found, self._carry = _move(*arguments, self._optimizer)
+        self._move = self._move or _move.current(*arguments, self._optimizer)
+        found, self._carry = self._move(*arguments, self._optimizer)
         self.candidates, self.answers = jax.device_get(found)
 
 
-@quick_jit(static_argnums=2)
+@retraced(quick_jit, static=(2,))
 def _begin(starts: Any, coordinates: Coordinates, optimizer: Any) -> tuple[Any, Any]:
     def one(start: Any) -> tuple[Any, Any]:
         parameters = free = coordinates.free(start)
@@ -45,7 +48,7 @@ def _begin(starts: Any, coordinates: Coordinates, optimizer: Any) -> tuple[Any, 
     return jax.vmap(one)(starts)
 
 
-@quick_jit(static_argnums=6)
+@retraced(quick_jit, static=(6,))
 @standard_promotion()
 def _move(
     carry: Any,

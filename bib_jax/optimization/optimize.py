@@ -229,6 +229,7 @@ class Question:
             metric=objective.metric or "regret",
             value=minimised.regret,
             value_stderr=minimised.stderr,
+            has_increments=experiment.has_increments,
         )
 
 

@@ -17,6 +17,7 @@ from bib_jax.analysis.cases import padded
 from bib_jax.analysis.expected import RelaxedRegret, default_samples
 from bib_jax.backends.compiling import quick_jit
 from bib_jax.backends.devices import local_devices, thread_pool, usable_cores
+from bib_jax.backends.retracing import retraced
 from bib_jax.model import checks
 from bib_jax.model.relaxations import Relaxing, why_no_relaxation
 from bib_jax.model.streams import run_key
@@ -100,7 +101,8 @@ class DirectGradient(GradientEstimator):
         self.effort = Effort(settings.starts or 6, settings.steps or 120, 18, 4, _POLISH_STEPS, 1.0, slots)
         draws = 256 if kind == "worst_case" else 2048
         self._samples = settings.samples or default_samples(task.case.problem.arms, draws)
-        self._seed, self._cost, self._compiled = seed, settings.objective.cost * task.count, False
+        self._seed, self._cost = seed, settings.objective.cost * task.count
+        self._program: Any = None
         if callable(kind) and slots:
             _check_function(kind, slots)
 
@@ -132,11 +134,13 @@ class DirectGradient(GradientEstimator):
 
         def evaluated(indices: Any) -> list[Slope]:
             with _settings(device):
-                slopes = [_evaluate(formula, candidates.at(one), softness) for one in indices]
+                slopes = [self._program(formula, candidates.at(one), softness) for one in indices]
             return jax.tree.map(np.asarray, slopes)
 
-        if not self._compiled:  # The first call is made here, or each thread would compile a copy.
-            self._compiled = bool(evaluated([0]))
+        if not self._program:
+            with _settings(device):
+                self._program = _evaluate.current(formula, candidates.at(0), softness)
+            evaluated([0])  # The first call is made here, or each thread would compile a copy.
         shares = np.array_split(range(count), min(usable_cores(), count))
         return jax.tree.map(
             lambda *rows: np.array(rows), *itertools.chain(*thread_pool().map(evaluated, shares))
@@ -171,9 +175,10 @@ class ClockGradient(DirectGradient):
         settings = functools.partial(_settings, local_devices()[0])
         with settings():
             ingredients = self._ingredients()
-            preparation = _prepared.lower(*ingredients)
+            preparation = _prepared.current(*ingredients).lower(*ingredients)
             prepared = aside.submit(settings()(preparation.compile))
-            evaluation = _evaluate.lower(preparation.out_info, ingredients[1], np.float64(1))
+            arguments = preparation.out_info, ingredients[1], np.float64(1)
+            evaluation = _evaluate.current(*arguments).lower(*arguments)
             aside.submit(compile_trials, self._task)
             evaluation.compile()
             prepared.result()
@@ -186,7 +191,7 @@ def _settings(device: Any) -> Iterator[None]:
         yield
 
 
-@quick_jit
+@retraced(quick_jit)
 def _prepared(formula: Formula, start: Candidate) -> Formula:
     if callable(kind := formula.recipe.kind):
         size = jnp.abs(kind(start.times))
@@ -198,7 +203,7 @@ def _prepared(formula: Formula, start: Candidate) -> Formula:
     return Formula(None, None, None, relaxed, recipe)
 
 
-@quick_jit
+@retraced(quick_jit)
 def _evaluate(formula: Formula, candidate: Candidate, softness: Array) -> Slope:
     (loss, value), gradient = jax.value_and_grad(lambda one: formula(one, softness), has_aux=True)(candidate)
     return Slope(loss, value, gradient)

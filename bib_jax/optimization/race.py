@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bib_jax.analysis.cases import padded, plain_times
 from bib_jax.analysis.score import Score
 from bib_jax.model.records import snapped
 from bib_jax.optimization.robust import ratio
-from bib_jax.optimization.search import Found
+from bib_jax.optimization.search import NOISY_TOLERANCE, Found
 from bib_jax.optimization.trials import Probe, Rigour, Trial, trial
 from bib_jax.optimization.tuning import values_at
 
@@ -32,16 +33,23 @@ class Verdict(NamedTuple):
 
 
 def finalists(found: list[Found]) -> list[Found]:
-    """The best answer; then that with the next best number of retrainings, the closed form with the numbers
-    as they were given, and the best times with those numbers. The last has no value yet."""
+    """The best answer; then that with the next best number of retrainings, and the closed form with the
+    numbers as they were given. Those that follow have no value yet: the best times with those numbers, and
+    every plain schedule."""
     best, *others = sorted(found, key=lambda one: one.value)
     task = best.goal.given
-    times = np.minimum(np.ceil(snapped(task.start.times)), task.case.horizon + 1)
-    start = best._replace(candidate=task.start._replace(times=times), value=best.start_value)
+
+    def entrant(times: np.ndarray, value: float = np.nan) -> Found:
+        whole = np.minimum(np.ceil(snapped(np.asarray(times, float))), task.case.horizon + 1)
+        return best._replace(candidate=task.start._replace(times=whole), value=value)
+
+    start = entrant(task.start.times, best.start_value)
     if best.tied or not task.settings.objective.is_simulated:
         return [start if best.tied else best]
-    untuned = best._replace(candidate=task.start._replace(times=best.candidate.times), value=np.nan)
-    return _distinct([best, *others[:1], start, untuned])
+    plain = (
+        padded(times, task.count, task.case.horizon) for times in plain_times(task.case, task.count).values()
+    )
+    return _distinct([best, *others[:1], start, *map(entrant, [best.candidate.times, *plain])])
 
 
 def judge(finalists: list[Found], least: np.ndarray | None, rigour: Rigour, seed: int) -> Verdict:
@@ -59,6 +67,8 @@ def judge(finalists: list[Found], least: np.ndarray | None, rigour: Rigour, seed
         finalists = _distinct(finalists + _along_each_number(finalists[winner], lambda at: at + _HALF_RUNGS))
         winner = race.run(finalists)
     chosen = finalists[winner]
+    if race.clearly_beats(winner, 0):  # The search was misled, and nothing has searched around the winner.
+        chosen = chosen._replace(converged=False)
     if np.isnan(chosen.value) and chosen.goal.given.settings.objective.is_simulated:
         chosen = chosen._replace(value=race.objective(winner, errors=0))
     return Verdict(chosen, [one.measured(seed) for one in race.trials[winner]], race.heavy_tail(winner))
@@ -88,6 +98,11 @@ class _Race:
         """As a finalist's latest trials found it, plus this many standard errors."""
         bounds = np.array([one.bound(errors) for one in self.trials[index]])
         return float((bounds if self._least is None else ratio(bounds, self._least)).max())
+
+    def clearly_beats(self, winner: int, other: int) -> bool:
+        """Whether the winner is better by more than a converged search may miss, and more than its error."""
+        theirs = self.objective(other, errors=0)
+        return winner != other and self.objective(winner, _CAUTION) < theirs - NOISY_TOLERANCE * abs(theirs)
 
     def heavy_tail(self, index: int) -> Probe | None:
         return next(filter(None, (one.heavy_tail for one in self.trials[index])), None)

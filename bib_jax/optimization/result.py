@@ -8,6 +8,7 @@ import numpy as np
 from bib_jax.analysis.score import range_of_gaps
 from bib_jax.model.rules import ScheduleRule
 from bib_jax.numerics.statistics import with_error
+from bib_jax.simulation.result import against_budget
 
 _MEASURES = {"worst_case": "worst-case regret", "instance": "regret on the given instance"}
 
@@ -33,6 +34,7 @@ class OptimizedSchedule:
         largest_gap, peak_at_end: for a worst case, as in `worst_case_regret`. The times guard against no
             wider gap.
         budget: the retrainings that the benchmark makes. A simulation of this result has that budget too.
+        has_increments: whether a retraining raises the means, so that regret depends on that budget.
         cost: what the retrainings cost, which `regret` leaves out.
         environments: under `robust_to`, the values of its paths in each environment.
         least: the best regret plus cost that was found for each of those alone, shape (environments,).
@@ -41,8 +43,9 @@ class OptimizedSchedule:
         measure: what `regret` is, `"worst_case"` or `"instance"`. For the bound or a function that is not
             the objective: it is the worst case for the bound, where there is one, and else the instance.
         times_matter: false if all the schedules that were tried tied. `times` are then the closed form's.
-        converged: whether a last round of probes around `times` found nothing clearly better. For tuned
-            numbers that are simulated: whether a further descent, on more samples, surely gained under 2%.
+        converged: whether nothing clearly better was found around `times`, by moving one time to anywhere in
+            the horizon, or among the plain schedules. For tuned numbers that are simulated, also whether a
+            further descent, on more samples, surely gained under 2%.
         trace: the objective along the descent from each start, the best first; shape (starts, steps).
         trace_times: the times along it, shape (starts, steps, retrainings).
 
@@ -80,9 +83,10 @@ class OptimizedSchedule:
     metric: str = "regret"
     value: float = np.nan
     value_stderr: float = np.nan
+    has_increments: bool = False
 
     def __repr__(self) -> str:
-        regret = with_error(self.regret, self.stderr)
+        regret = with_error(self.regret, self.stderr) + against_budget(self.budget, self.has_increments)
         if self.measure == self.objective:
             measured = f"measured regret {regret}"
         else:

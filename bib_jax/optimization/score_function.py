@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from bib_jax.analysis.policy_gradient import DEFAULT_SAMPLES, check_policy_memory, policy_regret
+from bib_jax.backends.retracing import retraced
 from bib_jax.model.policies import why_no_policy
 from bib_jax.model.streams import run_key
 from bib_jax.numerics.trees import replace
@@ -33,9 +34,12 @@ class PolicySlopes:
         check_policy_memory(experiment.setup, experiment.horizon, samples)
         layout, *self._leaves = Layout.split(experiment.setup)
         self._static, self._seed = (layout, place, experiment.horizon, samples), seed
+        self._program: Any = None
 
     def __call__(self, candidates: Any, step: int) -> Slope:
-        value, gradient = _slopes(candidates, self._leaves, run_key(self._seed, step), *self._static)
+        arguments = candidates, self._leaves, run_key(self._seed, step), *self._static
+        self._program = self._program or _slopes.current(*arguments)
+        value, gradient = self._program(*arguments)
         return Slope(value, value, gradient)
 
 
@@ -71,7 +75,7 @@ class _Tuned(eqx.Module):
         return tuned_agent(agent, self.knobs, candidate.positions)
 
 
-@jax.jit(static_argnames=("layout", "place", "horizon", "samples"))
+@retraced(static=(3, 4, 5, 6))
 def _slopes(
     candidates: Any, leaves: Any, key: Key, layout: Layout, place: Any, horizon: int, samples: int
 ) -> tuple[Array, Any]:

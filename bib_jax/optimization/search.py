@@ -1,4 +1,4 @@
-"""The search: screen candidates, descend from several, polish the best on whole rounds, and refine it."""
+"""The search: screen candidates, descend from several, polish the best, relocate its times, and refine it."""
 
 import functools
 from typing import Any, NamedTuple
@@ -16,14 +16,16 @@ from bib_jax.optimization.candidates import SPAN, Candidate, ScheduleCoordinates
 from bib_jax.optimization.descent import Descent
 from bib_jax.optimization.estimators import GradientEstimator
 from bib_jax.optimization.goals import Goal
+from bib_jax.optimization.relocation import MOST_TIMES, Relocation
 from bib_jax.simulation.progress import Progress, progress
 from bib_jax.theory.schedules import closed_form_times
 
-_TOLERANCE, _NOISY_TOLERANCE = 2e-3, 0.02
+_TOLERANCE, NOISY_TOLERANCE = 2e-3, 0.02
 """The most that a search which has converged may gain from its last probes, or from more samples."""
 _MORE_SAMPLES = (3, 9)
-_FIRST_SHARP_STEP, _STEEP, _SHARP_SAMPLES, _MOST_SHARP_STEPS = 0.03, 0.02, 8, 16
-"""If this step in log time changes the objective by this share, smaller ones are tried, on more samples."""
+_PLACES, _PLACES_IF_SHARP, _SHARP_SAMPLES, _MOST_ROUNDS_OF_MOVES = 16, 48, 8, 5
+"""A simulated instance may be a world that jumps. So there a time is tried at more places, and its last moves
+are measured on more samples."""
 
 
 class Found(NamedTuple):
@@ -69,6 +71,9 @@ class _Search:
         self._coordinates = ScheduleCoordinates(count, horizon)
         self._factors = _MORE_SAMPLES if self._task.knobs and goal.kind.simulates else ()
         compared = effort.candidates * (effort.screenings + len(effort.polish_steps) + 1) + effort.starts + 2
+        self._is_sharp = goal.kind.simulates and self._task.settings.objective.kind == "instance"
+        self._places = _PLACES_IF_SHARP if self._is_sharp else _PLACES
+        compared += min(self._task.count, MOST_TIMES) * self._places * (1 + self._is_sharp)
         work.total = compared + effort.steps * effort.gradient_cost * (effort.starts + sum(self._factors))
         self._spread = 0.0
 
@@ -82,19 +87,18 @@ class _Search:
         order = np.nan_to_num(late, nan=np.inf).argsort()
         contenders = Candidate.joined(ends.at(order), screened.at([0]), starts.at(slice(1, 2)))
         best, _, values = self._best_of(contenders)
-        for step in (*effort.polish_steps, max(effort.polish_steps) / 2):
-            best, value, probed = self._best_of(self._neighbours(best, step))
+        best, value, converged = self._polished(best)
         if not np.isfinite(value):
             checks.refuse("the objective", value, "finite for some schedule")
-        converged = bool(probed[0] - value <= _TOLERANCE * abs(value))
+        has_settled = True
+        if self._task.count:
+            best, value, converged, has_settled = self._relocated(best, value, converged)
         tied = self._spread <= self._goal.kind.own_error
-        is_simulated = self._goal.kind.simulates and self._task.settings.objective.kind == "instance"
-        if is_simulated and self._task.count and not tied:
-            best, value = self._sharpened(best)
         for factor in () if tied else self._factors:
             best, value, converged = self._refined(best, factor)
             if converged:
                 break
+        converged &= has_settled
         count = self._task.count
         chosen = Candidate(best.times[0, :count], best.positions[0])
         paths = path_times[order, :, :count], path_values[order]
@@ -114,10 +118,13 @@ class _Search:
         return Candidate(np.array(times[:size]), positions)
 
     def _values(self, candidates: Candidate) -> np.ndarray:
+        return self._measured(self._estimator, candidates)[0]
+
+    def _measured(self, estimator: GradientEstimator, candidates: Candidate) -> tuple[np.ndarray, float]:
         with self._work.part(len(candidates.times)), np.errstate(invalid="ignore"):
-            values = np.nan_to_num(self._estimator.values(candidates), nan=np.inf, posinf=np.inf)
+            values = np.nan_to_num(estimator.values(candidates), nan=np.inf, posinf=np.inf)
             self._spread = np.maximum(self._spread, np.ptp(values) / (np.abs(values).max() or 1))
-        return values
+        return values, estimator.noise
 
     def _best_of(self, candidates: Candidate) -> tuple[Candidate, float, np.ndarray]:
         """The first candidate stays unless another is better by more than the noise."""
@@ -150,33 +157,35 @@ class _Search:
         times = best.times + times * np.maximum(step * best.times, 1)
         return Candidate(times, best.positions + positions * step / SPAN)
 
-    def _sharpened(self, best: Candidate) -> tuple[Candidate, float]:
-        """Where the world changes, a time can be best to the round, and a spare retraining can do harm. A
-        descent sees neither. So try to spare each, and make smaller moves for as long as they matter."""
-        best, step = self._best_of(self._sparing(best))[0], _FIRST_SHARP_STEP
-        best, value, values = self._best_of(self._neighbours(best, step))
-        if not self._is_steep(values):
-            return best, value
-        self._estimator = self._goal.estimator(derived_seed(self._seed, 0, 0, 0), _SHARP_SAMPLES)
-        for _ in range(_MOST_SHARP_STEPS):
-            # With so little noise left, even a doubtful gain is worth taking.
-            probes = self._coordinates.whole(self._neighbours(best, step / 2))
-            values = self._values(probes)
-            best = probes.at([values.argmin()])
-            if values.min() >= values[0] * (1 - self._estimator.noise):
-                if not self._is_steep(values) or step * self._task.case.horizon < 4:
-                    break
-                step /= 2
-        return self._best_of(self._sparing(best))[:2]
+    def _polished(self, best: Candidate) -> tuple[Candidate, float, bool]:
+        """The best whole candidate nearby, its value, and whether the last moves gained next to nothing."""
+        for step in (*self._effort.polish_steps, max(self._effort.polish_steps) / 2):
+            best, value, probed = self._best_of(self._neighbours(best, step))
+        with np.errstate(invalid="ignore"):
+            return best, value, bool(probed[0] - value <= _TOLERANCE * abs(value))
 
-    def _is_steep(self, values: np.ndarray) -> bool:
-        return values.max() - values[0] > (_STEEP + self._estimator.noise) * abs(values[0])
-
-    def _sparing(self, best: Candidate) -> Candidate:
-        """`best` itself, and then without one of its retrainings."""
-        spared = self._generator.permutation(self._task.count)[: self._effort.candidates]
-        times = np.vstack([best.times, np.where(np.eye(self._effort.slots)[spared], np.inf, best.times)])
-        return Candidate(times, best.positions.repeat(len(times), axis=0))
+    def _relocated(
+        self, best: Candidate, value: float, converged: bool
+    ) -> tuple[Candidate, float, bool, bool]:
+        """Move single times anywhere, until that gains nothing. The last result says if it came to that."""
+        measure, precise = functools.partial(self._measured, self._estimator), None
+        if self._is_sharp:
+            estimator = self._goal.estimator(derived_seed(self._seed, 0, 0, 0), _SHARP_SAMPLES)
+            precise = functools.partial(self._measured, estimator)
+        relocation = Relocation(self._coordinates, self._generator, measure, self._places, precise)
+        tolerance, given = NOISY_TOLERANCE if self._goal.kind.simulates else _TOLERANCE, best
+        for _ in range(_MOST_ROUNDS_OF_MOVES):
+            best, has_gained = relocation.anywhere(best, tolerance)
+            if self._is_sharp:
+                best, converged = relocation.to_the_round(best), True
+            elif has_gained:  # It is in another basin, whose bottom a descent can find.
+                end = self._descended(best, self._estimator)[0]
+                best, _, converged = self._polished(self._best_of(Candidate.joined(best, end))[0])
+            if not has_gained:
+                break
+        if best is not given:
+            value = (precise or measure)(best)[0].item()
+        return best, value, converged, not has_gained
 
     def _refined(self, best: Candidate, factor: int) -> tuple[Candidate, float, bool]:
         """Descend again on more samples, since noise hides the slope along a flat valley. The answer is
@@ -186,7 +195,7 @@ class _Search:
         both = Candidate.joined(best, self._coordinates.whole(end))
         referee = self._goal.estimator(seed, factor * self._effort.steps)
         old, new = values = referee.values(both)
-        is_stable = max(old - new, 0) <= (_NOISY_TOLERANCE - referee.noise) * abs(old)
+        is_stable = max(old - new, 0) <= (NOISY_TOLERANCE - referee.noise) * abs(old)
         return both.at([values.argmin()]), float(values.min()), bool(is_stable)
 
 

@@ -1,7 +1,7 @@
 """Regret under small random perturbations, which has a gradient for any agent."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from bib_jax.model import checks
 from bib_jax.model.protocols import Agent, Environment
+from bib_jax.model.ranges import Range, leaf_ranges
 from bib_jax.model.records import Plan
 from bib_jax.numerics import random
 from bib_jax.numerics.gradients import antithetic, nan_with, only_first_order, without_gradient
@@ -19,10 +20,12 @@ from bib_jax.numerics.sharding import allows_sharding
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import Key, Scalar
 from bib_jax.simulation.choice import driver_for
+from bib_jax.simulation.code import code_of
 from bib_jax.simulation.costs import batch_bytes, check_memory
-from bib_jax.simulation.driver import final_regrets
+from bib_jax.simulation.driver import Driver, final_regrets
 from bib_jax.simulation.experiment import Experiment
 from bib_jax.simulation.request import Request
+from bib_jax.simulation.step import StepEngine
 from bib_jax.simulation.tiles import Layout, Points, Tile
 
 _SECOND = "smoothed_regret has no second derivative"
@@ -50,8 +53,10 @@ def smoothed_regret(
     `jax.grad` it gives an unbiased estimate of that expectation's gradient in the times, for any agent.
 
     It also has a gradient in the numbers of the agent and of a schedule rule. For that, each number θ that is
-    differentiated is smoothed too, as θ · exp(bandwidth · ε), so the agent must work a little beyond θ. At 0
-    the slope is that towards positive values. Any other gradient raises an error.
+    differentiated is smoothed too, as θ · exp(bandwidth · ε), so your own agent must work a little beyond θ.
+    A built-in's number stays within its range: for one in (0, 1], it is the odds θ/(1 − θ) that are so
+    multiplied. At 0, or at an end of the range, the slope is that towards the inside. Any other gradient
+    raises an error.
 
     Args:
         environment: the bandit.
@@ -76,15 +81,21 @@ def smoothed_regret(
     setup, times = experiment.setup, jnp.asarray(experiment.times, dtype=float)
     layout, own, shared = Layout.split(replace(setup, plan=jax.tree.map(lax.stop_gradient, setup.plan)))
     fixed = lax.stop_gradient((shared, key, bandwidth))
-    regret = _smoothed((layout, experiment.horizon, samples), times, own, fixed)
-    regret = without_gradient(
-        nan_with(regret, (times, bandwidth)), (environment, shared, bandwidth), _REFUSAL
-    )
-    return only_first_order(regret, _SECOND)
+    driver = driver_for(Request("step"), code_of(setup, StepEngine()))
+    regret = _smoothed(_Static(layout, driver, experiment.horizon, samples), times, own, fixed)
+    regret = nan_with(experiment.nan_if_out_of_range(regret), bandwidth)
+    return only_first_order(without_gradient(regret, (environment, shared, bandwidth), _REFUSAL), _SECOND)
+
+
+class _Static(NamedTuple):
+    layout: Layout
+    driver: Driver
+    horizon: int
+    samples: int
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _smoothed(static: tuple[Layout, int, int], times: Array, own: list[Any], fixed: Any) -> Array:
+def _smoothed(static: _Static, times: Array, own: list[Any], fixed: Any) -> Array:
     return _estimates(static, times, own, fixed, moved=())[0]
 
 
@@ -104,19 +115,19 @@ def _smoothed_with_slope(static: Any, primals: Any, tangents: Any) -> tuple[Arra
 
 
 def _estimates(
-    static: tuple[Layout, int, int], times: Array, own: list[Any], fixed: Any, *, moved: tuple[int, ...]
+    static: _Static, times: Array, own: list[Any], fixed: Any, *, moved: tuple[int, ...]
 ) -> tuple[Array, list[Array]]:
     """The regret, and its slopes in the times and in the `moved` ones of a setup's `own` leaves."""
-    (layout, horizon, samples), (shared, key, bandwidth) = static, fixed
+    (layout, driver, horizon, samples), (shared, key, bandwidth) = static, fixed
     setup, numbers = layout.join(own, shared), [jnp.asarray(own[index], dtype=float) for index in moved]
     arrays = [jnp.minimum(times, 1e30), *numbers]
     edges = np.cumsum([one.size for one in arrays])
     flat = jnp.concatenate([one.ravel() for one in arrays])
+    own_ranges = layout.own_of(leaf_ranges(setup))
+    spread = _Spread.of(flat, [None, *(own_ranges[index] for index in moved)], [one.size for one in arrays])
 
     def measure(offsets: Array) -> Array:
-        with standard_promotion():
-            offsets = offsets.reshape(2 * samples, len(flat))
-            tried = jnp.where(flat == 0, jnp.maximum(offsets, 0), flat * jnp.exp(offsets))
+        tried = spread.tried(offsets.reshape(2 * samples, len(flat)))
         tried_times, *tried_numbers = jnp.split(tried, edges[:-1], axis=1)
         plans = Plan.of(jnp.sort(jnp.maximum(tried_times, 1), axis=-1), setup.plan.budget, horizon)
         lanes = Points.repeating(setup, 2 * samples, jnp).under(plans, jnp.ones(2 * samples)).own
@@ -124,8 +135,42 @@ def _estimates(
             lanes[index] = columns.T.reshape(lanes[index].shape)
         keys = random.threefry(random.words_of(key), np.uint32(0), jnp.tile(lax.iota(np.uint32, samples), 2))
         tile = Tile(lanes, shared, keys, np.array([horizon]), layout)
-        return final_regrets(tile, driver_for(Request("step"))).reshape(2, samples)
+        return final_regrets(tile, driver).reshape(2, samples)
 
     value, slope = antithetic(measure, random.normal(key, (samples, len(flat))), bandwidth)
-    slopes = jnp.split(slope / jnp.where(flat == 0, 0.5, flat), edges[:-1])  # From 0, only one side moves.
+    slopes = jnp.split(slope / spread.rate, edges[:-1])
     return value, [slope.reshape(one.shape) for slope, one in zip(slopes, arrays, strict=True)]
+
+
+class _Spread(NamedTuple):
+    """How to perturb some `numbers`, each between its `low` and `high`. One that may have either sign has a
+    `low` of 0 and no `high`, and so keeps its sign."""
+
+    numbers: Array
+    low: Array
+    high: Array
+
+    @classmethod
+    def of(cls, numbers: Array, ranges: list[Range | None], sizes: list[int]) -> Self:
+        ends = [one if one and one[0] >= 0 else (0, np.inf) for one in ranges]
+        return cls(numbers, *jnp.asarray(np.repeat(ends, sizes, axis=0).T, float))
+
+    @property
+    def _share(self) -> Array:
+        return (self.numbers - self.low) / (self.high - self.low)
+
+    @standard_promotion()
+    def tried(self, offsets: Array) -> Array:
+        """Within the range, an offset is added to the log odds. From one of its ends, only one side moves."""
+        factors, width = jnp.exp(offsets), self.high - self.low
+        within = (self.numbers - self.low) * factors / (1 + self._share * (factors - 1))
+        from_an_end = jnp.where(self.numbers == self.low, jnp.maximum(offsets, 0), width * factors)
+        is_at_an_end = (self.numbers == self.low) | (self.numbers == self.high)
+        return jnp.minimum(self.low + jnp.where(is_at_an_end, from_an_end, within), self.high)
+
+    @property
+    def rate(self) -> Array:
+        """How fast each number moves with its offset, on average."""
+        within = (self.numbers - self.low) * (1 - self._share)
+        from_high = jnp.where(self.numbers == self.high, (self.high - self.low) / 2, within)
+        return jnp.where(self.numbers == self.low, 0.5, from_high)

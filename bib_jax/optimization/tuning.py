@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from bib_jax.model import checks, grid
@@ -28,8 +29,8 @@ class Knob(NamedTuple):
             value = self.low * (self.high / self.low) ** position
         else:
             value = self.low + (self.high - self.low) * position
-        if is_traced(position):
-            return value
+        if is_traced(position):  # Rounding must not take it out of its field's range.
+            return value + jax.lax.stop_gradient(jnp.clip(value, self.low, self.high) - value)
         if self.whole:
             return min(max(round(float(value)), math.ceil(self.low)), math.floor(self.high))
         return min(max(float(f"{value:.14g}"), self.low), self.high)  # So that a given 2 stays 2.

@@ -55,13 +55,15 @@ def overview(
         ['UCB', 'Thompson sampling']
         >>> figure.savefig("sweep.pdf")
     """
-    from bib_jax.sweeps.report import joined, summarize, with_curves, with_metric
+    from bib_jax.sweeps.report import UNLIKE, can_be_ranked, joined, summarize, with_curves, with_metric
 
     table = with_metric(table, metric)
     table = joined(summarize(table), with_curves(table)) if "run" in table else summarize(table)
     names, notes = Labels(table, labels), [note]
     if failed := int(table["failed"].sum()):
         notes.append(f"{failed:,} runs gave NaN, so their points are not drawn.")
+    if "rounds" in table and not can_be_ranked(table.filter(["rounds", "failed"])):
+        notes.append(UNLIKE)
     table = table[table["failed"] == 0]
     checked_axes(table, "x", x)
     along, up, lines, rest = _roles(table, x)

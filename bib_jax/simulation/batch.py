@@ -100,9 +100,8 @@ class Execution:
         return self._results
 
     def _wait(self) -> None:
-        points, pending = self._batch.points, self._pending
+        setup, pending = self._batch.points.setup(0), self._pending
         with progress("Simulating") as report:
-            setup = points.layout.join([leaf[..., 0] for leaf in points.own], points.shared)
             report.advise(advice_to_hold(setup.environment, setup.agent))
             while pending:
                 finished, pending = concurrent.futures.wait(pending, 0.1, concurrent.futures.FIRST_EXCEPTION)

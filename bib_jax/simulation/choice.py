@@ -1,13 +1,14 @@
 """Which engine and back end run an experiment."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, cast
 
 import jax
 
 from bib_jax.backends.backend import Backend
 from bib_jax.backends.devices import local_devices
+from bib_jax.backends.retracing import Trace, retraced
 from bib_jax.model.capabilities import moves_in_leaps, overridden, why_undeclared
 from bib_jax.model.holding import AveragedFeedback
 from bib_jax.model.leaps import Leaping, why_no_leaps
@@ -20,14 +21,15 @@ from bib_jax.simulation.experiment import Experiment
 from bib_jax.simulation.leap import LeapEngine
 from bib_jax.simulation.request import Request
 from bib_jax.simulation.step import StepEngine
-from bib_jax.simulation.tiles import Layout
+from bib_jax.simulation.tiles import Layout, batch_key
 
 
 def resolve_engine(request: Request, experiments: Sequence[Experiment]) -> Request:
     """The request with one engine named for all these experiments, so that their runs are paired."""
     if request.engine not in ("auto", "leap"):
         return request
-    reason = next(filter(None, map(why_not_leaping, experiments)), None)
+    reason = next(filter(None, map(_why_no_leaps, experiments)), None)
+    reason = reason or next(filter(None, map(_why_metrics_cannot_leap, with_metrics(experiments))), None)
     if reason and request.engine == "leap":
         raise ValueError(f"engine='leap' cannot run this: {reason}; use engine='step'")
     long = (one.horizon >= cast(Leaping, one.agent).leaps_pay_from(one.problem) for one in experiments)
@@ -35,12 +37,14 @@ def resolve_engine(request: Request, experiments: Sequence[Experiment]) -> Reque
     return dataclasses.replace(request, engine="leap" if leaps else "step")
 
 
-def driver_for(request: Request) -> Driver:
-    """The driver for a resolved request, on this machine's devices."""
-    backend = Backend(request.backend, local_devices()[0].platform)
-    if request.engine == "leap":
-        return Driver(LeapEngine(float(request.tolerance)), backend)
-    return Driver(StepEngine(), backend)
+def engine_for(request: Request) -> Engine:
+    """The engine of a resolved request."""
+    return LeapEngine(float(request.tolerance)) if request.engine == "leap" else StepEngine()
+
+
+def driver_for(request: Request, code: Trace | None) -> Driver:
+    """The driver for a resolved request, on this machine's devices. `code` is from `code_of`."""
+    return Driver(engine_for(request), Backend(request.backend, local_devices()[0].platform), code)
 
 
 def in_double(request: Request, experiment: Experiment) -> bool:
@@ -50,6 +54,10 @@ def in_double(request: Request, experiment: Experiment) -> bool:
 
 def why_not_leaping(experiment: Experiment) -> str | None:
     """None if the experiment can leap, else why not."""
+    return _why_no_leaps(experiment) or _why_metrics_cannot_leap(experiment)
+
+
+def _why_no_leaps(experiment: Experiment) -> str | None:
     agent, metrics = cast(Leaping, experiment.agent), experiment.metrics.metrics
     if reason := why_no_leaps(experiment.environment, experiment.agent, experiment.problem):
         return reason
@@ -61,11 +69,21 @@ def why_not_leaping(experiment: Experiment) -> str | None:
             return f"{type(agent).__name__}'s leaps show no feedback, which {type(observer).__name__} needs"
         if reason := why_undeclared(observer, AveragedFeedback):
             return reason
+    return None
+
+
+def _why_metrics_cannot_leap(experiment: Experiment) -> str | None:
     try:
         metric_names(experiment, LeapEngine())
     except (AttributeError, TypeError) as error:
-        return f"a metric cannot read the state that {type(agent).__name__} has when it leaps ({error})"
+        agent = type(experiment.agent).__name__
+        return f"a metric cannot read the state that {agent} has when it leaps ({error})"
     return None
+
+
+def with_metrics(experiments: Iterable[Experiment]) -> list[Experiment]:
+    """Of the experiments that have metrics, one of each structure, since tracing each would be slow."""
+    return list({batch_key(one.setup): one for one in experiments if one.metrics.metrics}.values())
 
 
 def metric_names(experiment: Experiment, engine: Engine) -> list[str]:
@@ -74,10 +92,11 @@ def metric_names(experiment: Experiment, engine: Engine) -> list[str]:
         return []
     with jax.enable_x64(True):
         layout, *leaves = Layout.split(experiment.setup)
-        return list(_first_values.eval_shape(leaves, experiment.horizon, layout, engine))
+        arguments = leaves, experiment.horizon, layout, engine
+        return list(_first_values.current(*arguments).eval_shape(*arguments))
 
 
-@jax.jit(static_argnums=(2, 3))  # So that it is traced once for all of a grid's points.
+@retraced(static=(2, 3))
 def _first_values(leaves: Any, horizon: Any, layout: Layout, engine: Engine) -> Any:
     setup = layout.join(*leaves)
     epoch = rounds.Epoch.first(setup, horizon, jax.random.key(0))

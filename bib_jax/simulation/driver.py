@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from bib_jax.backends.backend import Backend, Choice
 from bib_jax.backends.interface import any_run, least, most
+from bib_jax.backends.retracing import Trace
 from bib_jax.model.records import Tally
 from bib_jax.numerics import random
 from bib_jax.numerics.precision import real
@@ -40,10 +41,14 @@ class Carry(eqx.Module):
 
 @dataclasses.dataclass(frozen=True)
 class Driver:
-    """Pure functions on a tile. A driver is hashable, since it is a static argument of their compilation."""
+    """Pure functions on a tile. A driver is hashable, since it is a static argument of their compilation.
+
+    Nothing reads `code`, the trace of the user's parts. It gives edited code a compilation of its own.
+    """
 
     engine: Engine
     backend: Backend
+    code: Trace | None = None
 
     def start(self, tile: Tile, runs: int | Array) -> Carry:
         """The tile before round 1. Its first `runs` lanes are wanted, and the others start out finished."""
@@ -51,7 +56,7 @@ class Driver:
         def one(setup: Setup, words: random.Words, wanted: Array) -> Carry:
             epoch, count = Epoch.first(setup, tile.horizon, random.key_from(words)), len(tile.checkpoints)
             run = self.engine.start(setup, epoch)
-            names = _measures(self.engine, setup, epoch, run, tile.horizon)
+            names = measures(self.engine, setup, epoch, run, tile.horizon)
             curves = {name: jnp.zeros(min(count, WINDOW)) for name in names}
             return Carry(
                 jnp.zeros((), int), epoch, run, jnp.where(wanted, 0, count).astype(jnp.int32), curves
@@ -84,7 +89,7 @@ class Driver:
         """The results, with runs on the last axis; of the curves, the last window. Hosts use float64."""
 
         def one(setup: Setup, carry: Carry) -> dict[str, Array]:
-            final = _measures(self.engine, setup, carry.epoch, carry.run, tile.horizon, at_the_end=True)
+            final = measures(self.engine, setup, carry.epoch, carry.run, tile.horizon, at_the_end=True)
             last = (len(tile.checkpoints) - 1) % WINDOW
             curves = {
                 name: jnp.append(real(curve[:last]), real(final[name]))
@@ -108,7 +113,7 @@ def _advance(
         checkpoint = checkpoints[carry.measured]
         moves, epoch, run = play_until(engine, setup, carry.epoch, carry.run, carry.moves, checkpoint, stop)
         # If the checkpoint was not reached, the next call writes over these values.
-        values = _measures(engine, setup, epoch, run, checkpoint)
+        values = measures(engine, setup, epoch, run, checkpoint)
         curves = {
             name: curve.at[carry.measured % WINDOW].set(real(values[name]))
             for name, curve in carry.curves.items()
@@ -172,9 +177,10 @@ def _tally(engine: Engine, epoch: Epoch, run: Any, limit: Array) -> Tally:
     return Tally(round, engine.pulls(run, round), epoch.context.retrain_times)
 
 
-def _measures(
+def measures(
     engine: Engine, setup: Setup, epoch: Epoch, run: Any, round: Array, at_the_end: bool = False
 ) -> dict[str, Array]:
+    """The two regrets and the metrics, at this round."""
     tally = _tally(engine, epoch, run, round)
     choice, delay = rounds.regrets(setup, run.environment, tally)
     passed = None if at_the_end else engine.has_passed(run, tally.round)

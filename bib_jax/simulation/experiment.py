@@ -9,13 +9,16 @@ from typing import Any, Self
 import equinox as eqx
 import jax
 import numpy as np
+from jax import Array
 
 from bib_jax.model import checks, units
 from bib_jax.model.metrics import checked_metrics
 from bib_jax.model.parts import rechecked
 from bib_jax.model.protocols import Agent, Environment, Schedule
+from bib_jax.model.ranges import checked_leaves
 from bib_jax.model.records import Plan, Problem, budget_for, checked_times
 from bib_jax.model.rules import ScheduleRule, unwrap_schedule
+from bib_jax.numerics.gradients import nan_with
 from bib_jax.numerics.precision import is_double, is_traced
 from bib_jax.numerics.types import PerRetraining, Scalar
 from bib_jax.simulation.metrics import Metrics
@@ -118,6 +121,11 @@ class Experiment:
         """The rule, or else the times."""
         return self.times if self.rule is None else self.rule
 
+    @property
+    def has_increments(self) -> bool:
+        """Whether a retraining may raise the means. The benchmark then depends on the budget."""
+        return bool(self.problem.increment_bound > 0)
+
     def fixed_times(self) -> PerRetraining:
         """The times, for a function that cannot follow a rule."""
         return planned_times(self.schedule, self.environment, self.horizon)
@@ -170,6 +178,10 @@ class Experiment:
         self._check_precision(double=True)
         return self
 
+    def nan_if_out_of_range(self, result: Array) -> Array:
+        """A pure function's result; but NaN if a traced number is one that a check would have refused."""
+        return nan_with(result, (checked_leaves((self.environment, self.agent, self.rule)), self.times))
+
     def check_pure_runs(self) -> None:
         """Refuse what the caller's precision cannot play round by round."""
         self._check_integers(is_double())
@@ -206,7 +218,7 @@ def shared_budget(experiments: Sequence[Experiment]) -> int:
     """
     unset = [one for one in experiments if one.problem.budget is None]
     budgets = {one.budget for one in unset}
-    if len(budgets) < 2 or not any(one.problem.increment_bound > 0 for one in unset):
+    if len(budgets) < 2 or not any(one.has_increments for one in unset):
         return 0
     for one in (one for one in unset if one.budget < max(budgets) and not one.agent.waits_for_plan):
         raise ValueError(

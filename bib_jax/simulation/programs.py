@@ -21,10 +21,6 @@ from bib_jax.simulation.tiles import Layout, Points, Tile
 _USUAL_WIDTH = 2**10
 _KEPT = 64
 """A compiled program takes about 7 MB, so only the latest are kept."""
-_TRACED_FIELDS = (
-    "a part's numbers and state are traced, so Python cannot branch on them or use them as a shape; use "
-    "jnp.where, or make such a field static, as in `window: int = eqx.field(static=True, default=50)`"
-)
 
 
 class Common(NamedTuple):
@@ -91,16 +87,7 @@ class Programs:
         return size // (_USUAL_WIDTH * len(kind.devices))
 
     def _compiled(self, jit: Callable[..., Any], function: Callable[[Any, Any], Any]) -> Any:
-        @functools.wraps(function)
-        def explained(common: Any, own: Any) -> Any:
-            try:
-                return function(common, own)
-            except TypeError as error:
-                if "tracer" not in repr(error).lower():
-                    raise
-                raise TypeError(f"{_TRACED_FIELDS}\n\n{error}") from error
-
-        return jit(on_each_device(explained, self._kind.devices))
+        return jit(on_each_device(function, self._kind.devices))
 
     def _lanes(self, common: tuple[list[Array], Array], own: tuple[Array, Array]) -> tuple[Lanes, Lanes]:
         """From all the points and the seed, and each lane's point and run: the lanes in the runs' precision,

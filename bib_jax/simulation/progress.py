@@ -43,7 +43,7 @@ class Progress:
         self._draw: Callable[[float], None] = lambda share: None
 
     def __call__(self, done: float) -> None:
-        if done <= self.done:
+        if (done := min(done, self.total)) <= self.done:  # A total may be only an estimate.
             return
         now = time.perf_counter()
         # Compiling is done once, so it says nothing about the pace.

@@ -33,6 +33,7 @@ class SimulationResult:
         metrics: each metric's value at the end, by its name; shape (runs,). The reward and the worst loss are
             among them, and so are `stop_round` and `recommended_arm` if the agent can stop.
         metric_curves: the same at each checkpoint, shape (runs, checkpoints).
+        has_increments: whether a retraining raises the means, so that regret depends on the `budget`.
 
     Examples:
         >>> result = bib.simulate(bib.Stationary([0.5, 0.4, 0.3]), bib.UCB(), horizon=100, runs=8)
@@ -59,6 +60,7 @@ class SimulationResult:
     allowed_loss: float = 0.0
     metrics: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     metric_curves: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    has_increments: bool = False
 
     @classmethod
     def of(cls, results: dict[str, Any], checkpoints: np.ndarray, **more: object) -> Self:
@@ -137,10 +139,11 @@ class SimulationResult:
             with_error(values.mean(), float(standard_error(values)))
             for values in (self.regret, self.choice_regret, self.delay_regret)
         )
+        benchmark = against_budget(self.budget, self.has_increments)
         up_to = "up to " if "stop_round" in self.metrics else ""
         failed = int(np.isnan(self.regret).sum())
         return (
-            f"regret {regret} (choice {choice}, delay {delay}); "
+            f"regret {regret} (choice {choice}, delay {delay}){benchmark}; "
             f"{len(self.pulls):,} runs of {up_to}{self.horizon:,} rounds, {self.engine} engine"
             + (
                 f" on XLA, since {self.backend_reason}"
@@ -149,6 +152,11 @@ class SimulationResult:
             )
             + (f"; {failed:,} runs gave NaN" if failed else "")
         )
+
+
+def against_budget(budget: int, has_increments: bool) -> str:
+    """The words that follow a regret, if its benchmark depends on the budget."""
+    return f" against a budget of {budget:,} retraining{'s' * (budget != 1)}" if has_increments else ""
 
 
 def _widened(values: np.ndarray) -> np.ndarray:

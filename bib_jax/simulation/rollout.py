@@ -13,13 +13,13 @@ from bib_jax.model import checks
 from bib_jax.model.metrics import Round
 from bib_jax.model.protocols import Agent, Environment
 from bib_jax.model.records import Tally
-from bib_jax.numerics.gradients import nan_with, without_gradient
+from bib_jax.numerics.gradients import without_gradient
 from bib_jax.numerics.precision import is_double, is_traced
 from bib_jax.numerics.sharding import allows_sharding
 from bib_jax.numerics.trees import replace, select
 from bib_jax.numerics.types import Key, PerArm, State
 from bib_jax.simulation import rounds
-from bib_jax.simulation.choice import driver_for, resolve_engine
+from bib_jax.simulation.choice import engine_for, resolve_engine
 from bib_jax.simulation.driver import play_until
 from bib_jax.simulation.engine import Engine
 from bib_jax.simulation.experiment import Experiment, Setup
@@ -126,7 +126,9 @@ def rollout(
     def guarded(value: Array) -> Array:
         if not jnp.issubdtype(value.dtype, jnp.floating):
             return value
-        return without_gradient(nan_with(value, times), (environment, agent, times), _NO_GRADIENT)
+        return without_gradient(
+            experiment.nan_if_out_of_range(value), (environment, agent, times), _NO_GRADIENT
+        )
 
     choice, delay, values = jax.tree.map(guarded, (run.choice_regret, run.delay_regret, run.metrics))
     return replace(run, regret=choice + delay, choice_regret=choice, delay_regret=delay, metrics=values)
@@ -139,7 +141,7 @@ def _checked_engine(experiment: Experiment, request: Request, record: Any) -> En
             raise ValueError(f"engine='leap' cannot run this: {lacking}")
         resolve_engine(request, [experiment])
     experiment.check_pure_runs()
-    return driver_for(request).engine
+    return engine_for(request)
 
 
 def _one_round(setup: Setup, record: Any, round: Array, epoch: Epoch, run: Run) -> tuple[Any, Any]:

@@ -9,7 +9,8 @@ import numpy as np
 from bib_jax.model import checks
 from bib_jax.model.protocols import Agent, Environment
 from bib_jax.simulation.batch import Batch, execute
-from bib_jax.simulation.choice import driver_for, in_double, resolve_engine
+from bib_jax.simulation.choice import driver_for, engine_for, in_double, resolve_engine
+from bib_jax.simulation.code import code_of
 from bib_jax.simulation.costs import batch_bytes, check_memory
 from bib_jax.simulation.experiment import Experiment
 from bib_jax.simulation.request import Request, checked_checkpoints
@@ -69,9 +70,10 @@ def simulate(
     check_memory(f"{runs:,} runs", batch_bytes(experiment, runs, len(rounds)), advice)
     request = resolve_engine(request, [experiment.reviewed()])
 
+    double = in_double(request, experiment)
     batch = Batch(
-        driver_for(request),
-        in_double(request, experiment),
+        driver_for(request, code_of(experiment.setup, engine_for(request), double)),
+        double,
         Points.of([experiment.setup]),
         point=np.zeros(runs, int),
         run=np.arange(runs),
@@ -85,6 +87,7 @@ def simulate(
         seed=seed,
         engine=request.engine,
         allowed_loss=float(experiment.agent.promised_loss),
+        has_increments=experiment.has_increments,
     )
     if failed := np.isnan(result.regret).sum():
         warnings.warn(

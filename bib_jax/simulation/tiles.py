@@ -76,6 +76,10 @@ class Layout:
         own, shared, static = (_having(role, leaves, roles) for role in _Role)
         return cls(structure, roles, tuple(static)), own, shared
 
+    def own_of(self, leaves: Sequence[Any]) -> list[Any]:
+        """Of a list with an entry for each leaf, the entries of the per-lane leaves."""
+        return _having(_Role.OWN, leaves, self.roles)
+
     def join(self, own: Sequence[Any], shared: Sequence[Any]) -> Any:
         """The inverse of `split`."""
         sources = dict(zip(_Role, map(iter, (own, shared, self.static)), strict=True))
@@ -100,7 +104,7 @@ class Points:
     def of(cls, setups: Sequence[Any]) -> Self:
         """From pytrees with one `batch_key`."""
         layout, _, shared = Layout.split(setups[0])
-        owns = (_having(_Role.OWN, jax.tree.leaves(setup), layout.roles) for setup in setups)
+        owns = (layout.own_of(jax.tree.leaves(setup)) for setup in setups)
         columns = zip(*owns, strict=True)
         return cls(layout, [np.moveaxis(np.array(column), 0, -1) for column in columns], shared)
 
@@ -116,6 +120,11 @@ class Points:
     def count(self) -> int:
         return self.own[0].shape[-1]
 
+    def setup(self, index: int) -> Setup:
+        """One of the points, as a setup with Python's numbers."""
+        own = [leaf[..., index] for leaf in self.own]
+        return self.layout.join([leaf if leaf.ndim else leaf.item() for leaf in own], self.shared)
+
     def alone(self, index: int) -> Self:
         """One of the points."""
         return type(self)(self.layout, [leaf[..., index : index + 1] for leaf in self.own], self.shared)
@@ -128,8 +137,7 @@ class Points:
         """The points under these plans and gap scales, which are stacked on their first axis."""
         plan = Plan(plans.edges.T, plans.due.T)
         varied = replace(self.layout.join(self.own, self.shared), plan=plan, gap_scale=gap_scales)
-        own = _having(_Role.OWN, jax.tree.leaves(varied), self.layout.roles)
-        return type(self)(self.layout, own, self.shared)
+        return type(self)(self.layout, self.layout.own_of(jax.tree.leaves(varied)), self.shared)
 
 
 class Tile(eqx.Module):

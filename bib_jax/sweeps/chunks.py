@@ -11,13 +11,15 @@ from typing import Any, Protocol, Self, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from bib_jax.backends.retracing import Trace
 from bib_jax.simulation.batch import Batch, Execution
-from bib_jax.simulation.choice import driver_for
+from bib_jax.simulation.choice import driver_for, engine_for
+from bib_jax.simulation.driver import Driver
 from bib_jax.simulation.progress import Progress, forecast
 from bib_jax.simulation.request import Request
 from bib_jax.simulation.result import SimulationResult
 from bib_jax.simulation.tiles import Points
-from bib_jax.sweeps.design import Point
+from bib_jax.sweeps.contents import Point
 from bib_jax.sweeps.machine import Machine
 from bib_jax.sweeps.rows import to_rows
 from bib_jax.sweeps.spans import Span, count, runs_in
@@ -57,16 +59,22 @@ class Chunk:
     seed: int
     checkpoints: np.ndarray
     request: Request
+    code: Trace | None
     schema: pa.Schema
     machine: Machine
-    width: int
+    width: int = 1
     """The runs that give each core or device one tile. Fewer take as long."""
+
+    @property
+    def driver(self) -> Driver:
+        """For the devices of the process that asks."""
+        return driver_for(self.request, self.code)
 
     @property
     def work(self) -> float:
         experiment, tiles = self.points[0].experiment, math.ceil(count(self.spans) / self.width)
         rounds: float = experiment.horizon + _OVERHEAD_ROUNDS
-        if driver_for(self.request).engine.uneven:  # Leaps grow, so their number goes with the logarithm.
+        if engine_for(self.request).uneven:  # Leaps grow, so their number goes with the logarithm.
             rounds = _OVERHEAD_ROUNDS * math.log2(2 * rounds / _OVERHEAD_ROUNDS)
         return tiles * self.width * experiment.problem.arms * rounds
 
@@ -77,9 +85,7 @@ class Chunk:
     def started(self) -> Execution:
         points = Points.of([one.experiment.setup for one in self.points])
         stops = np.union1d(self.checkpoints, self.points[0].experiment.horizon)
-        return Execution(
-            Batch(driver_for(self.request), self.double, points, *runs_in(self.spans), self.seed, stops)
-        )
+        return Execution(Batch(self.driver, self.double, points, *runs_in(self.spans), self.seed, stops))
 
     def rows(self, results: dict[str, Any]) -> pa.Table:
         point, run = runs_in(self.spans)

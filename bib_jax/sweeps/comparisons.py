@@ -20,6 +20,7 @@ _SCHEDULE = pa.struct(
     | dict.fromkeys(["regret_plus_cost", "regret_plus_cost_stderr"], _REAL)
     | _CURVES
 )
+SCHEDULE_COLUMNS = tuple(column.name for column in _SCHEDULE)
 COLUMNS = {"run": _WHOLE, "schedules": pa.list_(_SCHEDULE), "point": _TEXT, "device": _TEXT}
 """After the axes. `run` is always 0, and `tuned` is JSON, since a number may be given as a name."""
 

@@ -1,60 +1,22 @@
 """A sweep's design: its checked points, each known by its content, and the runs that each one needs."""
 
 import dataclasses
-import functools
-import hashlib
-import json
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from bib_jax.model import checks, grid, limits
-from bib_jax.model.code import record_of, users_code
-from bib_jax.model.descriptions import describe
+from bib_jax.model.descriptions import Fields, describe
 from bib_jax.model.metrics import checked_metrics
 from bib_jax.model.protocols import Schedule
 from bib_jax.model.rules import unwrap_schedule
-from bib_jax.simulation.choice import driver_for, metric_names, resolve_engine
+from bib_jax.simulation.choice import engine_for, metric_names, resolve_engine, with_metrics
 from bib_jax.simulation.costs import check_memory
 from bib_jax.simulation.experiment import Experiment, carried_budget, shared_budget
 from bib_jax.simulation.request import Request, checked_checkpoints
+from bib_jax.sweeps.contents import Contents, Point, digest, distinct, fixed_parts
 from bib_jax.sweeps.size import grid_size
-
-_JSON = json.JSONEncoder(sort_keys=True)
-
-
-@dataclasses.dataclass(frozen=True)
-class Point:
-    """An experiment and its `schedule`. `id` is a digest of their content, so it is the same in any grid."""
-
-    id: str
-    labels: dict[str, Any]
-    experiment: Experiment
-    schedule: Any
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Contents:
-    """What a store is to hold: `runs` rows for each of the `points`. As it is, this serves a comparison.
-
-    `identity` is what stays fixed while axes gain values and `runs` grows. `code` has the digests of the
-    user's classes and functions, and `defaults` the default of each field that a label may show.
-    """
-
-    points: list[Point]
-    runs: int
-    identity: dict[str, Any]
-    code: dict[str, dict[str, Any]]
-    defaults: dict[str, dict[str, str]]
-
-    def as_stored(self, manifest: dict[str, Any] | None) -> Self:
-        """The same under the names that this store knows it by."""
-        return self
-
-    def method(self, manifest: dict[str, Any] | None) -> dict[str, Any]:
-        """What the header says of how the rows are made, given what is stored already."""
-        return {"format": 2, "engine": "auto"}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -64,24 +26,7 @@ class Design(Contents):
     seed: int
     checkpoints: Any
     request: Request
-    older_identity: dict[str, Any]
     row_bytes: float
-
-    def as_stored(self, manifest: dict[str, Any] | None) -> Self:
-        """An older store also counted as content any default that was a tuple, an array or a part."""
-        if manifest is None:
-            return self
-        described = functools.partial(describe, simple_defaults_only=True)
-
-        def renamed(point: Point) -> Point:
-            if point.id in manifest["points"] or _under(point, 0) is not point:
-                return point
-            parts = (digest(described(one)) for one in (point.experiment.environment, point.experiment.agent))
-            older = digest([*parts, described(point.schedule), point.experiment.horizon])
-            return dataclasses.replace(point, id=older) if older in manifest["points"] else point
-
-        identity = self.older_identity if manifest["study"] == self.older_identity else self.identity
-        return dataclasses.replace(self, points=list(map(renamed, self.points)), identity=identity)
 
     def method(self, manifest: dict[str, Any] | None) -> dict[str, Any]:
         engine = self._engine_name(manifest)
@@ -107,8 +52,8 @@ class Design(Contents):
 
     def _metric_columns(self, engine: str) -> list[str]:
         """The names of the points' metrics, less those of the flags `reward` and `safety`."""
-        method = driver_for(Request(engine)).engine
-        names = (name for point in self.points for name in metric_names(point.experiment, method))
+        method, experiments = engine_for(Request(engine)), (point.experiment for point in self.points)
+        names = (name for one in with_metrics(experiments) for name in metric_names(one, method))
         return [
             name
             for name in dict.fromkeys(names)
@@ -160,27 +105,30 @@ def design(
             point = _point(one, identify)
             made.append(dataclasses.replace(point, experiment=point.experiment.measuring(metrics, **flags)))
             checked_checkpoints(checkpoints, point.experiment.horizon)
-    budget, points = shared_budget([point.experiment for point in made]), dict[str, Point]()
-    for point in (_under(one, budget) for one in made):
-        points.setdefault(point.id, point)
+    budget = shared_budget([point.experiment for point in made])
+    points = distinct(_under(one, budget) for one in made)
 
-    code = code_in(base, expanded)
-    base |= {"schedule": plain_schedule(schedule), "horizon": next(iter(points.values())).experiment.horizon}
-    measured = (
-        {"checkpoints": describe(checkpoints)} | flags | ({"metrics": describe(metrics)} if metrics else {})
-    )
-    for name, metric in metrics.items():  # By name, since all lambdas have the same one.
-        code |= {
-            f"{kind}, in the metric {name!r}": one for kind, one in record_of(users_code(metric)).items()
-        }
+    fixed = base | {"schedule": plain_schedule(schedule), "horizon": points[0].experiment.horizon}
+    measured = {"seed": seed, "checkpoints": describe(checkpoints)} | flags
+    measured |= {"metrics": describe(metrics)} if metrics else {}
+    options: dict[str, Any] = {"runs": runs, "seed": seed, "engine": engine, "backend": backend}
+    options |= {"checkpoints": checkpoints, "metrics": metrics} | flags
+
+    def id_by(point: Point, fields: Fields) -> str:
+        experiment = point.experiment
+        parts = (digest(describe(one, fields)) for one in (experiment.environment, experiment.agent))
+        name = digest([*parts, describe(point.schedule, fields), experiment.horizon])
+        return _under(dataclasses.replace(point, own_id=name), 0).id
 
     return Design(
-        points=list(points.values()),
+        points=points,
         runs=runs,
-        identity=fixed_parts(base, expanded) | {"seed": seed} | measured,
-        older_identity=fixed_parts(base, expanded, simple_defaults_only=True) | {"seed": seed} | measured,
-        code=code,
+        identity=fixed_parts(fixed, expanded) | measured,
         defaults=grid.defaults_in(expanded),
+        identity_by=lambda fields: fixed_parts(fixed, expanded, fields) | measured,
+        id_by=id_by,
+        expanded=expanded,
+        on_grid=lambda axes: design(**base, over=axes, **options),
         seed=seed,
         checkpoints=checkpoints,
         request=request,
@@ -188,37 +136,18 @@ def design(
     )
 
 
-def fixed_parts(base: Mapping[str, Any], expanded: list[grid.GridPoint], **options: bool) -> dict[str, Any]:
-    """The paths of a grid's axes, and a description of all that those leave fixed."""
-    paths = sorted(expanded[0].labels)
-    fixed = (name for name in base if name not in paths)
-    return {name: _without(describe(base[name], **options), name, paths) for name in fixed} | {"axes": paths}
-
-
-def code_in(base: Mapping[str, Any], expanded: list[grid.GridPoint], *more: Any) -> dict[str, dict[str, Any]]:
-    """The digests of the user's code in a grid, and in any `more` objects."""
-    fixed = (part for name, part in base.items() if name not in expanded[0].labels)
-    given = [*fixed, *grid.axis_values(expanded), *more]
-    return record_of(code for part in given for code in users_code(unwrap_schedule(part)))
-
-
-def digest(description: Any) -> str:
-    """Sixteen hexadecimal digits that stand for plain JSON data."""
-    return hashlib.sha256(_JSON.encode(description).encode()).hexdigest()[:16]
-
-
 def _under(point: Point, budget: int) -> Point:
     """The point with at least this budget. If that is more than its schedule spends, it is another point."""
     experiment = point.experiment.under(budget)
     if experiment.problem.budget is not None or experiment.budget == len(experiment.times):
         return point
-    return dataclasses.replace(point, id=digest([point.id, experiment.budget]), experiment=experiment)
+    return dataclasses.replace(point, own_id=digest([point.own_id, experiment.budget]), experiment=experiment)
 
 
 def _point(one: grid.GridPoint, identify: Callable[[Any], str]) -> Point:
     values, schedule = one.values, plain_schedule(one.values["schedule"])
     experiment = Experiment.of(values["environment"], values["agent"], schedule, values["horizon"]).reviewed()
-    if experiment.problem.increment_bound > 0:
+    if experiment.has_increments:
         experiment = experiment.under(carried_budget(values["schedule"]))
     labels = one.cells() | ({"horizon": experiment.horizon} if "horizon" in one.labels else {})
     if "schedule" in labels and not isinstance(schedule, Schedule):
@@ -237,14 +166,6 @@ def plain_schedule(schedule: Any) -> Any:
         int(time) if time.is_integer() else time
         for time in checks.array("times", times, (1,), 1, np.inf).tolist()
     ]
-
-
-def _without(description: Any, prefix: str, paths: list[str]) -> Any:
-    """A description, less the fields that axes set."""
-    if not isinstance(description, dict):
-        return description
-    kept = (name for name in description if f"{prefix}.{name}" not in paths)
-    return {name: _without(description[name], f"{prefix}.{name}", paths) for name in kept}
 
 
 def _once_per_object(function: Callable[[Any], Any]) -> Callable[[Any], Any]:

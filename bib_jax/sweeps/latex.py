@@ -12,7 +12,15 @@ from pylatexenc import latexencode
 from bib_jax.files.escaping import printable
 from bib_jax.files.labels import PARTS, Labels, checked_axes, gaps_up_to, metric_of, varied
 from bib_jax.model import plain_checks
-from bib_jax.sweeps.report import interval, paired, regrets_by_point, summarize, with_metric
+from bib_jax.sweeps.report import (
+    UNLIKE,
+    can_be_ranked,
+    interval,
+    paired,
+    regrets_by_point,
+    summarize,
+    with_metric,
+)
 
 _MOST_COLUMNS, _MOST_SHORT_COLUMNS, _SHORT_NAME = 4, 6, 12
 _COMMENT = "% Mean {} and half its 95% interval. Bold: {} each rival, by {} at 5%."
@@ -43,6 +51,7 @@ def latex_table(
     Each mean has the half-width of its 95% interval. Among rivals in the same setting, the lowest is bold if
     a paired t-test at the 5% level puts it below each of the others. Up to four rivals get a column each,
     or six with short names. A table of means has no runs to pair, so there the errors count as independent.
+    Regrets over different numbers of rounds, or under different budgets, are never ranked.
 
     Args:
         table: any that the library returns.
@@ -88,10 +97,8 @@ def latex_table(
     def heads(paths: list[str]) -> list[str]:
         return [escaped(names.axis(path)) for path in paths]
 
-    settings = [
-        (values(setting, others), _cells(group, regrets, sign))
-        for setting, group in _settings(points, others)
-    ]
+    groups = _settings(points, others)
+    settings = [(values(setting, others), _cells(group, regrets, sign)) for setting, group in groups]
     entries = points.drop_duplicates(rivals or "point").to_dict("records")
     titles = [names.point({path: one[path] for path in rivals}) for one in entries]
     most = _MOST_SHORT_COLUMNS if max(map(len, titles)) <= _SHORT_NAME else _MOST_COLUMNS
@@ -119,9 +126,10 @@ def latex_table(
     for block in blocks:
         lines += [r"\midrule", *map(_row, block)]
     lines.append(r"\bottomrule")
+    notes = [] if all(can_be_ranked(group) for _, group in groups) else [UNLIKE]
     if failed := points["failed"].sum():
-        note = f"{failed:,} runs gave NaN, so their settings have no mean."
-        lines.append(_row([rf"\multicolumn{{{len(head)}}}{{l}}{{{note}}}"]))
+        notes.append(f"{failed:,} runs gave NaN, so their settings have no mean.")
+    lines += [_row([rf"\multicolumn{{{len(head)}}}{{l}}{{{note}}}"]) for note in notes]
     return "\n".join([*lines, r"\end{tabular}"])
 
 
@@ -182,7 +190,7 @@ def _cells(
         margin = math.hypot(*(point["high"] - point["mean"] for point in (one, best)))
         return sign * (one["mean"] - best["mean"]) > margin
 
-    wins = len(points) > 1 and all(loses(one) for one in points if one is not best)
+    wins = len(points) > 1 and can_be_ranked(group) and all(loses(one) for one in points if one is not best)
     return [(one, _Cell(one["mean"], one["high"] - one["mean"], wins and one is best)) for one in points]
 
 

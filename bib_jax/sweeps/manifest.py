@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from bib_jax.sweeps import disk
-from bib_jax.sweeps.design import digest
+from bib_jax.sweeps.contents import digest
 from bib_jax.sweeps.parts import DamagedError, part_paths, read_part
+from bib_jax.sweeps.releases import release_of
 from bib_jax.sweeps.rows import schema_of
 
 FORMAT = 2
@@ -43,8 +44,7 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
         "running the sweep again restores it",
         stacklevel=1,
     )
-    code = {name: record for header in headers for name, record in header.get("code", {}).items()}
-    return headers[0] | {"points": {}, "code": code}
+    return min(headers, key=release_of) | {"points": {}}
 
 
 def write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
@@ -72,10 +72,11 @@ def _parsed(data: bytes, folder: Path) -> dict[str, Any] | None:
 def _is_well_formed(manifest: dict[str, Any]) -> bool:
     try:
         schema_of(manifest)
+        release_of(manifest)
         return all(isinstance(manifest[name], kind) for name, kind in _FIELDS.items()) and all(
             isinstance(entry["runs"], int) for entry in manifest["points"].values()
         )
-    except (KeyError, TypeError, AttributeError):
+    except (KeyError, TypeError, AttributeError, ValueError):
         return False
 
 

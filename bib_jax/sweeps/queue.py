@@ -9,14 +9,16 @@ import numpy as np
 import pyarrow as pa
 
 from bib_jax.backends.devices import local_devices
+from bib_jax.backends.retracing import Trace, has_users_code
 from bib_jax.model import limits
 from bib_jax.simulation.batch import tiling_for
-from bib_jax.simulation.choice import driver_for, in_double
+from bib_jax.simulation.choice import engine_for, in_double
+from bib_jax.simulation.code import code_of
 from bib_jax.simulation.costs import result_bytes
-from bib_jax.simulation.experiment import Setup
+from bib_jax.simulation.experiment import Experiment, Setup
 from bib_jax.simulation.programs import Programs
 from bib_jax.simulation.request import Request, checked_checkpoints
-from bib_jax.simulation.tiles import Points, batch_key
+from bib_jax.simulation.tiles import Layout, Points, batch_key
 from bib_jax.sweeps.chunks import Chunk, Workers
 from bib_jax.sweeps.design import Design
 from bib_jax.sweeps.spans import Span, count
@@ -26,12 +28,32 @@ _STORED_BYTES, _KEPT_BYTES, _ACCELERATOR_BYTES = 2**22, 2**26, 2**28
 """The most for a chunk's rows. On a CPU it is small for a store, so that memory does not grow."""
 
 
-def _capacity(request: Request, double: bool, setup: Setup, stops: int, stored: bool) -> tuple[int, int]:
+def structure_of(setup: Setup) -> Any:
+    """Setups for which this is equal have one trace."""
+    layout, own, shared = Layout.split(setup)
+    return layout, tuple((np.shape(leaf), np.result_type(leaf).name) for leaf in (*own, *shared))
+
+
+class Codes:
+    """What the user's code in a grid traces to on the workers. Each structure is traced once."""
+
+    def __init__(self, workers: Workers) -> None:
+        self._workers, self._known = workers, dict[Any, Trace | None]()
+
+    def keyed(self, experiment: Experiment, request: Request) -> tuple[Any, Trace | None]:
+        """For a resolved request: all that the trace depends on but the code, and `code_of` its run."""
+        setup, engine, double = experiment.setup, engine_for(request), in_double(request, experiment)
+        if (key := (structure_of(setup), engine, double)) not in self._known:
+            is_built_in = not has_users_code(setup)
+            self._known[key] = None if is_built_in else self._workers.ask(code_of, setup, engine, double)
+        return key, self._known[key]
+
+
+def _capacity(chunk: Chunk, setup: Setup, stops: int, stored: bool) -> tuple[int, int]:
     """For this process's devices: the runs that give each thread its tiles, and the most bytes in a chunk."""
     devices, on_a_cpu = local_devices(), _STORED_BYTES if stored else _KEPT_BYTES
-    tiling = tiling_for(
-        Programs.of(driver_for(request), double, devices, Points.of([setup]), stops), limits.MAX_RUNS
-    )
+    programs = Programs.of(chunk.driver, chunk.double, devices, Points.of([setup]), stops)
+    tiling = tiling_for(programs, limits.MAX_RUNS)
     most_bytes = on_a_cpu if devices[0].platform == "cpu" else _ACCELERATOR_BYTES
     return tiling.width * tiling.threads * len(devices), most_bytes
 
@@ -55,7 +77,7 @@ class Queue:
     def __init__(
         self,
         design: Design,
-        request: Request,
+        codes: Codes,
         schema: pa.Schema,
         spans: list[Span],
         chunk_runs: int | None,
@@ -63,7 +85,7 @@ class Queue:
         stored: bool,
     ) -> None:
         self.runs, self._fixed_size = count(spans), chunk_runs
-        self._points = {point.id: point for point in design.points}
+        self._points, request = {point.id: point for point in design.points}, design.request
         capacities: dict[Any, tuple[int, int]] = {}
         by_structure = collections.defaultdict(list)
         for span in spans:
@@ -74,12 +96,14 @@ class Queue:
             experiment = self._points[members[0].point].experiment
             checkpoints = checked_checkpoints(design.checkpoints, horizon)
             stops = len(np.union1d(checkpoints, horizon))
+            _, code = codes.keyed(experiment, request)
+            empty = Chunk([], [], double, design.seed, checkpoints, request, code, schema, workers.machine)
             if (program := (structure[:2], double, stops)) not in capacities:
-                capacities[program] = workers.ask(_capacity, request, double, experiment.setup, stops, stored)
+                capacities[program] = workers.ask(_capacity, empty, experiment.setup, stops, stored)
             width, most_bytes = capacities[program]
             per_run = result_bytes(experiment, len(checkpoints))
             most = chunk_runs or max(1, most_bytes // per_run // width) * width
-            empty = Chunk([], [], double, design.seed, checkpoints, request, schema, workers.machine, width)
+            empty = dataclasses.replace(empty, width=width)
             self._groups.append(_Group(program, collections.deque(members), empty, per_run, most, width))
         self._group_of = {span.point: group for group in self._groups for span in group.spans}
         self.compilations = len({group.program for group in self._groups})

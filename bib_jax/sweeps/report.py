@@ -16,6 +16,7 @@ from bib_jax.files.labels import axes_in, metric_of, with_defaults
 from bib_jax.model import plain_checks
 from bib_jax.numerics.statistics import standard_error
 from bib_jax.sweeps.comparisons import is_comparison
+from bib_jax.sweeps.joining import with_every_axis
 from bib_jax.sweeps.rows import schema_of
 from bib_jax.sweeps.store import Reader, to_frame
 
@@ -24,6 +25,9 @@ _CURVE_COLUMNS = ["point", "checkpoints", "regret_curve"]
 _OBJECTIVES = ("worst_ratio", "regret_plus_cost")
 _MOST_PAIRED = 8
 """With more values than this on an axis, each is compared with the first alone."""
+_SUMS = ("regret", "choice_regret", "delay_regret", "reward")
+"""These grow with the rounds that are played."""
+UNLIKE = "Some of these means are over different rounds or budgets, so they cannot be ranked."
 
 
 def axes_of(table: pd.DataFrame) -> list[str]:
@@ -43,9 +47,7 @@ def with_metric(table: pd.DataFrame, metric: str | None) -> pd.DataFrame:
     """The table with a metric in the place of the regret, so that every summary and figure is of that."""
     if not (isinstance(table, pd.DataFrame) and {"regret", "mean", "curve"} & set(table)):
         raise ValueError("this needs one of bib_jax's tables, which has a column `regret` or `mean`")
-    if "run" in table and "point" not in table:  # As from `SimulationResult.to_frame`.
-        points = table.groupby(axes_of(table), sort=False, dropna=False).ngroup() if axes_of(table) else 0
-        table = table.assign(failed=table["regret"].isna(), point=points)
+    table = with_every_axis(table)
     if not {"run", "mean"} & set(table) and "metric" not in table.attrs:
         return _means_of(table, metric)
     if metric in (None, metric_of(table)):
@@ -80,13 +82,15 @@ def summarize(table: pd.DataFrame, *, metric: str | None = None) -> pd.DataFrame
 
     Args:
         table: any that the library returns. One with means and errors, as from `compare`, keeps its rows and
-            its other columns, and has no quantiles.
+            its other columns, and has no quantiles. Several can be joined with `pd.concat`: any column that
+            tells them apart is an axis.
         metric: the name of a column to summarise in place of `regret`, such as `"gain"` in `compare`'s table.
             If that had `robust_to` or a `cost`, the default is `"worst_ratio"` or `"regret_plus_cost"`.
 
     Returns:
         The axes; the numbers of `runs` that gave a regret and that `failed`; regret's `mean` and `stderr`,
         with a 95% interval from `low` to `high`; and its quantiles `q05`, `q25`, `median`, `q75` and `q95`.
+        If an agent stopped early, or joined sweeps differ in their horizon, also the mean number of `rounds`.
 
     Examples:
         >>> over = {"agent.noise_scale": [0.5, 1.0]}
@@ -106,8 +110,28 @@ def summarize(table: pd.DataFrame, *, metric: str | None = None) -> pd.DataFrame
         row |= interval(values) | dict(zip(_QUANTILES, quantiles, strict=True))
         if "worst_loss" in group:
             row["max_worst_loss"] = np.nan if failed else group["worst_loss"].max()
-        rows.append(row | {"point": point})
-    return with_defaults(pd.DataFrame(rows), table)
+        rows.append(row | {"rounds": _rounds_played(group), "point": point})
+    summary = with_defaults(pd.DataFrame(rows), table)
+    is_plain = "stop_round" not in table and ("horizon" in axes or len({row["rounds"] for row in rows}) < 2)
+    return summary.drop(columns="rounds", errors="ignore") if is_plain else summary
+
+
+def _rounds_played(runs: pd.DataFrame) -> float:
+    """The mean over one point's runs; or 0, if the table does not say."""
+    if "stop_round" in runs and runs["stop_round"].notna().all():
+        return float(runs["stop_round"].mean())
+    first = runs.iloc[[runs["failed"].argmin()]]
+    return float(np.nansum(first["pulls"].iloc[0] if "pulls" in runs else first.filter(regex=r"^pulls_\d+$")))
+
+
+def can_be_ranked(points: pd.DataFrame) -> bool:
+    """Whether the rows of a summary are of one task. An agent that stops early has little regret, and so has
+    one whose benchmark makes few retrainings."""
+    terms = [name for name in ("rounds", "horizon", "budget", "environment.budget") if name in points]
+    terms = [name for name in terms if name == "rounds" or name in axes_in(points)]
+    return metric_of(points) not in _SUMS or bool(
+        (points.loc[points["failed"] == 0, terms].nunique() <= 1).all()
+    )
 
 
 def _from_means(table: pd.DataFrame) -> pd.DataFrame:
@@ -135,10 +159,11 @@ def paired(first: pd.Series, second: pd.Series) -> np.ndarray:
     return np.subtract(*(side.to_numpy() for side in first.align(second, join="inner")))
 
 
-def paired_differences(table: pd.DataFrame, axis: str) -> pd.DataFrame:
+def paired_differences(table: pd.DataFrame, summary: pd.DataFrame, axis: str) -> pd.DataFrame:
     """Regret at `second` less regret at `first`, for values of `axis`, over the runs that both have.
 
-    Other axes are held equal; a point that lacks one of them is paired with each of its values.
+    Other axes are held equal; a point that lacks one of them is paired with each of its values. Points
+    that cannot be ranked are not paired.
     """
     others = [path for path in axes_of(table) if path != axis]
     points = table.drop_duplicates("point").set_index("point")
@@ -158,7 +183,8 @@ def paired_differences(table: pd.DataFrame, axis: str) -> pd.DataFrame:
         )
         for match in matched.to_dict("records"):
             ends = {path: [v for v in (match[path], match.get(f"{path} ")) if pd.notna(v)] for path in others}
-            if all(len(set(end)) <= 1 for end in ends.values()):
+            both = summary[summary["point"].isin([match["point"], match["point "]])]
+            if all(len(set(end)) <= 1 for end in ends.values()) and can_be_ranked(both):
                 difference = paired(regrets[match["point "]], regrets[match["point"]])
                 labels = {path: end[0] if end else None for path, end in ends.items()}
                 rows.append(
@@ -265,6 +291,7 @@ def make_report(folder: Path, every_scalar: bool = False, metric: str | None = N
         "delay_regret",
         "failed",
         "worst_loss",
+        "stop_round",
         "point",
         metric,
     }
@@ -304,12 +331,13 @@ def _report_of(
 ) -> Report:
     chosen = with_metric(table, metric)
     if "run" not in table:
-        return Report(axes_in(table), table, missing, summarize(chosen), {}, pd.DataFrame(), source, "points")
-    compared = [axis for axis in ("agent", "schedule") if axis in table and table[axis].nunique() > 1]
-    differences = {axis: paired_differences(chosen, axis) for axis in compared}
-    return Report(
-        axes_of(table), table, missing, summarize(chosen), differences, with_curves(chosen, curves), source
-    )
+        return Report(
+            axes_in(chosen), table, missing, summarize(chosen), {}, pd.DataFrame(), source, "points"
+        )
+    compared = [axis for axis in ("agent", "schedule") if axis in chosen and chosen[axis].nunique() > 1]
+    summary = summarize(chosen)
+    differences = {axis: paired_differences(chosen, summary, axis) for axis in compared}
+    return Report(axes_of(chosen), table, missing, summary, differences, with_curves(chosen, curves), source)
 
 
 def _read_table(path: Path) -> pd.DataFrame:

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from bib_jax.simulation.result import SimulationResult
 from bib_jax.sweeps import comparisons
-from bib_jax.sweeps.design import Point
+from bib_jax.sweeps.contents import Point
 
 _TYPES = {"bool": pa.bool_(), "int": pa.int64(), "float": pa.float64(), "text": pa.string()}
 

@@ -16,7 +16,8 @@ from bib_jax.simulation.progress import LONG_SECONDS, duration, progress
 from bib_jax.sweeps import cluster, rows, spans, store
 from bib_jax.sweeps.chunks import Workers, time_chunk
 from bib_jax.sweeps.design import Design, design, engine_of
-from bib_jax.sweeps.queue import Queue
+from bib_jax.sweeps.queue import Codes, Queue
+from bib_jax.sweeps.replay import SweepMaker
 from bib_jax.sweeps.writer import Writer, header_for
 
 if TYPE_CHECKING:
@@ -40,11 +41,16 @@ class SweepJob:
         self._workers, self._sharded = workers, shard is not None
         self._chunk_runs = None if chunk_runs is None else checks.integer("chunk_runs", chunk_runs, 1, 10**8)
         self._writer = None if out is None else Writer(out, design, workers.machine)
-        self.design = cast(Design, self._writer.design) if self._writer else design
         self._header = self._writer.header if self._writer else header_for(design, workers.machine)
+        design = cast(Design, self._writer.design) if self._writer else design
+        request = dataclasses.replace(design.request, engine=engine_of(self._header))
+        self.design, self._codes = dataclasses.replace(design, request=request), Codes(workers)
         self._wanted = spans.shard_of(
             (point.id for point in self.design.points), design.runs, *spans.checked_shard(shard)
         )
+        if self._writer:
+            schema = rows.schema_of(self._header)
+            self._writer.check(SweepMaker(self.design, self._codes, workers, self._writer.folder, schema))
         self._queue = self._remaining()
 
     def plan(self) -> dict[str, Any]:
@@ -106,9 +112,11 @@ class SweepJob:
 
     def _remaining(self) -> Queue:
         left = self._writer.missing(self._wanted) if self._writer else self._wanted
+        # Another writer may have begun the store meanwhile, on another engine.
         request = dataclasses.replace(self.design.request, engine=engine_of(self._header))
+        design = dataclasses.replace(self.design, request=request)
         schema, stored = rows.schema_of(self._header), self._writer is not None
-        return Queue(self.design, request, schema, left, self._chunk_runs, self._workers, stored)
+        return Queue(design, self._codes, schema, left, self._chunk_runs, self._workers, stored)
 
 
 def sweep(

@@ -1,5 +1,6 @@
 """Reading a store: a folder of Parquet parts and a manifest. docs/sweeps.md gives the format."""
 
+import contextlib
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bib_jax.sweeps import comparisons, disk
-from bib_jax.sweeps.design import Contents
+from bib_jax.sweeps.contents import Contents
 from bib_jax.sweeps.manifest import MANIFEST, check_belongs, read_manifest
-from bib_jax.sweeps.parts import DamagedError, part_paths, read_part
+from bib_jax.sweeps.parts import DamagedError, part_paths, read_footer, read_part
 from bib_jax.sweeps.rows import schema_of
 from bib_jax.sweeps.spans import Coverage, Span, count
 
@@ -51,6 +52,28 @@ class Reader:
         """How many planned runs were not read; None if the plan is lost with the manifest."""
         wanted = [Span(point, 0, entry["runs"]) for point, entry in self.manifest["points"].items()]
         return count(self.coverage.missing(wanted)) if wanted else None
+
+
+def first_rows(folder: Path, points: list[str], most: int) -> tuple[pa.Table | None, list[Span]]:
+    """Up to `most` of the stored rows of each of these points, and their spans."""
+    wanted, taken, tables, spans = dict.fromkeys(points, most), Coverage(), [], []
+    for path in part_paths(folder):
+        with contextlib.suppress(DamagedError):
+            footer = read_footer(path)
+            if not (footer and any(wanted.get(span.point) for span in footer.spans)):
+                continue
+            if not (part := read_part(path)):
+                continue
+            kept = []
+            for point, start, stop in taken.missing(part.spans):
+                if size := min(stop - start, wanted.get(point, 0)):
+                    kept.append(Span(point, start, start + size))
+                    wanted[point] -= size
+            rows = part.without(Coverage(Coverage(kept).missing(part.spans))).rows
+            tables.append(rows.drop_columns(list(part.header["axes"])))  # Their types may differ by part.
+            taken.add(kept)
+            spans += kept
+    return pa.concat_tables(tables) if tables else None, spans
 
 
 def collected(

@@ -13,17 +13,17 @@ from typing import Any
 
 import pyarrow as pa
 
-from bib_jax.model.code import was_edited
 from bib_jax.sweeps import disk, rows
-from bib_jax.sweeps.design import Contents, digest
+from bib_jax.sweeps.contents import Contents, digest
 from bib_jax.sweeps.machine import Machine
 from bib_jax.sweeps.manifest import MANIFEST, check_belongs, read_manifest, write_manifest
 from bib_jax.sweeps.parts import DamagedError, Footer, PartFile, is_part, part_paths, read_footer, read_part
+from bib_jax.sweeps.resuming import Maker, Record, checked_record
 from bib_jax.sweeps.spans import Coverage, Span
 
 _LATEST = "_latest"
 """A file with the name of the latest part. While that is its own, a writer need not list the folder."""
-_GROWING = ("axes", "code", "defaults")
+_GROWING = ("axes", "defaults")
 """What a later call may add to."""
 
 
@@ -41,13 +41,12 @@ def header_for(design: Contents, machine: Machine, manifest: dict[str, Any] | No
         "study": design.identity,
         "axes": {path: kind(path) for path in known or design.points[0].labels},
         **machine._asdict(),
-        "code": (manifest or {}).get("code", {}) | design.code,
         "defaults": (manifest or {}).get("defaults", {}) | design.defaults,
     }
 
 
 class Writer:
-    """A store for one design. Making one changes nothing on disk; `begin` does.
+    """A store for one design. Make one, `check` it, and then `begin`, which is the first change on disk.
 
     Attributes:
         design: the design, under the names that this store knows it by.
@@ -63,14 +62,22 @@ class Writer:
             if not self._exists and disk.patiently(self.folder.exists):
                 raise ValueError(f"{self.folder} is a file; give a folder to store the sweep in")
             manifest = read_manifest(self.folder) if self._exists else None
-            self.design = design.as_stored(manifest)
+            self.design = design.as_stored(manifest) if manifest else design
             self.header = self._header_beside(manifest)
+        self._manifest, self._record = manifest, Record()
         if manifest and (began := Machine(manifest["device"], manifest["versions"])) != machine:
             warnings.warn(
                 f"this sweep began on {began}, and continues on {machine}; "
                 "their runs agree in law, but perhaps not bit for bit",
                 stacklevel=2,
             )
+
+    def check(self, maker: Maker) -> None:
+        """Refuse to reuse, or to add to, runs that other code has made."""
+        lacking = self.missing([Span(point.id, 0, self.design.runs) for point in self.design.points])
+        growing = {span.point for span in lacking}
+        with self._explained():
+            self._record = checked_record(self.design, maker, self._manifest, self.folder, growing)
 
     def missing(self, spans: list[Span]) -> list[Span]:
         """What the store still lacks of these spans."""
@@ -142,24 +149,20 @@ class Writer:
                     raise ValueError(
                         f"{self.folder} holds another study: its {name} {difference}; give a new folder"
                     )
-            self._check_code(manifest.get("code", {}))
         return header_for(self.design, self._machine, manifest)
-
-    def _check_code(self, stored: dict[str, Any]) -> None:
-        for name, record in self.design.code.items():
-            if name in stored and was_edited(stored[name], record):
-                raise ValueError(
-                    f"{name}, or something that it uses, has been edited since the runs in {self.folder} "
-                    "were made. They are kept; give a new folder for the new code"
-                )
 
     def _record_plan(self, source: str | None) -> None:
         stored = read_manifest(self.folder)
         self.header = self._header_beside(stored)
+        self._record.check_traces(stored, self.folder)  # Another writer may have begun meanwhile.
         manifest = self.header | (stored or {"points": {}}) | {name: self.header[name] for name in _GROWING}
         for point in self.design.points:
             entry = manifest["points"].setdefault(point.id, {"labels": point.labels, "runs": 0})
             entry["runs"] = max(entry["runs"], self.design.runs)
+        for name, mark in self._record.marks.items():
+            manifest["points"][name]["mark"] = mark
+        if self._record.traces:
+            manifest["traces"] = manifest.get("traces", {}) | self._record.traces
         write_manifest(self.folder, manifest | ({"source": source} if source else {}))
 
     def _is_sound(self, path: Path, sound: Coverage) -> bool:

@@ -15,7 +15,8 @@ import numpy as np
 
 from bib_jax.backends.compiling import loop_jit, quick_jit
 from bib_jax.numerics.trees import replace
-from bib_jax.simulation.choice import driver_for, why_not_leaping
+from bib_jax.simulation.choice import driver_for, engine_for, why_not_leaping
+from bib_jax.simulation.code import code_of
 from bib_jax.simulation.driver import Carry, Driver
 from bib_jax.simulation.experiment import Experiment
 from bib_jax.simulation.request import Request
@@ -45,7 +46,8 @@ def check_backends(experiment: Experiment) -> None:
 
 
 def _difference(experiment: Experiment, engine: str) -> str | None:
-    xla, kernel = (driver_for(Request(engine, backend=name)) for name in ("xla", "auto"))
+    code = code_of(experiment.setup, engine_for(Request(engine)))
+    xla, kernel = (driver_for(Request(engine, backend=name), code) for name in ("xla", "auto"))
     in_xla, in_kernel = functools.partial(_advance, xla), functools.partial(_advance, kernel)
     # Copies, since JAX remembers a NumPy array at the first precision that it met.
     tile = jax.tree.map(np.array, Tile.of(experiment.setup, experiment.horizon, _RUNS))

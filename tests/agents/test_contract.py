@@ -34,6 +34,7 @@ AGENTS = [
     bib.SlidingWindow(bib.UCB(), 6),
     bib.Discounted(bib.MOSS(), 0.9),
     bib.Targeted(bib.UCB()),
+    bib.Exploring(bib.UCB()),
     bib.BatchedElimination(0.1),
     bib.SafePlay(bib.Exp3IX(), 0.3, 0.5, check_promise=False),
     bib.ConservativeGuard(bib.SuccessiveElimination(1.0), 0.3),
@@ -137,7 +138,7 @@ WRAPPERS = [
     lambda inner: bib.ConservativeGuard(inner, 1.0, 0.5),
 ]
 """With an allowed loss of 1, a gate never has to step in."""
-CHOOSY = {bib.Hold, bib.Batched, bib.Delayed, bib.SlidingWindow, bib.Discounted}
+CHOOSY = {bib.Hold, bib.Batched, bib.Delayed, bib.SlidingWindow, bib.Discounted, bib.Exploring}
 """These wrappers go with only some agents and wrappers, and have tests of their own."""
 BOUNDED = bib.ImprovableArms([0.5, 0.6, 0.3], sigma=0.15, feedback="full", noise="uniform", budget=2)
 

@@ -252,3 +252,19 @@ def test_a_detector_keeps_a_batched_and_discounted_agent_fresh():
     )
     assert 1500 < np.median(watched.retrain_times[:, 0]) < 1530
     assert watched.mean < 0.7 * never.mean
+
+
+def test_a_constant_discount_gives_a_number():
+    run = bib.rollout(
+        bib.Stationary([0.1, 0.9]), bib.Discounted(bib.UCB(), 0.99), None, 20, jax.random.key(0)
+    )
+    assert run.regret == pytest.approx(4)
+
+
+def test_imed_gives_a_number_when_a_discount_has_worn_a_mean_down_to_almost_nothing():
+    coins, agent = (
+        bib.Stationary([0.3, 0.5, 0.9], noise="bernoulli"),
+        bib.Batched(bib.Discounted(bib.IMED(), 0.1)),
+    )
+    result = bib.simulate(coins, agent, [30, 100, 200, 300, 1000, 2500, 3200], horizon=4000, runs=64)
+    assert np.isfinite(result.regret).all()

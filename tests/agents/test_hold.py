@@ -309,3 +309,12 @@ def test_the_warning_about_a_long_run_names_hold(monkeypatch):
     monkeypatch.setattr(progress, "_EVIDENCE_SECONDS", 0.1)
     with pytest.raises(UserWarning, match=r"will take about .* Hold\(agent\)"):
         runs_of("ucb", "step", None, horizon=2**24, runs=10**5)
+
+
+def test_a_long_stepped_hold_keeps_its_mean_in_float32():
+    arms, metrics = (
+        bib.Stationary([0.5], 0.1, "rademacher"),
+        {"mean": lambda run: run.agent_state.inner.means[0]},
+    )
+    result = bib.simulate(arms, bib.Hold(bib.UCB(), 0.5), horizon=10**7, runs=8, metrics=metrics)
+    assert np.abs(result.metrics["mean"] - 0.5).mean() < 6e-5

@@ -52,7 +52,12 @@ SETTINGS = {
     "leaping batches": (GAUSSIAN, bib.BatchedElimination(), TIMES, LEAP),
     "linear": (bib.LinearArms(TEN[:6], 5, drift=0.01), bib.LinearThompson(), None, {}),
     "classifier": (LABELLED, bib.Batched(bib.LinUCB(discount=0.99)), TIMES, {}),
-    "detector": (PIECES, bib.Restart(bib.SlidingWindow(bib.UCB(), 40)), bib.ChangeDetector(2), {}),
+    "detector": (
+        PIECES,
+        bib.Restart(bib.Exploring(bib.SlidingWindow(bib.UCB(), 40))),
+        bib.ChangeDetector(2),
+        {},
+    ),
     "discounted": (bib.DriftingArms(TEN, 0.01), bib.Discounted(bib.UCB(), 0.9), None, {}),
     "leaping pieces": (PIECES, bib.Hold(bib.UCB(), 0.1), None, LEAP),
     "separate": (bib.SeparateModels(TEN, increments=0.1), bib.Targeted(bib.WeightedUCB()), TIMES, {}),
@@ -60,6 +65,12 @@ SETTINGS = {
     "leaping holds": (IMPROVING, bib.Hold(bib.WeightedMOSS(), 0.1), LEARNED, LEAP),
     "leaping coins": (COINS, bib.Hold(bib.ConservativeUCB(0.2), 0.1), None, LEAP | {"safety": True}),
 }
+
+
+def kinds_in(part):
+    """The classes of a part and of the agents inside it."""
+    inner = [one for one in getattr(part, "__dict__", {}).values() if isinstance(one, bib.Agent)]
+    return {type(part)}.union(*map(kinds_in, inner))
 
 
 class Counting(bib.Agent, bib.AveragedFeedback):

@@ -13,16 +13,10 @@ from bib_jax.backends import backend, trust
 from bib_jax.backends.kernel import primitives
 from bib_jax.backends.kernel.rules import FLOATS, Rule
 from bib_jax.sweeps.study import _built_in
-from tests.backends.settings import EXACT, GAUSSIAN, HORIZON, IMPROVING, SETTINGS, TIMES, Counting
+from tests.backends.settings import EXACT, GAUSSIAN, HORIZON, IMPROVING, SETTINGS, TIMES, Counting, kinds_in
 from tests.helpers import EpsilonGreedy, python
 
 pytestmark = pytest.mark.device
-
-
-def kinds_in(tree):
-    """The classes of a part and of the parts inside it."""
-    inner = [one for one in vars(tree).values() if isinstance(one, bib.Agent)]
-    return {type(tree)}.union(*map(kinds_in, inner))
 
 
 def test_the_settings_use_every_built_in():
@@ -73,11 +67,24 @@ def test_in_exact_arithmetic_no_run_of_a_sweep_differs():
     assert kernel.nunique() > 30
 
 
-def test_tiles_that_factorise_on_xla_do_not_hang():
-    """On jaxlib 0.10 they did, so this has a process of its own."""
-    parts = "bib.LinearArms([0.1] * 33, arms=2), bib.LinUCB(discount=0.99), horizon=100, runs=64"
-    done = python(f"import bib_jax as bib; print(bib.simulate({parts}).backend)", timeout=300)
-    assert done.stdout == "xla\n", done.stderr
+def test_factorising_on_xla_does_not_hang():
+    """On jaxlib 0.10 it did, so this has a process of its own. A user's own batches take turns."""
+    code = """
+import jax, jax.numpy as jnp, bib_jax as bib
+arms, agent = bib.LinearArms([0.1] * 33, arms=2), bib.LinUCB(discount=0.9)
+mine = jax.jit(jax.vmap(lambda key: bib.rollout(arms, agent, None, 20, key).regret))
+for _ in range(3):
+    unread = mine(jax.random.split(jax.random.key(0), 256))
+    print(bib.simulate(arms, agent, horizon=20, runs=256).backend)
+
+class Solving(bib.LinUCB):
+    def index(self, state, context, key):
+        return context.features @ jnp.linalg.solve(state.model.root, state.model.theta)
+
+print(bib.simulate(arms, Solving(), horizon=100, runs=64).backend)
+"""
+    done = python(code, timeout=300)
+    assert done.stdout == "xla\n" * 4, done.stderr
 
 
 def test_each_lane_has_its_own_parameters_and_times():

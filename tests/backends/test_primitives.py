@@ -64,6 +64,7 @@ def rounded_floats(x, y):
     return [
         *(x / y, x / 3, jnp.sqrt(x), lax.rsqrt(x), x**3, x**-2, x**y, *whole, jnp.sin(x), jnp.cos(x)),
         *(jnp.exp(x), jnp.expm1(x), jnp.exp2(jnp.clip(x, -9, 9)), jnp.log(x), jnp.log1p(x), jnp.log2(x)),
+        *(lax.exp(x, accuracy=lax.AccuracyMode.HIGHEST), jax.grad(jnp.tanh)(jnp.clip(x, -1, 1))),
         *(jnp.tanh(x), lax.logistic(x), lax.erf(x), lax.erfc(jnp.minimum(x, 8)), lax.erf_inv(coarse)),
     ]
 
@@ -332,7 +333,7 @@ def test_those_cases_cross_every_rule_with_every_type_that_it_states():
     used = {use for one in traced for use in uses_in(one)}
     unused = {(name, dtype) for name, rule in RULES.items() for dtype in rule.types} - used
     # Only JAX's own transformations write these two spellings of `jit`, and only a newer JAX has the others.
-    newer = {"log2", "polynomial", "sinpi", "call_hi_primitive"}
+    newer = {"log2", "polynomial", "sinpi", "one_minus_square", "call_hi_primitive"}
     unwritten = {"closed_call", "eval_jaxpr", "without_gradient", "reshard"} | (
         newer - {name for name, _ in used}
     )
@@ -387,6 +388,10 @@ def printing(x):
         (lambda x: lax.max(x * 1j, x * 2j), "the type complex64"),
         (lambda x: jnp.linalg.cholesky(x * jnp.eye(33)), "cholesky of 33 × 33, only up to 32 × 32"),
         (lambda x: jax.random.beta(jax.random.key(x), 1.0, 2.0), "bib_jax.beta"),
+        (
+            lambda x: lax.exp(x + 0.0, accuracy=lax.Tolerance(ulps=1)),
+            "the parameter accuracy of the primitive",
+        ),
         (lambda x: x.astype(jnp.float16), "the type float16"),
         (lambda x: jnp.dot(x[None] + 0.0, x[None] + 0.0, precision="F32_F32_F32"), "the parameter precision"),
         (

@@ -9,9 +9,9 @@ import pytest
 
 import bib_jax as bib
 from tests.helpers import ROOT
-from tests.release import programs, programs_3b8e664, surface
+from tests.release import programs, programs_3b8e664, programs_d7e4ba5, surface
 
-RELEASES = {"b83ee42": programs, "3b8e664": programs_3b8e664}
+RELEASES = {"b83ee42": programs, "3b8e664": programs_3b8e664, "d7e4ba5": programs_d7e4ba5}
 REMOVED = ("needs_double", "relaxation_is_sequential")
 """Members that the changelog tells users how to do without."""
 each_release = pytest.mark.parametrize("release", RELEASES)
@@ -31,6 +31,8 @@ def still_accepts(old, new):
     new = [one.partition("=")[0] if one.partition("=")[0] in old else one for one in new]
     # No objective now means the worst case wherever there is one. Elsewhere that was refused.
     old = [one.replace(" objective='worst_case'", " objective=None") for one in old]
+    # No width now means the noise's scale, as the changelog says.
+    old = [one.replace(" width=1.0", " width=None") for one in old]
     positional = [[one for one in both if one.startswith("positional")] for both in (old, new)]
     added_are_optional = all("=" in one or one.startswith("var_") for one in set(new) - set(old))
     return (

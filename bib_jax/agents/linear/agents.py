@@ -37,7 +37,7 @@ class LinearAgent(Agent, LateFeedback):
     round_methods: ClassVar[tuple[str, ...]] = (*Agent.round_methods, "accumulate", "fit")
     order_matters: ClassVar[bool] = True
 
-    width: Scalar = field(checks.number, 0, default=1.0)
+    width: Scalar | None = field(checks.number, 0, default=None)
     ridge: Scalar = field(checks.number, 0, above=True, default=1.0)
     discount: Scalar | None = field(checks.number, 0, 1, above=True, default=None)
 
@@ -80,6 +80,10 @@ class LinearAgent(Agent, LateFeedback):
         fitted = Sums.fitted if _is_shared(context.problem) else jax.vmap(Sums.fitted, (0, None))
         return replace(state, model=fitted(state.sums, self.ridge))
 
+    def scale(self, problem: Problem) -> Scalar:
+        """The agent's own `width`, or else the problem's noise scale."""
+        return problem.noise_scale if self.width is None else self.width
+
     def means(self, state: LinearState, context: Context) -> PerArm:
         """Each arm's xᵀθ̂ in this round."""
         return _for_each_arm(Ridge.mean, state.model, context)
@@ -97,7 +101,8 @@ class LinUCB(LinearAgent):
     feedback it learns from every arm. Ties are broken evenly.
 
     Args:
-        width: how much to explore; 0 is greedy.
+        width: how much to explore, in units of reward; 0 is greedy. By default it is the noise's standard
+            deviation, or 1 on a labelled table.
         ridge: the penalty on ‖θ‖².
         discount: multiplies both sums in each round, and leaves the ridge. It then factorises V in each
             round, or inside `Batched` at each retraining. Without one it never factorises.
@@ -113,7 +118,7 @@ class LinUCB(LinearAgent):
     """
 
     def index(self, state: LinearState, context: Context, key: Key) -> PerArm:
-        return self.means(state, context) + self.width * self.deviations(state, context)
+        return self.means(state, context) + self.scale(context.problem) * self.deviations(state, context)
 
 
 class LinearThompson(LinearAgent):
@@ -133,12 +138,12 @@ class LinearThompson(LinearAgent):
     """
 
     def index(self, state: LinearState, context: Context, key: Key) -> PerArm:
-        model = state.model
+        model, width = state.model, self.scale(context.problem)
         if _is_shared(context.problem):
-            drawn = model.theta + self.width * times(random.normal(key, model.theta.shape), model.root)
+            drawn = model.theta + width * times(random.normal(key, model.theta.shape), model.root)
             return times(real(context.features), drawn)
         draws = random.normal(key, (context.problem.arms,))  # An arm's own θ̃ matters only along x.
-        return self.means(state, context) + self.width * self.deviations(state, context) * draws
+        return self.means(state, context) + width * self.deviations(state, context) * draws
 
 
 def _is_shared(problem: Problem) -> bool:

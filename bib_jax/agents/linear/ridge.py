@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 
+from bib_jax.numerics.lapack import one_matrix_at_a_time
 from bib_jax.numerics.types import Scalar
 
 _SPARE_BITS = 5
@@ -65,12 +66,16 @@ class Sums(eqx.Module):
 
     def fitted(self, ridge: Scalar) -> Ridge:
         """By a Cholesky factorisation V = L Lᵀ, so that S = L⁻¹."""
-        identity = jnp.eye(len(self.moment))
-        matrix = self.gram + ridge * identity
-        lower = jnp.linalg.cholesky(matrix, symmetrize_input=False)
-        root = solve_triangular(lower, identity, lower=True)
+        matrix = self.gram + ridge * jnp.eye(len(self.moment))
+        lower, root = _factor_and_inverse(matrix)
         is_resolved = jnp.all(jnp.diagonal(lower) ** 2 > _resolution() * jnp.diagonal(matrix))
         return Ridge(jnp.where(is_resolved, times(times(root, self.moment), root), jnp.nan), root)
+
+
+@one_matrix_at_a_time
+def _factor_and_inverse(matrix: Array) -> tuple[Array, Array]:
+    lower = jnp.linalg.cholesky(matrix, symmetrize_input=False)
+    return lower, solve_triangular(lower, jnp.eye(len(matrix)), lower=True)
 
 
 def _resolution() -> float:

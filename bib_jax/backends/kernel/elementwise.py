@@ -29,10 +29,15 @@ from bib_jax.backends.kernel.rules import (
 def _elementwise(function: Callable[..., Node], types: frozenset[str], **tests: Test) -> Rule:
     """The rule for a function of scalars."""
 
-    def lower(shape: Shape, *operands: Array, **parameters: Any) -> Array:
+    def lower(shape: Shape, *operands: Array, accuracy: Any = None, **parameters: Any) -> Array:
         return Array(function(*(arrays.spread(x, shape).element for x in operands), **parameters), shape)
 
     return Rule(lower, types, (), **tests)
+
+
+def _is_a_mode(accuracy: Any) -> bool:
+    """A mode asks for a back end's best or usual version, and the kernel has one. A tolerance is a demand."""
+    return accuracy is None or named("HIGHEST", "DEFAULT")(accuracy)
 
 
 _FUNCTIONS: dict[frozenset[str], dict[str, Callable[..., Node]]] = {
@@ -52,6 +57,7 @@ _FUNCTIONS: dict[frozenset[str], dict[str, Callable[..., Node]]] = {
         "log1p": elementary.log1p,
         "log2": elementary.log2,
         "logistic": lambda x: 1 / (exp(-x) + 1),
+        "one_minus_square": lambda x: (x + 1) * (1 - x),
         "rsqrt": lambda x: 1 / apply("sqrt", x),
         "sin": elementary.sine,
         "sinpi": elementary.sine_pi,
@@ -98,7 +104,7 @@ _FUNCTIONS: dict[frozenset[str], dict[str, Callable[..., Node]]] = {
 
 ELEMENTWISE: dict[str, Rule] = {
     **{
-        name: _elementwise(function, types)
+        name: _elementwise(function, types, accuracy=_is_a_mode)
         for types, functions in _FUNCTIONS.items()
         for name, function in functions.items()
     },

@@ -217,6 +217,11 @@ def _in_total_order(compare: Callable[..., Any]) -> Callable[..., Any]:
     return _in_jax(lambda *operands: compare(*map(sorting.total_order, operands)))
 
 
+def _zeros(shape: Shape, *, dtype: Any) -> Array:
+    """What an array holds before it is written to."""
+    return Array(constant(0, dtype_of(dtype)), shape)
+
+
 def _over_group(shape: Shape, x: Array, *, op: str) -> Array:
     if math.prod(shape) != 1:
         raise UnsupportedError("a collective operation on an array")
@@ -265,6 +270,8 @@ RULES: dict[str, Rule] = {
     "concatenate": Rule(arrays.concatenate, ALL_TYPES, dimension=anything),
     "dynamic_slice": Rule(arrays.dynamic_slice, ALL_TYPES, ["slice_sizes"]),
     "dynamic_update_slice": Rule(arrays.dynamic_update_slice, ALL_TYPES),
+    "empty": Rule(_zeros, frozenset(), ["shape"], dtype=anything),
+    "empty2": Rule(_zeros, frozenset(), ["memory_space"], dtype=anything),
     "gather": Rule(
         arrays.gather,
         ALL_TYPES,

@@ -1,0 +1,57 @@
+"""Forced exploration, so that a change detector sees every arm."""
+
+from typing import ClassVar, cast
+
+import jax.numpy as jnp
+from jax import Array
+
+from bib_jax.agents.restart import Restart
+from bib_jax.model.late_feedback import LateFeedback, why_no_late_feedback
+from bib_jax.model.records import Context, Feedback
+from bib_jax.model.wrapper import Wrapper
+from bib_jax.numerics.precision import real
+from bib_jax.numerics.types import Key, State
+
+
+class Exploring(Wrapper, LateFeedback):
+    """Now and then plays each arm in turn, so that a `ChangeDetector` can see an idle arm improve.
+
+    In epoch k, counted from 1, a share a = √(kK log T / T) of the rounds explores: round t plays arm
+    t mod ⌊K/a⌋, if there is such an arm. The inner agent plays the other rounds, and learns from all.
+
+    Args:
+        inner: an agent that declares `LateFeedback`, as every index agent does; or a `Restart` of one.
+
+    Examples:
+        >>> noiseless, agent = bib.Stationary([0.1, 0.9], sigma=0), bib.Exploring(bib.UCB())
+        >>> bib.rollout(noiseless, agent, None, 1000, jax.random.key(0)).pulls.tolist()
+        [59, 941]
+
+    References:
+        Besson, Kaufmann, Maillard and Seznec, *Efficient change-point detection for tackling
+        piecewise-stationary bandits*, 2022.
+    """
+
+    round_methods: ClassVar[tuple[str, ...]] = (*Wrapper.round_methods, "accumulate", "fit")
+
+    def validate(self) -> None:
+        learner = self.inner.inner if isinstance(self.inner, Restart) else self.inner
+        if reason := why_no_late_feedback(learner):
+            raise ValueError(
+                f"Exploring gives its agent feedback on arms that it did not choose, but {reason}"
+            )
+
+    def act(self, state: State, context: Context, key: Key) -> tuple[State, Array]:
+        arms, horizon = context.problem.arms, context.problem.horizon
+        share = jnp.sqrt(real(context.retrainings + 1) * arms * jnp.log(jnp.maximum(horizon, 2)) / horizon)
+        period = jnp.maximum(arms / share, arms).astype(int)
+        turn = (context.round % period).astype(jnp.int32)
+        state, arm = super().act(state, context, key)
+        has_chosen = arm < arms  # An agent that met a NaN names no arm, which must not be hidden.
+        return state, jnp.where((turn < arms) & has_chosen, turn, jnp.asarray(arm, jnp.int32))
+
+    def accumulate(self, state: State, context: Context, feedback: Feedback) -> State:
+        return cast(LateFeedback, self.inner).accumulate(state, context, feedback)
+
+    def fit(self, state: State, context: Context) -> State:
+        return cast(LateFeedback, self.inner).fit(state, context)

@@ -1,0 +1,34 @@
+"""The ranges that parts' fields allow, for code that meets their numbers only as traced leaves."""
+
+import dataclasses
+from typing import Any
+
+import jax
+
+from bib_jax.model.parts import Part
+
+Range = tuple[float, float]
+
+
+def leaf_ranges(tree: Any) -> list[Range | None]:
+    """For each leaf of a tree, the range that its field allows; or None, if nothing checks that field."""
+    return [_range_at(tree, path) for path, _ in jax.tree.leaves_with_path(tree)]
+
+
+def checked_leaves(tree: Any) -> list[Any]:
+    """The leaves that a field checks. If one of these is NaN, it was traced and out of range."""
+    return [leaf for leaf, allowed in zip(jax.tree.leaves(tree), leaf_ranges(tree), strict=True) if allowed]
+
+
+def _range_at(node: Any, path: tuple[Any, ...]) -> Range | None:
+    for step in path[:-1]:
+        if isinstance(step, jax.tree_util.SequenceKey):
+            node = node[step.idx]
+        elif isinstance(step, jax.tree_util.GetAttrKey):
+            node = getattr(node, step.name)
+        else:
+            return None
+    if not isinstance(node, Part):
+        return None
+    metadata = next(spec.metadata for spec in dataclasses.fields(node) if spec.name == path[-1].name)
+    return metadata["bounds"](node) if "bounds" in metadata else None

@@ -1,0 +1,50 @@
+"""The search says `converged` only once it has looked everywhere, and its errors say what it tried."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import bib_jax as bib
+
+RESTARTING = bib.Restart(bib.ThompsonSampling())
+
+
+def test_it_finds_the_changes_of_a_world_that_jumps():
+    world = bib.PiecewiseArms([[1, 0], [0, 1], [1, 0], [0, 1]], [700, 1100, 1700], sigma=0.5)
+    best = bib.optimize_schedule(world, RESTARTING, retrainings=3, horizon=2000)
+    assert best.times.tolist() == [700, 1100, 1700]
+    assert best.converged
+    assert best.regret < 12.5
+
+
+def test_it_finds_a_narrow_basin_that_no_start_lies_in():
+    def objective(times):
+        return (
+            2 - jnp.exp(-(((times[:, None] - jnp.array([150, 4000, 6500, 9000])) / 400) ** 2)).max(0).mean()
+        )
+
+    arms = bib.Stationary([1, 0])
+    best = bib.optimize_schedule(arms, bib.UCB(), retrainings=4, horizon=10**4, objective=objective, runs=0)
+    np.testing.assert_allclose(best.times, [150, 4000, 6500, 9000], atol=40)
+
+
+@pytest.mark.filterwarnings("ignore:a few runs carry")
+def test_a_search_that_loses_to_a_plain_schedule_returns_that_and_has_not_converged():
+    parts, horizon = (bib.Stationary([1, 0]), bib.BatchedElimination()), 10**12
+    best = bib.optimize_schedule(*parts, retrainings=1, horizon=horizon, objective="instance")
+    plain = bib.simulate(*parts, bib.GeometricSchedule(1), horizon=horizon, runs=100).mean
+    assert best.regret <= 1.001 * plain
+    assert best.regret < 200 or not best.converged
+
+
+def test_an_error_names_the_times_that_gave_nan():
+    class Fragile(bib.UCB):
+        def retrain(self, state, context, key):
+            return state.update(bib.Feedback.bandit(0, 2, jnp.where(context.round == 1, jnp.nan, 0)))
+
+    with pytest.raises(
+        ValueError, match=r"Fragile\(\) produced NaN or named no arm under the times \[1, \d+\]"
+    ):
+        bib.optimize_schedule(
+            bib.Stationary([1, 0]), Fragile(), retrainings=2, horizon=50, objective="instance"
+        )
