@@ -5,7 +5,18 @@ import sys
 
 from benchmarks.measure import machine
 
-SECTIONS = ("steps", "bernoulli", "linear", "scaling", "host", "leaps", "holds", "optimizer", "sweeps")
+SECTIONS = (
+    "steps",
+    "bernoulli",
+    "linear",
+    "scaling",
+    "host",
+    "edits",
+    "leaps",
+    "holds",
+    "optimizer",
+    "sweeps",
+)
 
 if unknown := set(sys.argv[1:]) - set(SECTIONS):
     sys.exit(f"unknown benchmark {unknown.pop()!r}; choose from {', '.join(SECTIONS)}")

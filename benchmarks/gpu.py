@@ -59,7 +59,16 @@ def contenders(runs, horizon):
 def tests_pass(seconds, rehearse):
     """Most of their time is spent compiling, so each file has a process of its own."""
     files = [path for path in Path("tests").glob("*/test_*.py") if "mark.device" in path.read_text("utf-8")]
-    command = [sys.executable, "-m", "pytest", "-q", "-m", "device", *["--collect-only", "-q"] * rehearse]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "--all",
+        "-m",
+        "device",
+        *["--collect-only", "-q"] * rehearse,
+    ]
     running, deadline = [subprocess.Popen([*command, path]) for path in files], time.monotonic() + seconds
     for path, process in zip(files, running, strict=True):
         try:

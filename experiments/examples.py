@@ -1,4 +1,4 @@
-"""Run the Python examples and parse the studies in the README and the docs.
+"""Run the Python examples and parse the studies on the pages that are named.
 
 The examples on a page share one namespace. A `text` block straight after one must be what it prints,
 with numbers within 2%.
@@ -8,12 +8,12 @@ import contextlib
 import io
 import math
 import re
+import sys
 import tempfile
 from pathlib import Path
 
 from bib_jax.sweeps.design import design
 from bib_jax.sweeps.study import read_study
-from experiments.pages import ROOT
 
 BLOCK = re.compile(r"```(python|toml)\n(.*?)```\n(?:\n```text\n(.*?)```)?", re.DOTALL)
 NUMBER = re.compile(r"\d[\d,]*\.?\d*")
@@ -43,7 +43,7 @@ def check(page):
 
 
 if __name__ == "__main__":
+    pages = [Path(name).resolve() for name in sys.argv[1:]]
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]:
+        for page in pages:
             check(page)
-            print(f"checked {page.name}", flush=True)

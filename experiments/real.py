@@ -90,10 +90,10 @@ def drift():
     best = bib.optimize_schedule(planned, agent, retrainings=2, horizon=5000)
     used = pages.rounds(best.times[best.times <= 5000])
     schedules = {"never": [], "even spacing": bib.UniformSchedule(2), f"optimised: round {used}": best}
-    for name, schedule in (schedules | {"`ChangeDetector(2)`": bib.ChangeDetector(2)}).items():
-        results = (
-            bib.simulate(world, agent, schedule, horizon=5000, runs=2048) for world in (planned, later)
-        )
+    players = {name: (agent, schedule) for name, schedule in schedules.items()}
+    players["`ChangeDetector(2)`, with `Exploring`"] = bib.Exploring(agent), bib.ChangeDetector(2)
+    for name, player in players.items():
+        results = (bib.simulate(world, *player, horizon=5000, runs=2048) for world in (planned, later))
         cells = (pages.with_error({"regret": one.mean, "stderr": one.stderr}) for one in results)
         rows.append({"schedule": name} | dict(zip(["regret", "with later changes"], cells, strict=True)))
     pages.insert("drift", pages.table(rows))

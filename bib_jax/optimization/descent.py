@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import optax
@@ -13,6 +13,28 @@ from bib_jax.backends.retracing import retraced
 from bib_jax.numerics.precision import standard_promotion
 from bib_jax.optimization.candidates import Coordinates
 from bib_jax.optimization.estimators import SOFTNESS, Slope, annealed
+
+
+class CosineAdam(NamedTuple):
+    """The default optimiser: Adam, at a `rate` that falls as a cosine over some `steps`, to a `last` share.
+
+    It holds only numbers, so unlike one of optax's it is not traced again in case it was edited.
+    """
+
+    rate: float
+    steps: int
+    last: float
+    b1: float
+    b2: float
+
+    def init(self, parameters: Any) -> Any:
+        return self._adam().init(parameters)
+
+    def update(self, slope: Any, state: Any, parameters: Any = None) -> tuple[Any, Any]:
+        return self._adam().update(slope, state, parameters)
+
+    def _adam(self) -> Any:
+        return optax.adam(optax.cosine_decay_schedule(self.rate, self.steps, self.last), self.b1, self.b2)
 
 
 class Descent:

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import optax
 
 from bib_jax.analysis.cases import padded, plain_times
 from bib_jax.model import checks
@@ -13,7 +12,7 @@ from bib_jax.model.streams import derived_seed
 from bib_jax.numerics.precision import standard_promotion
 from bib_jax.numerics.trees import replace
 from bib_jax.optimization.candidates import SPAN, Candidate, ScheduleCoordinates
-from bib_jax.optimization.descent import Descent
+from bib_jax.optimization.descent import CosineAdam, Descent
 from bib_jax.optimization.estimators import GradientEstimator
 from bib_jax.optimization.goals import Goal
 from bib_jax.optimization.relocation import MOST_TIMES, Relocation
@@ -199,10 +198,9 @@ class _Search:
         return both.at([values.argmin()]), float(values.min()), bool(is_stable)
 
 
-@functools.cache
-def _default_optimizer(steps: int) -> Any:
+def _default_optimizer(steps: int) -> CosineAdam:
     # Adam must forget old gradients soon, since they shrink a hundredfold as the peaks become level.
-    return optax.adam(optax.cosine_decay_schedule(0.15, steps, alpha=0.005), b1=0.7, b2=0.9)
+    return CosineAdam(0.15, steps, last=0.005, b1=0.7, b2=0.9)
 
 
 def _spread_out(even: np.ndarray, ranked: np.ndarray) -> list[int]:

@@ -1,7 +1,6 @@
 """Training an agent's weights by policy gradients."""
 
 import dataclasses
-import functools
 import warnings
 from typing import Any
 
@@ -9,7 +8,6 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 from bib_jax.analysis.policy_gradient import DEFAULT_SAMPLES
 from bib_jax.model import checks
@@ -19,7 +17,7 @@ from bib_jax.model.protocols import Agent, Environment
 from bib_jax.model.streams import derived_seed
 from bib_jax.numerics.statistics import with_error
 from bib_jax.optimization.candidates import Coordinates
-from bib_jax.optimization.descent import Descent
+from bib_jax.optimization.descent import CosineAdam, Descent
 from bib_jax.optimization.score_function import PolicySlopes
 from bib_jax.optimization.settings import Objective, Settings, checked_settings
 from bib_jax.optimization.tasks import Task
@@ -150,7 +148,8 @@ def _trained(experiment: Experiment, settings: Settings, seed: int) -> tuple[Age
         raise ValueError(f"{agent!r} has no floating-point number to train")
     slopes = PolicySlopes(experiment, _with_weights, settings.samples or DEFAULT_SAMPLES, seed)
     start = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf))[None], weights)
-    descent = Descent(start, Coordinates(), settings.optimizer or _default_optimizer(steps))
+    optimizer = settings.optimizer or CosineAdam(0.02, steps, last=0.01, b1=0.9, b2=0.99)
+    descent = Descent(start, Coordinates(), optimizer)
     with progress("Training", steps) as work:
         for step in range(steps):
             descent.step(slope := slopes(descent.candidates, step), 0)
@@ -168,8 +167,3 @@ def _trained(experiment: Experiment, settings: Settings, seed: int) -> tuple[Age
 
 def _with_weights(agent: Agent, weights: Any) -> Agent:
     return eqx.combine(weights, agent)
-
-
-@functools.cache
-def _default_optimizer(steps: int) -> Any:
-    return optax.adam(optax.cosine_decay_schedule(0.02, steps, alpha=0.01), b2=0.99)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from packaging.version import Version
 
-from bib_jax.agents.baselines import IMED
 from bib_jax.agents.conservative import BudgetFirst, UnbalancedMOSS
+from bib_jax.agents.forgetting import Discounted
 from bib_jax.agents.linear.agents import LinearAgent
 from bib_jax.environments.table import RewardTable
 from bib_jax.model.descriptions import Fields
@@ -40,7 +40,7 @@ CHANGES = (
     Change("0.3.0", (RewardTable,), "a table of rewards declares its own noise", (("sigma", 1.0),)),
     Change("0.3.0", (BudgetFirst, UnbalancedMOSS), "the conservative baselines allow for the noise's scale"),
     Change("0.3.0", (ChangeDetector,), "the detector fits batched agents, and has fewer false alarms"),
-    Change("0.3.0", (IMED,), "IMED gives no NaN under a discount"),
+    Change("0.3.0", (Discounted,), "a discount gives no NaN"),
 )
 
 

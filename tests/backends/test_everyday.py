@@ -12,6 +12,8 @@ from jax.scipy import special, stats
 from bib_jax.backends.backend import Backend
 
 pytestmark = [pytest.mark.quick, pytest.mark.device]
+if jax.__version_info__ < (0, 11):  # On a newer JAX every family always runs.
+    pytestmark.append(pytest.mark.crossing)
 KEY, LABEL = jax.random.key(0), np.int32(1)
 
 
