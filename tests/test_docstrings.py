@@ -16,6 +16,7 @@ NAMES = {
 }
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize("name", [name for name, value in NAMES.items() if ">>>" in value.__doc__])
 def test_the_example_of(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -28,6 +28,7 @@ def strict():
             jax.config.update(name, value)
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize(
     ("environment", "agent"),
     [
@@ -60,6 +61,7 @@ def test_a_leap_of_bernoulli_rounds_is_traced(strict):
         assert jax.eval_shape(lookahead.mean_of_rounds, 1, 10.0, KEY).observation.dtype == np.float64
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize("model", [bib.ImprovableArms, bib.DecreasingBiases])
 @pytest.mark.parametrize(
     "regret",

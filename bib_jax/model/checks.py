@@ -44,6 +44,7 @@ def array(
     traced = jnp.asarray(value, dtype=float)
     if traced.ndim not in ranks:
         refuse(name, f"shape {traced.shape}", plain_checks.describe_arrays(ranks, low, high, above))
+    low, high = float(low), float(high)  # JAX would take a large integer for an int32.
     return nan_unless(((traced > low) if above else (traced >= low)) & (traced <= high), traced)
 
 

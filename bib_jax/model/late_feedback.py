@@ -6,8 +6,9 @@ import equinox as eqx
 
 from bib_jax.model.capabilities import why_undeclared
 from bib_jax.model.protocols import Agent
-from bib_jax.model.records import Context, Feedback
+from bib_jax.model.records import Context, Feedback, Problem
 from bib_jax.model.wrapper import layers
+from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import State
 
 
@@ -53,9 +54,9 @@ class LearnsInBatches(eqx.Module):
     """It marks an agent that learns only when it retrains. A rule reads that as `Problem.batched`."""
 
 
-def learns_in_batches(agent: Agent) -> bool:
-    """Whether this agent, or one that it wraps, is so marked."""
-    return any(isinstance(one, LearnsInBatches) for one in layers(agent))
+def as_played_by(agent: Agent, problem: Problem) -> Problem:
+    """The problem, which says whether this agent, or one that it wraps, learns in batches."""
+    return replace(problem, batched=any(isinstance(one, LearnsInBatches) for one in layers(agent)))
 
 
 def why_no_late_feedback(agent: Agent) -> str | None:

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bib_jax.model.estimators import recentred_if_due
-from bib_jax.model.late_feedback import learns_in_batches
+from bib_jax.model.late_feedback import as_played_by
 from bib_jax.model.metrics import Round, RunSoFar
 from bib_jax.model.protocols import checked_flag, checked_wish
 from bib_jax.model.records import Context, Tally
@@ -38,7 +38,7 @@ class Epoch(eqx.Module):
         problem = setup.scaled_environment.problem_with_features(
             real(horizon) if is_traced(horizon) else float(horizon)
         )
-        problem = replace(problem, batched=learns_in_batches(setup.agent))
+        problem = as_played_by(setup.agent, problem)
         return as_arrays(cls(Context.following(problem, setup.plan), stream_starts(key)))
 
     def key(self, stream: Stream, position: int | Array) -> Key:

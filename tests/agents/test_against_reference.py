@@ -52,6 +52,7 @@ def replays(biased, radius, fault=None):
         yield same and played.regret(3) == pytest.approx(runs.regret[index], rel=1e-5)
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize("radius", ["paper", "tight", 1.0, None])
 @pytest.mark.parametrize("biased", [False, True])
 def test_every_decision_is_the_reference_s(biased, radius):
@@ -67,6 +68,7 @@ def test_a_faulty_reference_is_told_apart(radius, fault):
     assert not all(replays(True, radius, fault))
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize("biased", [False, True])
 def test_elimination_s_regret_is_the_reference_s_within_four_standard_errors(biased):
     ours = bib.simulate(

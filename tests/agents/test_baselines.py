@@ -47,6 +47,7 @@ def test_thompson_s_posterior_deviation():
     np.testing.assert_allclose(draws.std(axis=0), 0.5, rtol=0.02)
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize(
     "agent",
     [bib.UCB(), bib.FollowTheLeader(), bib.SuccessiveElimination(), bib.ThompsonSampling(), bib.Exp3IX()],

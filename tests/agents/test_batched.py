@@ -33,6 +33,7 @@ def last_retraining(t):
     return max([1, *(int(np.ceil(time)) for time in TIMES if time <= t)])
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize(
     ("agent", "known"),
     [
@@ -71,6 +72,7 @@ def test_every_decision_of_batched_elimination_is_a_numpy_loop_s():
         assert eliminating(observations, list(range(5, 201))) != arms.tolist()
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize(
     ("times", "references"),
     [
@@ -95,6 +97,7 @@ def test_a_first_batch_is_binomial():
     assert stats.chisquare(counts, 4096 * chances).pvalue > 1e-3
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize("inner", [bib.ThompsonSampling(), bib.WeightedMOSS()], ids=repr)
 def test_no_delay_and_batches_of_one_round_are_the_agent_itself(inner):
     environment = bib.ImprovableArms([0.5, 0.4, 0.3], increments=0.01)
@@ -133,6 +136,7 @@ class EveryHundred(bib.ScheduleRule):
         return jnp.where(state >= 100 * (context.retrainings + 1), context.round, jnp.inf)
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize("agent", [bib.Batched(bib.UCB()), bib.BatchedElimination()], ids=repr)
 def test_a_rule_gives_the_runs_of_its_times_even_with_budget_to_spare(agent):
     environment = bib.Stationary([0.6, 0.5, 0.5], budget=4)
@@ -149,6 +153,7 @@ def test_elimination_favours_no_arm_for_having_the_first_turn():
     assert stats.chisquare(np.bincount(pulls.argmax(axis=1))).pvalue > 1e-3
 
 
+@pytest.mark.crossing("contracts")
 @pytest.mark.parametrize("noise", ["gaussian", "bernoulli"])
 @pytest.mark.usefixtures("back_ends_trusted")
 def test_elimination_s_leaps_have_the_law_of_its_rounds(noise):
@@ -227,6 +232,7 @@ class NeverFits(EpsilonGreedy, bib.LateFeedback):
         return state
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize(
     ("agent", "breach"),
     [
@@ -262,6 +268,7 @@ def test_a_delay_hands_over_the_round_and_the_features_of_the_feedback():
     assert result.agent_state.inner == (23, 46)
 
 
+@pytest.mark.crossing("searches")
 def test_optimised_times_come_within_3_percent_of_the_best_known_and_the_minimax_grid_is_a_row():
     table = bib.compare(ONE_BEST, bib.BatchedElimination(), retrainings=2, horizon=50_000, runs=20_000)
     regrets = table.set_index("schedule")["regret"]

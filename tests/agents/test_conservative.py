@@ -20,6 +20,7 @@ def run(environment, agent, times=None, horizon=10**4, runs=1024, **options):
     return bib.simulate(environment, agent, times, horizon=horizon, runs=runs, safety=True, **options)
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize(
     ("agent", "regret", "stderr"),
     [
@@ -90,6 +91,7 @@ def breaks_too_often(result):
     return (result.worst_loss > 0.1).sum() > stats.binom.ppf(0.999, len(result.worst_loss), DELTA)
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize(
     ("environment", "agent", "times"),
     [

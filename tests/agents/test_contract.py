@@ -46,12 +46,14 @@ def test_the_table_lists_every_built_in_agent():
     assert {type(agent) for agent in AGENTS} | with_features == set(_built_in(bib.Agent).values())
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize("agent", AGENTS, ids=repr)
 @pytest.mark.usefixtures("back_ends_trusted")
 def test_built_in_agents_keep_the_contract(agent):
     check_agent(agent)
 
 
+@pytest.mark.crossing("contracts")
 def test_the_back_ends_agree_in_both_precisions_on_stacked_wrappers():
     check_agent(bib.ConservativeGuard(bib.Batched(bib.Discounted(bib.ThompsonSampling(), 0.9)), 0.3))
 
@@ -106,6 +108,7 @@ class Windowed(EpsilonGreedy):
 GENERATOR = np.random.default_rng(0)
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize(
     ("kind", "clause"),
     [
@@ -148,6 +151,7 @@ def test_the_table_lists_every_built_in_wrapper():
     assert {type(wrap(LEADER)) for wrap in WRAPPERS} == wrappers - CHOOSY | {bib.Wrapper}
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize(
     "agent",
     [

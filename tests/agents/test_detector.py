@@ -23,6 +23,7 @@ def test_a_long_still_run_in_float32_raises_no_alarm():
     assert (result.retrain_times > 5 * 10**6).all()
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize("wrappers", [(bib.Restart, bib.Exploring), (bib.Exploring, bib.Restart)])
 def test_with_exploring_it_sees_an_idle_arm_improve(wrappers):
     world = bib.PiecewiseArms([[0.7, 0.1, 0.1], [0.7, 0.9, 0.1]], [10_001], noise="bernoulli")

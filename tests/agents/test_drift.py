@@ -23,6 +23,7 @@ SWAPS = bib.PiecewiseArms([[1, 0, 0.5], [0, 1, 0.5], [0.5, 0, 1.5]], [70, 140], 
 RESTARTED = bib.Restart(bib.KLUCB())
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize(
     ("agent", "schedule", "references"),
     [
@@ -160,6 +161,7 @@ def test_windows_and_discounts_are_swept_without_compiling_again(compilations):
         np.testing.assert_allclose(table[table[path] == values[2]]["regret"], alone.regret, rtol=1e-5)
 
 
+@pytest.mark.crossing("searches")
 def test_a_window_is_tuned_beyond_the_one_given():
     agent, tune = bib.SlidingWindow(bib.UCB(), 4), {"agent.window": (3, 150)}
     best = bib.optimize_schedule(SWAPS, agent, retrainings=0, horizon=200, tune=tune, steps=10, runs=32)
@@ -222,6 +224,7 @@ def test_the_detector_on_constant_rewards(second, times):
     assert (run.retrain_times.tolist(), run.regret) == (times, 0)
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize("noise", ["bernoulli", "gaussian"])
 def test_where_nothing_changes_it_fires_in_under_two_runs_in_a_hundred(noise):
     environment = bib.Stationary([0.3, 0.5, 0.6], noise=noise)
@@ -233,9 +236,10 @@ def test_where_nothing_changes_it_fires_in_under_two_runs_in_a_hundred(noise):
 def test_its_memory_grows_as_log_t():
     states = (bib.ChangeDetector(1).init(bib.Problem(3, 2**power), KEY) for power in (10, 15, 20))
     sizes = [sum(leaf.size for leaf in jax.tree.leaves(eqx.filter(state, eqx.is_array))) for state in states]
-    assert np.diff(sizes).tolist() == [30, 30]
+    assert np.diff(sizes).tolist() == [15, 15]
 
 
+@pytest.mark.crossing("searches")
 def test_the_search_finds_a_late_change_to_the_round_and_spares_a_retraining_that_would_do_harm():
     best = bib.optimize_schedule(PROBLEMS[0], RESTARTED, retrainings=2, horizon=5000)
     found, known = (
@@ -250,7 +254,7 @@ def test_a_detector_keeps_a_batched_and_discounted_agent_fresh():
     watched, never = (
         bib.simulate(environment, agent, one, horizon=4000, runs=64) for one in (bib.ChangeDetector(3), [])
     )
-    assert 1500 < np.median(watched.retrain_times[:, 0]) < 1530
+    assert 1500 < np.median(watched.retrain_times[:, 1]) < 1530  # The first retraining is the first fit.
     assert watched.mean < 0.7 * never.mean
 
 

@@ -60,6 +60,7 @@ def stepped(case):
     return samples_of(runs_of(case, "step", 0.1, seed=1))
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize("case", CASES)
 def test_leaps_have_the_law_of_rounds(case):
     laws.assert_same_law(stepped(case), samples_of(runs_of(case, "leap", 0.1)))
@@ -75,6 +76,7 @@ def test_thompson_sampling_without_its_correction_is_told_apart():
         laws.assert_same_law(stepped("thompson"), samples_of(wrong))
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize("case", CASES)
 def test_with_no_growth_it_is_the_inner_agent(case):
     held, inner = (runs_of(case, "auto", growth, runs=32) for growth in (0.0, None))
@@ -165,6 +167,7 @@ def starts_by_quadrature(posteriors, lengths):
     return chances / lengths / np.sum(chances / lengths)
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize(
     ("start", "law", "settings"),
     [
@@ -211,6 +214,7 @@ class Complete(Declared):
         return self.epsilon / len(best) + (1 - self.epsilon) * best / best.sum()
 
 
+@pytest.mark.crossing("contracts")
 @pytest.mark.usefixtures("back_ends_trusted")
 def test_a_randomised_agent_needs_its_probabilities_and_then_explores_as_much():
     with pytest.raises(ValueError, match="must define probabilities"):

@@ -94,6 +94,7 @@ def disagreements(seen, times=None, discount=1.0):
     return wrong
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize(
     ("environment", "times", "discount"),
     [
@@ -115,6 +116,7 @@ def test_every_decision_is_a_numpy_loop_s(environment, times, discount):
         assert disagreements(seen, None if times else [20, 90], discount or 1.0) > 0
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize(
     ("times", "references"),
     [
@@ -170,12 +172,14 @@ def test_features_of_very_different_scales_give_the_runs_of_float64(scale):
     assert ours.mean == pytest.approx(np.mean(np.asarray(wide)), rel=0.01)
 
 
+@pytest.mark.crossing("contracts")
 @pytest.mark.usefixtures("back_ends_trusted")
 def test_they_keep_the_contract():
     bib.testing.check_agent(bib.LinUCB(discount=0.9), bib.ClassificationArms(ROWS, LABELS), horizon=13)
     bib.testing.check_agent(bib.LinearThompson(), bib.LinearArms([1, 0, 0.5], 3), horizon=13)
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize(
     ("d", "discount", "backend"), [(40, None, "kernel"), (32, 0.99, "kernel"), (33, 0.99, "xla")]
 )
@@ -198,6 +202,7 @@ def test_an_environment_without_features_is_refused_and_so_is_a_promise_of_safet
         )
 
 
+@pytest.mark.crossing("searches")
 def test_the_optimiser_takes_the_instance_where_there_are_no_gaps_to_scale():
     parts = bib.ClassificationArms(ROWS, LABELS), bib.Batched(bib.LinUCB())
     options = {"tune": {"agent.inner.width": (0, 2)}, "cost": 5, "steps": 8, "runs": 128}

@@ -10,6 +10,7 @@ from tests.helpers import FIVE, LEADER, TIGHT, recorded, z_score
 MEANS, TIMES, HORIZON = np.array([0.5, 0.8, 0.7]), [15, 40, 90], 150
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize(("increments", "reference"), [(0.0, (293.7, 1.6)), (0.1, (1900, 18))])
 def test_the_known_regrets_by_steps_and_by_leaps(increments, reference):
     environment, agent = bib.SeparateModels(FIVE, increments=increments), bib.Targeted(bib.WeightedUCB())

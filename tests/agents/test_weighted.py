@@ -48,6 +48,7 @@ def assert_agrees(kind, biased, measure_noise, fault=None):
     np.testing.assert_allclose(estimates.information[kept - 1], information[kept], rtol=1e-4)
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize(
     ("kind", "biased", "measure_noise"),
     [*((kind, biased, False) for kind in KINDS for biased in (False, True)), ("moss", False, True)],
@@ -66,6 +67,7 @@ def choice_regrets(environment, agent, horizon=20_000, runs=512):
     return bib.simulate(environment, agent, [200, 2000, 8000], horizon=horizon, runs=runs).choice_regret
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize(
     ("kind", "plain", "rising", "biased"),
     [
@@ -80,6 +82,7 @@ def test_regret_is_that_of_an_independent_simulator(kind, plain, rising, biased)
     assert z_score(choice_regrets(bib.DecreasingBiases(FIVE, alpha=1), KINDS[kind]()), *biased) < 4
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize(
     ("kind", "short", "long"),
     [("ucb", 44.8, (48.8, 0.2)), ("moss", 42.3, (61.4, 0.2)), ("thompson", 40.8, (44.1, 0.5))],

@@ -77,6 +77,7 @@ def test_an_agent_may_still_branch_on_its_own_numbers_in_python():
     assert pulls_of(Branching(0.9))(KEYS[:2]).tolist() == [[20, 0]] * 2
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize(
     "checks",
     [

@@ -81,6 +81,7 @@ FAMILIES = {
 }
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize("family", FAMILIES)
 def test_everyday_functions_and_their_gradients_stay_on_the_kernel(family):
     def values_and_gradients(_, x):

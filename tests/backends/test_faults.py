@@ -36,6 +36,7 @@ def square_roots(values):
     return jax.vmap(root)(values)
 
 
+@pytest.mark.crossing
 @pytest.mark.device
 @pytest.mark.parametrize(
     ("picks", "rounds"),
@@ -63,6 +64,7 @@ class Switching(EpsilonGreedy):
         return state, jnp.where(context.round >= self.at, 1, 0)
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize("backend", ["kernel", "xla"])
 def test_a_large_integer_field_does_not_wrap_round(backend):
     over = {"agent.at": [91, 3 * 10**9, 10**12]}
@@ -105,6 +107,7 @@ FAILURES = {
 }
 
 
+@pytest.mark.crossing
 @pytest.mark.quick
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="it breaks the CPU's kernel")
 @pytest.mark.parametrize("stage", FAILURES)
@@ -138,6 +141,7 @@ class RarelyPaying(bib.Stationary):
         return state, bib.Feedback.bandit(arm, self.arms, feedback.observation + bonus)
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize(
     ("check", "broken_in"),
     [

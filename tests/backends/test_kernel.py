@@ -24,6 +24,7 @@ def test_the_settings_use_every_built_in():
     assert {*_built_in(bib.Agent).values(), *_built_in(bib.Environment).values()} <= used
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.quick] * (name in ("ucb", "guard"))) for name in SETTINGS]
 )
@@ -38,6 +39,7 @@ def test_the_kernel_makes_xla_s_runs(name):
     assert len(set(xla.regret)) > 5
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize(
     ("environment", "agent", "options"),
     [

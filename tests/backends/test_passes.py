@@ -73,6 +73,7 @@ def played(agent, *off):
     return jax.tree.leaves(carry), fired
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize("name", passes.PASSES)
 def test_each_pass_fires_and_changes_no_result(name):
     assert name in FIRES_FOR, "name an agent for which this pass fires"

@@ -289,6 +289,7 @@ ARRAY_CASES = [
 ]
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize(("function", "dtype", "ulps"), SCALAR_CASES)
 @settings(max_examples=40, **SEEDED)
 @given(data=st.data())
@@ -297,6 +298,7 @@ def test_elementwise_primitives(function, dtype, ulps, data):
         assert_agreement(function, data.draw(drawn(dtype)), ulps)
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize(("function", "dtype", "size", "ulps"), ARRAY_CASES)
 @settings(max_examples=15, **SEEDED)
 @given(seed=st.integers(0, 2**32), awkward=st.sampled_from([0, 0.02, 0.5]))

@@ -101,6 +101,7 @@ NUMPY["put_row"] = lambda x, at, value: (
 )
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize("seed", range(16))
 def test_a_random_loop(seed):
     pick = random.Random(seed)
@@ -139,6 +140,7 @@ def pass_over_long_arrays(pick, nesting):
     return f"(lambda count, a, s: {pick.choice(afterwards)})"
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize("seed", range(12))
 def test_random_nested_loops_over_long_arrays(seed):
     pick = random.Random(seed)

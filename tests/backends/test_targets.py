@@ -101,6 +101,7 @@ class OneThread(cpu.Processor):
     lanes = 1
 
 
+@pytest.mark.crossing
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="it stands in for a GPU")
 @pytest.mark.parametrize("name", ["guard", "many arms"])
 @pytest.mark.parametrize("machine", ["a GPU's thread", "AVX2"])

@@ -14,6 +14,7 @@ from tests.sweeps.test_failures import STUDY
 PNG = b"\x89PNG"
 
 
+@pytest.mark.crossing("searches")
 def test_the_embedded_study_s_optimised_schedule_beats_the_closed_form(command, tmp_path):
     status, out, _ = command("compare", "--json")
     regrets = {row["schedule"]: row["regret"] for row in json.loads(out)["schedules"]}
@@ -22,6 +23,7 @@ def test_the_embedded_study_s_optimised_schedule_beats_the_closed_form(command, 
     assert (regrets["optimized"], regrets["closed_form"]) == pytest.approx((377, 526), rel=0.015)
 
 
+@pytest.mark.crossing("searches")
 def test_compare_optimises_a_study_s_grid(command, tmp_path):
     study = STUDY.replace('"ucb"', '"follow_the_leader"').replace("0.1] }", '0.1], feedback = "full" }')
     (tmp_path / "grid.toml").write_text(study.replace("[1, 2] }", '[1, 2], "environment.alpha" = [0.5, 1] }'))
@@ -32,6 +34,7 @@ def test_compare_optimises_a_study_s_grid(command, tmp_path):
     assert (tmp_path / "gain.svg").exists()
 
 
+@pytest.mark.crossing("searches")
 def test_compare_tunes_prices_and_hedges(command, tmp_path):
     study = """
         horizon = 200
@@ -89,6 +92,7 @@ def test_run_then_report_finished_or_not(command, tmp_path):
     assert "for a name among" in command("report", "runs", "--label", "typo=a")[2]
 
 
+@pytest.mark.crossing("searches")
 def test_rates(command, tmp_path):
     status, out, _ = command("rates", "--points", 3, "--runs", 32)
     assert status == 0

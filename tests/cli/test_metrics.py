@@ -68,10 +68,14 @@ def test_curves_are_linear_for_even_checkpoints_and_take_marks(table):
 
 def test_the_highest_reward_is_the_best(table):
     def bold(**options):
-        lines = bib.latex_table(table, by="agent.rounds", metric="reward", **options).splitlines()
+        lines = bib.latex_table(table, metric="reward", **options).splitlines()
         return ["bold" in cell for cell in lines[5].split(" & ")[1:]]
 
-    assert (bold(), bold(best="lowest")) == ([False, True], [True, False])
+    assert bold(by="agent.rounds") == [False, False]  # Those agents do not play the same number of rounds.
+    over = {"environment.sigma": [2, 0.01], "schedule": [[], [9]]}
+    table = bib.sweep(bib.Stationary([1, 0]), bib.UCB(), over=over, horizon=60, runs=99, reward=True)
+    assert bold(by="environment.sigma") == [False, True]
+    assert bold(by="environment.sigma", best="lowest") == [True, False]
 
 
 def test_a_store_notices_an_edited_metric_and_keeps_its_identity_without_one(tmp_path):
@@ -79,12 +83,13 @@ def test_a_store_notices_an_edited_metric_and_keeps_its_identity_without_one(tmp
         return bib.sweep(bib.Stationary([0, 1]), bib.UCB(), horizon=9, runs=2, over={}, out=out, **options)
 
     sweep(tmp_path / "a", metrics={"a": lambda run: run.round, "b": lambda run: 2 * run.round})
-    with pytest.raises(ValueError, match="in the metric 'b', or something that it uses, has been edited"):
+    with pytest.raises(ValueError, match="<lambda>, or something that it uses, has been edited"):
         sweep(tmp_path / "a", metrics={"a": lambda run: run.round, "b": lambda run: 3 * run.round})
     sweep(tmp_path / "b")
     assert "metrics" not in (tmp_path / "b" / "_study.json").read_text()
 
 
+@pytest.mark.crossing("searches")
 def test_the_optimiser_minimises_a_metric():
     environment = bib.ImprovableArms([0.5, 0.1], increments=0.1, feedback="full")
 
@@ -99,6 +104,7 @@ def test_the_optimiser_minimises_a_metric():
     assert best.regret == pytest.approx(float(bib.expected_regret(environment, LEADER, best, 200)), rel=1e-3)
 
 
+@pytest.mark.crossing("searches")
 def test_tune_reaches_the_environment():
     task = {"retrainings": 0, "horizon": 200, "objective": "instance", "steps": 20}
     environment = bib.Stationary([0.5, 0.1], feedback="full")

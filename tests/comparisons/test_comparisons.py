@@ -29,6 +29,7 @@ def whole():
     return compare(checkpoints=4)
 
 
+@pytest.mark.crossing("searches")
 def test_shards_that_are_stopped_and_resumed_give_the_table_of_one_call(whole, tmp_path, monkeypatch):
     rows, made = Comparison.rows, []
 
@@ -122,6 +123,7 @@ TABLES = {
 }
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize("name", TABLES)
 def test_every_table_reaches_a_summary_latex_a_figure_and_a_report(name, tmp_path, monkeypatch):
     table = TABLES[name]()
@@ -188,6 +190,7 @@ def test_a_gain_is_drawn_on_a_linear_axis(whole):
     assert bib.summarize(whole, metric="gain")["mean"].tolist() == whole["gain"].tolist()
 
 
+@pytest.mark.crossing("searches")
 def test_a_rate_can_be_of_any_schedule_and_its_legend_leaves_the_data_free():
     horizons = [10**8, 10**10, 10**12]
     rates = {

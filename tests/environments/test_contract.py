@@ -24,6 +24,7 @@ def test_the_table_lists_every_built_in_environment():
     assert set(map(type, ENVIRONMENTS)) == set(_built_in(bib.Environment).values())
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize("environment", ENVIRONMENTS, ids=lambda one: type(one).__name__)
 @pytest.mark.usefixtures("back_ends_trusted")
 def test_built_in_environments_keep_the_contract(environment):
@@ -58,6 +59,7 @@ class Unscaled(bib.Stationary):
 GENERATOR = np.random.default_rng(0)
 
 
+@pytest.mark.crossing("contracts")
 @pytest.mark.parametrize(
     ("kind", "clause"),
     [

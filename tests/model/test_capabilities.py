@@ -56,6 +56,7 @@ class WaitThenCommit(bib.Agent, bib.Leaping, bib.Relaxing):
 TWO = bib.ImprovableArms([0.0, 0.1], alpha=1)
 
 
+@pytest.mark.crossing("contracts")
 def test_a_user_s_leap_and_relaxation_keep_the_contract():
     bib.testing.check_agent(WaitThenCommit(), TWO, times=[1])
 
@@ -86,6 +87,7 @@ class Optimist(WaitThenCommit):
         return CommitRegret(instances.gaps.max(), 4 * self.pulls)
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize(("kind", "clause"), [(SkipsAhead, "leaps must"), (Optimist, "relaxation must")])
 @pytest.mark.usefixtures("back_ends_trusted")
 def test_a_false_declaration_is_caught(kind, clause):

@@ -63,20 +63,26 @@ def test_a_traced_integer_horizon_is_refused_and_the_advice_works():
     horizons = np.array([10**10])
     with pytest.raises(ValueError, match=r"32-bit integer.*astype\(float\)"):
         jax.vmap(worst)(horizons)
-    assert jax.vmap(worst)(horizons.astype(float))[0] == pytest.approx(worst(10**10), rel=1e-3)
+    assert jax.vmap(worst)(horizons.astype(float))[0] == pytest.approx(float(worst(10**10)), rel=1e-3)
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize(
-    ("agent", "at", "step"),
+    ("environment", "agent", "at", "step"),
     [
-        (lambda discount: bib.Discounted(bib.UCB(), discount), 0.97, 0.004),
-        (lambda window: bib.SlidingWindow(bib.UCB(), window, capacity=60), 45.0, 3),
+        (JUMPING, lambda discount: bib.Discounted(bib.UCB(), discount), 0.97, 0.004),
+        (
+            bib.Stationary([1, 0], 0.2),
+            lambda window: bib.SlidingWindow(bib.UCB(), window, capacity=60),
+            45.0,
+            3,
+        ),
     ],
     ids=["discount", "window"],
 )
-def test_the_slope_near_the_end_of_a_range_is_the_true_one(agent, at, step):
-    slope = jax.grad(lambda x: bib.smoothed_regret(JUMPING, agent(x), [], 1000, KEY, samples=4000))(at)
+def test_the_slope_near_the_end_of_a_range_is_the_true_one(environment, agent, at, step):
+    slope = jax.grad(lambda x: bib.smoothed_regret(environment, agent(x), [], 1000, KEY, samples=4000))(at)
     less, more = (
-        bib.simulate(JUMPING, agent(at + move), horizon=1000, runs=4000).mean for move in (-step, step)
+        bib.simulate(environment, agent(at + move), horizon=1000, runs=4000).mean for move in (-step, step)
     )
     assert slope == pytest.approx((more - less) / (2 * step), rel=0.2)

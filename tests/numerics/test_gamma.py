@@ -27,6 +27,7 @@ def fit(draws, a, b):
     return stats.kstest(draws, stats.beta(a, b).cdf).pvalue
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize("rows", [range(7), [*range(9)] * 3], ids=["few", "many, some under 1"])
 def test_beta_draws_have_the_beta_law_and_are_independent(rows):
     shapes = SHAPES[list(rows)]

@@ -9,6 +9,7 @@ import bib_jax as bib
 RESTARTING = bib.Restart(bib.ThompsonSampling())
 
 
+@pytest.mark.crossing("searches")
 def test_it_finds_the_changes_of_a_world_that_jumps():
     world = bib.PiecewiseArms([[1, 0], [0, 1], [1, 0], [0, 1]], [700, 1100, 1700], sigma=0.5)
     best = bib.optimize_schedule(world, RESTARTING, retrainings=3, horizon=2000)
@@ -28,6 +29,7 @@ def test_it_finds_a_narrow_basin_that_no_start_lies_in():
     np.testing.assert_allclose(best.times, [150, 4000, 6500, 9000], atol=40)
 
 
+@pytest.mark.crossing("searches")
 @pytest.mark.filterwarnings("ignore:a few runs carry")
 def test_a_search_that_loses_to_a_plain_schedule_returns_that_and_has_not_converged():
     parts, horizon = (bib.Stationary([1, 0]), bib.BatchedElimination()), 10**12

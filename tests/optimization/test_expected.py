@@ -71,6 +71,7 @@ def regret_of(model, agent):
     return regret
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize("agent", [LEADER, TIGHT])
 @pytest.mark.parametrize(
     ("model", "own"),
@@ -112,6 +113,7 @@ def test_the_gradient_sees_the_jumps_that_a_saturating_bias_makes():
     assert slope == pytest.approx((high - low) / 0.2, rel=0.15)
 
 
+@pytest.mark.crossing
 @pytest.mark.quick
 @pytest.mark.parametrize(
     ("function", "message"),
@@ -223,6 +225,7 @@ def test_a_traced_nan_among_the_times_of_sampled_runs_gives_nan():
     assert np.isnan(regret_and_slope(np.array([np.nan]))).all()
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize(
     ("means", "radius", "cause"), [(FIVE, 2.0, "a radius under 4"), ([5, 4, 3, 2, 1], "tight", "a few pulls")]
 )

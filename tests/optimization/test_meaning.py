@@ -28,6 +28,7 @@ def test_an_agent_that_picks_its_own_times_is_told_to_have_a_budget(agent):
             assert (run.retrain_times <= 30).sum() == count
 
 
+@pytest.mark.crossing("searches")
 @pytest.mark.parametrize(
     ("environment", "agent", "horizon"),
     [
@@ -60,6 +61,7 @@ def test_compare_says_when_its_regret_is_not_the_objective():
         bib.compare(full, LEADER, retrainings=1, horizon=100, objective="bound")
 
 
+@pytest.mark.crossing("searches")
 def test_eight_arms_compile():
     """XLA once took many minutes over the noise of 8 or 16 arms."""
     environment, agent = bib.ImprovableArms([1, 0, 0, 0, 0, 0, 0, 0]), bib.SuccessiveElimination("tight")
@@ -67,6 +69,7 @@ def test_eight_arms_compile():
     assert 10**3 < best.times[0] < 10**6
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize("options", [{}, {"cost": 1.0}, {"robust_to": {"environment.alpha": [0.5, 1]}}])
 def test_with_no_retrainings_the_result_is_the_worst_case_without_any(options):
     full = bib.ImprovableArms([1, 0, 0], feedback="full")

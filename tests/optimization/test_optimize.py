@@ -9,6 +9,7 @@ from tests.helpers import CLOSED_FORM, FIVE, LEADER, ONE_BEST, TIGHT, z_score
 FULL = bib.ImprovableArms(ONE_BEST, feedback="full")
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize(
     ("environment", "agent", "closed_form", "best_known"),
     [
@@ -38,6 +39,7 @@ def test_the_worst_case_is_within_two_percent_of_the_best_known(environment, age
     assert theirs.regret == pytest.approx(closed_form, rel=0.015)
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize(
     ("model", "optimizer", "times"),
     [
@@ -75,6 +77,7 @@ def test_a_search_cut_short_says_so():
     ).converged
 
 
+@pytest.mark.crossing("searches")
 @pytest.mark.parametrize(
     ("environment", "agent", "retrainings", "horizon", "objective", "points"),
     [
@@ -113,6 +116,7 @@ def test_it_is_within_three_percent_of_brute_force(
     assert ours < 1.03 * theirs < grid["regret"].median()
 
 
+@pytest.mark.crossing("searches")
 def test_a_guarded_agent_s_schedule_can_be_optimised():
     environment, guard = (
         bib.DecreasingBiases([0.5, 0.9], sigma=0.5, phi=0.1, alpha=1),
@@ -125,6 +129,7 @@ def test_a_guarded_agent_s_schedule_can_be_optimised():
     assert table["gain"]["optimized"] > 0.05
 
 
+@pytest.mark.crossing("searches")
 def test_a_prior_s_mean_is_optimised():
     environment = bib.ImprovableArms(bib.UniformPrior(3), alpha=1, feedback="full")
     table = bib.compare(environment, LEADER, retrainings=1, horizon=1000, objective="instance", runs=8192)
@@ -132,6 +137,7 @@ def test_a_prior_s_mean_is_optimised():
     assert table["regret"][0] < 1.01 * table["regret"].min() < table["regret"][2]
 
 
+@pytest.mark.crossing("searches")
 def test_under_a_floor_the_optimised_plan_beats_the_closed_form_on_the_hard_simulator():
     environment = bib.ImprovableArms(ONE_BEST, feedback="full", profile=bib.FlooredPowerLaw(1, 0.003))
     best = bib.optimize_schedule(environment, LEADER, retrainings=3, horizon=10**4)
@@ -144,6 +150,7 @@ def test_under_a_floor_the_optimised_plan_beats_the_closed_form_on_the_hard_simu
     assert z_score(bib.simulate(worst, LEADER, best, horizon=10**4, runs=2048).regret, best.regret) < 4
 
 
+@pytest.mark.crossing("searches")
 def test_compare_scores_on_the_caller_s_seed():
     environment = bib.ImprovableArms(ONE_BEST)
     table = bib.compare(
@@ -166,6 +173,7 @@ def test_compare_scores_on_the_caller_s_seed():
     )
 
 
+@pytest.mark.crossing("searches")
 def test_a_grid_is_optimised_under_one_compilation(compilations):
     environment = bib.ImprovableArms(ONE_BEST, sigma=2, feedback="full", budget=3)
     over = {"environment.alpha": [0, 0.5, 1], "environment.increments": [0, 0.01]}
@@ -191,6 +199,7 @@ def test_agents_with_one_kind_of_relaxation_share_the_search_s_compilation(compi
     assert "jit(_evaluate)" not in compilations
 
 
+@pytest.mark.crossing("searches")
 def test_each_retraining_s_worth_is_under_one_budget():
     environment = bib.ImprovableArms(ONE_BEST, increments=0.001, feedback="full")
     table = bib.value_of_retraining(environment, LEADER, retrainings=3, horizon=10**5)

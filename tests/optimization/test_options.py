@@ -17,6 +17,7 @@ TWO = bib.ImprovableArms([1, 0], increments=0.01)
 ALPHAS = {"environment.alpha": [0.25, 0.5, 0.75, 1]}
 
 
+@pytest.mark.crossing("searches")
 def test_the_robust_schedule_has_the_known_worst_ratio():
     best = bib.optimize_schedule(FULL, LEADER, retrainings=3, horizon=10**6, robust_to=ALPHAS)
     np.testing.assert_allclose(best.least, [192.2, 44.74, 11.49, 4.79], rtol=0.005)
@@ -35,6 +36,7 @@ def test_compare_gives_each_schedule_s_worst_ratio():
     assert worst["closed_form"] == pytest.approx(3.74, rel=0.01)
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize(("cost", "count", "regret"), [(3, 3, 44.74), (10, 2, 50.07), (1000, 0, 808.8)])
 def test_a_cost_decides_how_many_retrainings(cost, count, regret):
     best = bib.optimize_schedule(FULL, LEADER, retrainings=4, horizon=10**6, cost=cost, steps=40, starts=2)
@@ -71,6 +73,7 @@ def tuned(agent, **options):
     return bib.optimize_schedule(TWO, agent, **task | options)
 
 
+@pytest.mark.crossing("searches")
 def test_a_number_and_a_time_are_found_together():
     best = tuned(Dial())
     assert best.method == "smoothing"
@@ -79,12 +82,14 @@ def test_a_number_and_a_time_are_found_together():
     assert best.regret == pytest.approx(regret_of(best.agent.dial, best.times[0]), abs=4 * best.stderr)
 
 
+@pytest.mark.crossing("searches")
 def test_a_number_stays_within_its_bounds_under_given_times():
     best = tuned(Dial(), retrainings=0, schedule=[30], tune={"agent.dial": (0.7, 2)})
     assert (best.agent.dial, best.times.tolist()) == (pytest.approx(0.7, rel=0.03), [30])
     assert best.agent.dial >= 0.7
 
 
+@pytest.mark.crossing("searches")
 def test_a_cost_keeps_the_benchmark_of_the_whole_budget():
     table = bib.compare(
         TWO, Dial(), retrainings=1, horizon=100, objective="instance", cost=50, tune={"agent.dial": (0.02, 2)}
@@ -95,6 +100,7 @@ def test_a_cost_keeps_the_benchmark_of_the_whole_budget():
     assert best["gain"] == pytest.approx(1 - best["regret"] / (closed_form["regret"] + 50))
 
 
+@pytest.mark.crossing("searches")
 def test_a_schedule_s_number_is_tuned():
     best = bib.optimize_schedule(
         FULL, LEADER, retrainings=0, horizon=10**6, schedule=CLOSED_FORM, tune={"schedule.alpha": (0, 1)}
@@ -119,6 +125,7 @@ class After(bib.ScheduleRule):
         return self.wait
 
 
+@pytest.mark.crossing("searches")
 @pytest.mark.parametrize(("cost", "times"), [(0, range(20, 23)), (50, [101])])
 def test_a_rule_is_tuned_and_pays_for_the_retrainings_that_it_makes(cost, times):
     best = tuned(Dial(0.3), retrainings=0, schedule=After(1), tune={"schedule.wait": (2, 200)}, cost=cost)
@@ -142,6 +149,7 @@ class RelaxedDial(Dial, bib.Relaxing):
         return OfDial(self.dial)
 
 
+@pytest.mark.crossing("searches")
 def test_a_relaxation_that_is_tunable_is_descended():
     best = tuned(RelaxedDial(), runs=0, optimizer=optax.lbfgs(), steps=20)
     assert (best.method, best.times.tolist(), best.agent.dial) == (
@@ -166,6 +174,7 @@ class Gambler(bib.Agent):
         return state
 
 
+@pytest.mark.crossing("searches")
 def test_a_search_that_misses_rare_runs_is_overruled_or_warned_of():
     def gambled(agent, high):
         task = {"retrainings": 0, "horizon": 4000, "objective": "instance", "steps": 15, "samples": 1}
@@ -185,6 +194,7 @@ def test_a_search_that_misses_rare_runs_is_overruled_or_warned_of():
     assert rash.regret == pytest.approx(mean_regret(rash.agent.caution), abs=4 * rash.stderr)
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize("schedule", [jnp.atleast_1d, lambda time: After(1, time)], ids=["times", "rule"])
 def test_smoothing_has_a_gradient_in_the_agent_s_numbers(schedule):
     def regret(dial, time, key):
@@ -212,6 +222,7 @@ class Dials(Dial):
         return state, (bib.uniform(key) < 0.1 + 0.1 * (misses**2).sum()).astype(int)
 
 
+@pytest.mark.crossing("searches")
 def test_whole_numbers_and_elements_of_a_vector_are_tuned():
     best = tuned(Dials(), retrainings=0, tune={"agent.count": (1, 50), "agent.efforts": (0.1, 5)}, steps=25)
     assert type(best.agent.count) is int
@@ -231,6 +242,7 @@ class Noisy(Dial):
         return luck, (bib.uniform(key) < luck * (0.2 + 0.01 * jnp.log(self.dial / 0.3) ** 2)).astype(int)
 
 
+@pytest.mark.crossing("searches")
 def test_a_noisy_search_adds_samples_and_says_if_they_were_not_enough():
     def searched(samples):
         return tuned(Noisy(), retrainings=0, horizon=20, runs=0, steps=20, samples=samples)

@@ -85,6 +85,7 @@ def enumerated_regret(weights, horizon):
     return 2 / 3 * horizon - jax.vmap(expected_reward)(histories).sum()
 
 
+@pytest.mark.crossing("training")
 def test_the_policy_gradient_is_the_exact_one():
     weights = jnp.array([2.0, 0.6, 0.2])
     value, slopes = jax.jit(jax.value_and_grad(enumerated_regret), static_argnums=1)(weights, 4)
@@ -109,6 +110,7 @@ def test_it_follows_retrainings_and_counts_their_delay():
     assert slope == pytest.approx(0.5 * (2 - 8) * chance * (1 - chance), rel=0.05)
 
 
+@pytest.mark.crossing("training")
 def test_a_user_s_own_optax_loop_lowers_the_regret():
     optimizer, agent = optax.adam(0.3), Leaky(jnp.array([0.0, 0.9, 0.5]))
 
@@ -126,6 +128,7 @@ def test_a_user_s_own_optax_loop_lowers_the_regret():
     assert enumerated_regret(agent.weights, 4) < 0.75 * 4 / 6  # Random play loses 1/6 a round.
 
 
+@pytest.mark.crossing("training")
 def test_a_network_comes_within_three_percent_of_the_bayes_optimal_regret():
     trained = bib.train_agent(COINS, network(), horizon=60, samples=256, runs=50_000)
     assert trained.regret + 2 * trained.stderr < 1.03 * 1.4377 < trained.initial_regret
@@ -151,6 +154,7 @@ def test_weights_are_stored_once_and_not_once_a_run():
     assert size(bib.Restart(network())) - size(Leaky(jnp.zeros(3))) == (3 * 16 + 16 + 16 + 1) - 3
 
 
+@pytest.mark.crossing("training")
 def test_tune_follows_the_policy_gradient():
     best = bib.optimize_schedule(
         bib.Stationary([0, 1]),
@@ -184,6 +188,7 @@ class Flat(Biased):
         return jnp.zeros(3)
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize(
     ("call", "message"),
     [

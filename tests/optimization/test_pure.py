@@ -39,6 +39,7 @@ def test_times_survive_the_round_trip(times):
         )
 
 
+@pytest.mark.crossing("searches")
 def test_the_recipe_finds_the_leader_s_best_known_times():
     recipe = re.search(
         r"```python\n(.*?)\n\n\nenvironment,", (ROOT / "docs/recipes.md").read_text("utf-8"), re.S
@@ -99,6 +100,7 @@ def test_the_worst_case_refuses_what_has_no_formula():
         bib.expected_worst_case(bib.ImprovableArms(bib.UniformPrior(2)), TIGHT, TIMES, 10**6)
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize("agent", [TIGHT, bib.Hold(bib.WeightedUCB(), 0.1)])
 def test_a_leaping_rollout_equals_simulate(agent):
     def run(sigma, number):
@@ -169,6 +171,7 @@ def descended(optimizer, **options):
     return bib.optimize_schedule(FULL, LEADER, optimizer=optimizer, **task | options)
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize(
     "optimizer",
     [
@@ -212,6 +215,7 @@ def pushing():
     return optax.stateless(lambda updates, _: jax.tree.map(jnp.ones_like, updates))
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize(
     ("optimizer", "answer"),
     [
@@ -249,6 +253,7 @@ class Attentive(bib.SoftmaxAgent):
         return state[0].update(feedback), state[1]
 
 
+@pytest.mark.crossing("training")
 def test_a_policy_may_hold_equinox_s_layers():
     keys, coins = jax.random.split(jax.random.key(0)), bib.Stationary(bib.UniformPrior(2), noise="bernoulli")
     agent = Attentive(
@@ -268,5 +273,5 @@ def test_integers_that_jax_has_wrapped_around_give_no_number():
     for function in (regret, lambda times: bib.unconstrain_times(times, 10**12)):
         with pytest.raises(ValueError, match="pass them as floats"):
             jax.jit(function)(times)
-    regrets = jax.vmap(regret, (None, 0))([30, 400], np.array([10**6, 10**12]))
-    assert np.isnan(regrets).tolist() == [False, True]
+    with pytest.raises(ValueError, match="pass it as a float"):
+        jax.vmap(regret, (None, 0))([30, 400], np.array([10**6, 10**12]))

@@ -74,6 +74,7 @@ def test_a_worst_case_gives_its_range_of_gaps_and_says_when_it_peaks_at_the_end(
     assert wide.regret > 310
 
 
+@pytest.mark.crossing("searches")
 @pytest.mark.parametrize("agent", [TIGHT, LEADER], ids=["elimination", "leader"])
 def test_a_rate_does_not_depend_on_the_size_of_the_means(agent):
     rates = [

@@ -53,6 +53,7 @@ def test_real_curves(name, alpha, doubts):
     assert "forest" not in name or fit.holdout_error == pytest.approx(-0.48, abs=0.01)
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize("correlation", [0, 0.9])
 def test_the_interval_covers_about_as_often_as_it_claims(correlation):
     generator, lags = np.random.default_rng(0), np.abs(np.subtract.outer(range(40), range(40)))

@@ -73,6 +73,7 @@ def test_a_changed_signature_is_noticed(changed):
     assert still_accepts(old, surface.arguments(lambda a, b, e=0, *, c=1, d=0: 0))
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize(
     ("release", "name"), [(release, name) for release, one in RELEASES.items() for name in one.SIMULATIONS]
 )
@@ -89,12 +90,14 @@ def test_a_seed_gives_the_released_runs(release, name):
     assert len(np.unique(expected, axis=0)) > 30
 
 
+@pytest.mark.crossing
 @each_release
 def test_the_objectives_have_the_released_values_and_gradients(release):
     expected = np.load(recorded(release, "results.npz"))["expectations"]
     np.testing.assert_allclose(RELEASES[release].expectations(), expected, rtol=2e-3)
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize(
     ("release", "points"), [("b83ee42", {"agents": 6, "fixed": 2}), ("3b8e664", {"rules": 4})]
 )

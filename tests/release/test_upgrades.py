@@ -31,6 +31,7 @@ def test_an_unchanged_program_resumes_and_grows(program, tmp_path):
     pd.testing.assert_frame_equal(grown[grown["run"] < 8].reset_index(drop=True), stored)
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize(
     ("program", "cause"),
     [(released.linear, r"sigma = 2: since 0\.3\.0, a linear"), (released.table, "own noise")],

@@ -39,6 +39,7 @@ def test_a_store_that_grows_by_a_larger_budget_keeps_its_benchmarks_apart(tmp_pa
     assert stored[1, 4] > stored[1, 1] + 100
 
 
+@pytest.mark.crossing("searches")
 def test_compare_has_one_benchmark():
     table = bib.compare(RISING, LEADER, retrainings=1, horizon=HORIZON, over={"retrainings": [1, 4]})
     one, four = table.loc[table["schedule"] == "optimized", "regret"]
@@ -46,6 +47,7 @@ def test_compare_has_one_benchmark():
     assert one > four + sum(INCREMENT * (HORIZON + 1 - j) for j in range(2, 5)) - 10
 
 
+@pytest.mark.crossing("searches")
 def test_a_result_carries_its_budget():
     best = bib.optimize_schedule(RISING, LEADER, retrainings=4, horizon=HORIZON, cost=60)
     assert len(best.times) < best.budget == 4

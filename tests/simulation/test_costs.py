@@ -69,6 +69,7 @@ ENDLESS = {
 }
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize("name", ENDLESS)
 def test_long_work_says_how_long_it_will_take(name, monkeypatch):
     monkeypatch.setattr(module, "_EVIDENCE_SECONDS", 0.1)

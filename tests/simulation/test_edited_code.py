@@ -101,6 +101,7 @@ CALLS = {
 }
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.quick] * (name == "a long constant")) for name in CALLS]
 )

@@ -39,6 +39,7 @@ def smallest_p_value(*parts):
     return min(stats.ks_2samp(*pair, method="asymp").pvalue for pair in zip(*columns, strict=True))
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize(
     "name",
     [

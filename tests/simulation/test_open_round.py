@@ -266,6 +266,7 @@ def test_no_formula_ignores_a_stop():
         bib.expected_regret(ARMS, UntilOneIsLeft("tight"), [5], 1000)
 
 
+@pytest.mark.crossing("contracts")
 @pytest.mark.usefixtures("back_ends_trusted")
 def test_the_checks_take_such_parts():
     bib.testing.check_agent(Shopper(enough=20.0), Shops())

@@ -134,6 +134,7 @@ def test_neither_the_measuring_agent_nor_the_learned_schedule_reads_alpha():
     assert control.pulls.tolist() != knowing.pulls.tolist()
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize(("engine", "horizon"), [("step", 5000), ("leap", 10**9)])
 def test_retraining_when_settled_is_never_worse(engine, horizon):
     environment = bib.ImprovableArms(bib.UniformPrior(3), sigma=0.5, increments=0.01)

@@ -20,6 +20,7 @@ def step(environment, agent=TIGHT, schedule=CLOSED_FORM, horizon=1000, runs=8, *
     return bib.simulate(environment, agent, schedule, horizon=horizon, runs=runs, engine="step", **options)
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize(
     ("environment", "agent", "regret", "stderr"),
     [
@@ -137,6 +138,7 @@ def test_means_far_from_zero_switch_to_float64():
     assert (near.pulls == far.pulls).all(axis=1).mean() > 0.9
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize("x64", [False, True])
 @pytest.mark.parametrize(("model", "options"), [(bib.ImprovableArms, {}), (bib.DecreasingBiases, {"phi": 0})])
 def test_degenerate_parameters_give_finite_results_as_one_vmapped_grid(model, options, x64):

@@ -62,6 +62,7 @@ def bytes_on_a_card(setup, checkpoints, width):
     return 3 * size(tile.own) + size(carry) + max(size(carry) + scratch[0], 2 * size(results))
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize(
     ("arms", "agent", "checkpoints"),
     [
@@ -106,6 +107,7 @@ def test_a_state_that_cannot_fit_is_refused_before_it_is_made():
         bib.simulate(TWO, History(2 * 10**9), horizon=10, runs=1)
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize("count", [WINDOW, 2 * WINDOW + 1])
 @pytest.mark.parametrize(("agent", "engine"), [(bib.UCB(), "step"), (TIGHT, "leap")])
 def test_curves_are_whole_across_windows(agent, engine, count):

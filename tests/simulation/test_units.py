@@ -75,6 +75,7 @@ def assert_same_law(ours, standard):
     assert z_between(ours, standard) < 2 or np.allclose(ours, standard, rtol=1e-3)
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize(("engine", "agent"), [("leap", TIGHT), ("step", bib.Restart(bib.UCB()))], ids=str)
 @settings(derandomize=True, deadline=None, max_examples=40)
 @given(bandits(least_unit=-100), SCHEDULES)
@@ -83,6 +84,7 @@ def test_choice_regret_is_unchanged_in_law(engine, agent, bandit, times):
     assert_same_law(ours, standard)
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize(
     ("model", "agent"), [(bib.ImprovableArms, TIGHT), (bib.DecreasingBiases, LEADER)], ids=str
 )
@@ -139,6 +141,7 @@ class Wary(EpsilonGreedy):
         return state, bib.argmax(state.upper(3 * deviation), key)
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize(
     ("agent", "options", "unit"),
     [
@@ -167,6 +170,7 @@ def test_a_rollout_in_float32_is_right_in_tiny_units(agent, options, unit):
     assert len(np.unique(standard, axis=0)) > 3
 
 
+@pytest.mark.crossing("searches")
 def test_the_worst_case_and_the_best_times_are_unchanged():
     results = []
     for bandit in (Bandit("fixed", increment=0.01), Bandit("fixed", 1e6, 1e-60, increment=0.01)):

@@ -79,6 +79,7 @@ EDITS = {
 }
 
 
+@pytest.mark.crossing
 @pytest.mark.quick
 @pytest.mark.parametrize("edit", EDITS)
 def test_an_edit_is_refused_by_the_name_of_the_class_and_loses_nothing(edit, folder, monkeypatch):

@@ -72,6 +72,7 @@ def assert_resumes(study, folder):
     assert_complete(study, folder)
 
 
+@pytest.mark.crossing
 @pytest.mark.usefixtures("interruptible")
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
 def test_a_killed_sweep_resumes(number, study, tmp_path):

@@ -126,7 +126,7 @@ def test_runs_that_give_nan_are_counted_and_leave_no_mean(tmp_path):
 
 def test_differences_are_paired_on_shared_seeds():
     table = sweep({"schedule": [[5, 20], [5, 21]], "environment.increments": [0, 1]}, runs=200)
-    differences = paired_differences(table, "schedule")
+    differences = paired_differences(table, bib.summarize(table), "schedule")
     regrets = table["regret"].to_numpy().reshape(2, 2, 200)
     np.testing.assert_allclose(differences["mean"], (regrets[1] - regrets[0]).mean(axis=1))
     assert differences["stderr"][0] < 0.75 * np.sqrt(2) * bib.summarize(table)["stderr"][0]

@@ -14,6 +14,7 @@ SETTINGS = [
 ]
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize(("feedback", "agent"), [("bandit", TIGHT), ("full", LEADER)])
 @pytest.mark.parametrize(("model", "options", "retrainings", "exponent"), SETTINGS)
 def test_measured_exponents_are_the_paper_s(model, options, retrainings, exponent, feedback, agent):
@@ -25,6 +26,7 @@ def test_measured_exponents_are_the_paper_s(model, options, retrainings, exponen
     assert rate.table.eval("lower_bound < regret < upper_bound").all()
 
 
+@pytest.mark.crossing
 @pytest.mark.parametrize("horizon", [10**4, 10**9])
 @pytest.mark.parametrize(("model", "options", "retrainings", "_"), SETTINGS)
 def test_regret_lies_between_the_bounds(model, options, retrainings, _, horizon):
