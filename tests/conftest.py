@@ -26,7 +26,7 @@ gc.set_threshold(100_000, 50, 100)  # Traced programs are millions of objects th
 
 def pytest_collection_modifyitems(items):
     """The longest files go first, so that no worker is left alone with one at the end."""
-    items.sort(key=lambda item: item.path.parent.name not in ("optimization", "simulation"))
+    items.sort(key=lambda item: not {"test_manual.py", "optimization", "simulation"} & set(item.path.parts))
 
 
 @pytest.fixture(autouse=True, scope="module")
