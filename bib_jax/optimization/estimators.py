@@ -83,7 +83,7 @@ class GradientEstimator(abc.ABC):
         """The slope at each, after this `share` of the steps."""
 
 
-def annealed(ends: tuple[float, float], share: float) -> np.float64:
+def annealed(ends: tuple[float, float], share: float) -> Any:
     """A value that falls geometrically from one end to the other as `share` goes from 0 to 1."""
     return np.float64(ends[0] ** (1 - share) * ends[1] ** share)
 

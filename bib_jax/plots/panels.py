@@ -124,7 +124,7 @@ class Panels:
             self._add_legend()
         return self.axes if self.paths else self.used[0]
 
-    def _fitted(self, parts: Any, ax: Axes) -> str:
+    def _fitted(self, parts: Any, ax: Any) -> str:
         room = _letters(ax.figure.bbox.width / ax.figure.dpi / self.axes.shape[1] - 0.2, style.font_size(ax))
         parts = list(map(style.text, parts))
         if len(joined := ", ".join(parts)) <= room:
@@ -132,7 +132,8 @@ class Panels:
         return "\n".join(textwrap.fill(part, room, break_long_words=False) for part in parts)
 
     def _label_outer_axes_only(self) -> None:
-        width, figure = self.axes.shape[1], self.used[0].figure
+        width = self.axes.shape[1]
+        figure: Any = self.used[0].figure
         for spare in self.axes.flat[len(self.used) :]:
             spare.set_visible(False)
         for place, ax in enumerate(self.used):

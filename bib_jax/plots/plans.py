@@ -107,7 +107,7 @@ def backtest(replay: "Replay", *, ax: Axes | None = None) -> Axes:
         read.losses, vmax=highest, origin="lower", aspect="auto", cmap="Greys", interpolation="nearest"
     )
     # The darkest tones are left unused, so that the lines show.
-    image.set_cmap(colors.ListedColormap(image.cmap(np.linspace(0.05, 0.7, 128))))
+    image.set_cmap(colors.ListedColormap(image.get_cmap()(np.linspace(0.05, 0.7, 128))))
     style.colour_bar(
         image, [ax], style.text(read.meaning), "max" if np.nanmax(read.losses) > highest else "neither"
     )

@@ -155,7 +155,8 @@ def write_out_log_ticks(ax: Axes) -> None:
 
 def colour_bar(image: Any, beside: list[Axes], label: str, extend: str = "neither") -> Any:
     """In the font size of the axes that it stands beside."""
-    bar = beside[0].figure.colorbar(image, ax=beside, extend=extend)
+    figure: Any = beside[0].figure
+    bar = figure.colorbar(image, ax=beside, extend=extend)
     bar.set_label(label)
     _set_font_size(bar.ax, font_size(beside[0]))
     return bar
