@@ -41,7 +41,7 @@ from .analysis.worst_case import worst_case_regret as worst_case_regret
 from .comparisons.compare import compare as compare
 from .comparisons.rates import measure_rate as measure_rate
 from .comparisons.retrainings import value_of_retraining as value_of_retraining
-from .environments.classification import ClassificationArms as ClassificationArms
+from .environments.classification.arms import ClassificationArms as ClassificationArms
 from .environments.drifting import DriftingArms as DriftingArms
 from .environments.drifting import PiecewiseArms as PiecewiseArms
 from .environments.improving import DecreasingBiases as DecreasingBiases

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from bib_jax.cli import cache, output
+from bib_jax.model import baselines
 
 _MOST_PANELS = 12
 
@@ -73,7 +74,7 @@ def compare(
     )
     print(f"{what}{over} ({how}):\n")
     tuned = list(arguments.get("tune", ()))
-    priced = [name for name in ("cost", "worst_ratio") if name in table]
+    priced = [name for name in ("cost", "worst_ratio", baselines.COLUMN) if name in table]
     against = " or ".join(table["baseline"].unique()).replace("_", " ")
     output.print_table(
         [

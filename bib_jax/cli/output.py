@@ -16,6 +16,7 @@ import typer
 
 from bib_jax.cli.cache import mend_cache
 from bib_jax.files.escaping import printable
+from bib_jax.files.text_tables import table_lines
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
 Figure = Annotated[Path, typer.Option(help="Where to save the figure: .png, .pdf or .svg.")]
@@ -146,36 +147,7 @@ def print_json(data: Any) -> None:
     print(json.dumps(plain(data), indent=2))
 
 
-def print_table(rows: Sequence[Mapping[str, Any]], most: int = 100) -> None:
+def print_table(rows: Sequence[Mapping[str, Any]]) -> None:
     """Aligned columns, under the first row's keys."""
-    from rich import console, table, text
-
-    if not rows:
-        return
-    heads = (table.Column(text.Text(printable(name)), no_wrap=True) for name in rows[0])
-    aligned = table.Table(*heads, box=None, padding=(0, 2, 0, 0), header_style="")
-    for row in rows[:most]:
-        aligned.add_row(*(text.Text(cell(value)) for value in row.values()))
-    for line in console.Console(width=10**6).render_lines(aligned, pad=False):
-        print("".join(piece.text for piece in line).rstrip())
-    if len(rows) > most:
-        print(f"... and {len(rows) - most:,} more rows; --json has them all")
-
-
-def few(items: Sequence[Any]) -> str:
-    """A schedule's days or periods, with the middle of a long one left out."""
-    shown = items if len(items) <= 8 else [*items[:4], "...", f"{items[-1]} ({len(items):,} in all)"]
-    return ", ".join(map(str, shown)) or "none"
-
-
-def cell(value: Any) -> str:
-    """A value as a table shows it."""
-    if isinstance(value, list):
-        return "  ".join(map(cell, value)) or "none"
-    if value is None or value != value:
-        return "-"
-    if isinstance(value, float):
-        return f"{value:,.0f}" if 1e3 <= abs(value) < 1e15 else f"{value:.4g}"
-    if isinstance(value, int) and not isinstance(value, bool):
-        return f"{value:,}"
-    return printable(value)
+    for line in table_lines(rows):
+        print(line)

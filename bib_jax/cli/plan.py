@@ -49,6 +49,9 @@ def plan(
             help="Examples that it serves, and gains, each day: a number, an even change, or a table.",
         ),
     ] = None,
+    traffic_column: Annotated[
+        str | None, Option(help="The column to count, if the file of --per-day has several.")
+    ] = None,
     lag: Annotated[int, Option(help="Days that training takes.")] = 0,
     launch: Annotated[
         float | None, Option(help="Data at launch; by default the curve's first amount.")
@@ -118,7 +121,7 @@ def plan(
         made: Any
         if horizon is None:
             assumed = {name: options[name] for name in ("days", "launch", "retrainings", *_DAYS_ONLY)}
-            assumed["per_day"] = plan_days.traffic(str(per_day), days, decimal)
+            assumed["per_day"] = plan_days.traffic(str(per_day), days, decimal, traffic_column)
             made = bib.plan_retraining(fit, **assumed)
             plan_days.draw(fit, points, made, figure)
         else:
@@ -150,7 +153,10 @@ def plan(
 def _check_options(given: set[str]) -> None:
     if {"days", "horizon"} <= given or not given & {"days", "per_day", "horizon"}:
         raise ValueError("give either --days and --per-day, or --horizon for a plan in a bandit's rounds")
-    in_rounds, in_days = ("horizon", "retrainings", _DAYS_ONLY), ("days", "per_day", _HORIZON_ONLY)
+    in_rounds, in_days = (
+        ("horizon", "retrainings", (*_DAYS_ONLY, "traffic_column")),
+        ("days", "per_day", _HORIZON_ONLY),
+    )
     mode, needed, foreign = in_rounds if "horizon" in given else in_days
     if needed not in given:
         raise ValueError(f"--{mode} needs --{needed.replace('_', '-')}")

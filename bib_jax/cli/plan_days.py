@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from bib_jax.cli import output
+from bib_jax.files.text_tables import few
 
 _RIVALS = {
     "best": "this plan",
@@ -13,7 +14,7 @@ _RIVALS = {
 }
 
 
-def traffic(written: str, days: float | None, decimal: str | None) -> float | list[float]:
+def traffic(written: str, days: float | None, decimal: str | None, column: str | None) -> float | list[float]:
     """What `--per-day` says: one number, a start and an end, or a file."""
     import numpy as np
 
@@ -24,7 +25,9 @@ def traffic(written: str, days: float | None, decimal: str | None) -> float | li
     except ValueError:
         if not Path(written).exists():
             raise ValueError(f"--per-day is a number, two as in 5:100, or a file; got {written!r}") from None
-        return read_traffic(written, decimal).tolist()
+        return read_traffic(written, decimal, column).tolist()
+    if column is not None:
+        raise ValueError("--traffic-column needs --per-day to name a file")
     if days is None:
         raise ValueError("--per-day needs --days, unless it names a file")
     return (
@@ -76,7 +79,7 @@ def show(points: Any, assumed: dict[str, Any], made: Any) -> None:
     print(f"\nExpected {total} over all {_amount(made.examples)} examples:\n")
     output.print_table(
         [
-            {"schedule": _RIVALS[name], "days": output.few(row["days"]), total: row["total_loss"]}
+            {"schedule": _RIVALS[name], "days": few(row["days"]), total: row["total_loss"]}
             | ({"with costs": row["total_loss"] + cost * len(row["days"])} if cost else {})
             | {"this plan saves (95%)": "" if name == "best" else _saving(row)}
             for name, row in made.schedules.items()
@@ -99,6 +102,6 @@ def show_doubt(made: Any) -> None:
     if made.alphas:
         print("  Alpha is how fast the curve falls. At the ends of its interval:")
     for row in made.alphas:
-        best = f"the best days are {output.few(row['days'])}"
+        best = f"the best days are {few(row['days'])}"
         print(f"    if it is {row['alpha']:.3f}, {best}, and this plan loses {row['lost']:.2%} against them.")
     print("  The plan assumes that the data does not drift. If it does, use bib-jax replay.")

@@ -37,7 +37,8 @@ def report(
     output.check_outside(folder, outputs)
     import bib_jax as bib
     from bib_jax.files.export import write_csv
-    from bib_jax.files.labels import metric_of, tuned_in
+    from bib_jax.files.labels import guessing_in, metric_of, tuned_in
+    from bib_jax.model import baselines
     from bib_jax.numerics.statistics import with_error
     from bib_jax.sweeps.report import joined, make_report
 
@@ -100,9 +101,13 @@ def report(
         )
 
     print()
+    guessed = [baselines.COLUMN] * bool(len(guessing_in(made.summary)))
     counted = [*made.axes, *tuned_in(made.summary), "runs", *["failed"] * bool(failed)]
     output.print_table(
-        [shown(row, metric, counted, ["q05", "median", "q95", "max_worst_loss", "rounds"]) for row in rows]
+        [
+            shown(row, metric, counted, ["q05", "median", "q95", "max_worst_loss", "rounds", *guessed])
+            for row in rows
+        ]
     )
     for axis, pairs in differences.items():
         if not pairs:

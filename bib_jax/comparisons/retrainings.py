@@ -2,10 +2,11 @@
 
 import dataclasses
 
+import numpy as np
 import pandas as pd
 
 from bib_jax.analysis.cases import REGRETS, checked_case, default_times, objective_for
-from bib_jax.model import checks
+from bib_jax.model import baselines, checks
 from bib_jax.model.protocols import Agent, Environment
 from bib_jax.optimization.optimize import Question, warn_of_ties
 from bib_jax.optimization.settings import checked_settings
@@ -62,4 +63,6 @@ def value_of_retraining(
         | {name: getattr(verdict.scores[0], name) for name in names}
         for best, verdict in zip(results, verdicts, strict=True)
     )
+    if not np.isnan(guessing := results[0].commonest_class_mistakes):
+        table[baselines.COLUMN] = guessing
     return table.assign(saving=-table["regret"].diff())

@@ -1,4 +1,4 @@
-"""Rewards fixed in advance: an adversary, or logged data."""
+"""Rewards fixed in advance, for every arm in every round."""
 
 import math
 from typing import Any, Self
@@ -25,12 +25,23 @@ _ROWS_INSPECTED = 997
 def _checked_rewards(name: str, value: Any) -> Any:
     if is_sealed(value):
         return value
-    rewards = checks.array(name, value, (2,))
+    try:
+        rewards = checks.array(name, value, (2,))
+    except ValueError as error:
+        if "got nan" not in str(error):
+            raise
+        raise ValueError(
+            f"{error}. Each arm's reward is needed in each round, so a log of only the arms that were played "
+            "will not do, even with zeros for the others"
+        ) from None
     return rewards if is_traced(rewards) else sealed(rewards.copy())
 
 
 class RewardTable(Environment):
-    """A bandit whose rewards are set in advance, by an adversary or from logged data.
+    """A bandit whose rewards are set in advance, as an adversary's are.
+
+    It needs each arm's reward in each round. A log of a live system has only the played arm's, so it will not
+    do: zeros for the other arms would make every arm look far worse than it is.
 
     Arm i pays `rewards[t − 1, i]` in round t. Regret is against the best fixed arm in hindsight, so it can be
     negative, and safety is measured on realised rewards. Retraining changes nothing.

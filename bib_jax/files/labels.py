@@ -10,11 +10,11 @@ from typing import Any
 
 import pandas as pd
 
-from bib_jax.model import plain_checks
+from bib_jax.model import baselines, plain_checks
 
 PARTS = ("agent", "schedule")
 """The axes whose values are rivals, to be compared and not averaged."""
-_FIRST_RESULTS = {"run", "runs", "mean", "times", "regret", "checkpoints", "label", "point"}
+_FIRST_RESULTS = {"run", "runs", "mean", "times", "regret", "checkpoints", "label", "point", baselines.COLUMN}
 _SYMBOLS = {"alpha": "α", "sigma": "σ", "phi": "φ", "retrainings": "M", "horizon": "T"}
 Defaults = Mapping[str, Mapping[str, str]]
 """For the name of a class, the text of each field's default."""
@@ -57,6 +57,12 @@ def with_defaults(table: pd.DataFrame, source: pd.DataFrame) -> pd.DataFrame:
 def metric_of(table: pd.DataFrame) -> str:
     """What a summary's figures are of."""
     return table.attrs.get("metric", "regret")
+
+
+def guessing_in(table: pd.DataFrame) -> pd.Series:
+    """For each row that shows mistakes, those of always guessing the commonest class."""
+    shows_mistakes = baselines.COLUMN in table and metric_of(table) == "regret"
+    return table[baselines.COLUMN].dropna() if shows_mistakes else pd.Series(dtype=float)
 
 
 def tuned_in(table: pd.DataFrame) -> list[str]:

@@ -8,6 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 MARKS = (".", ",")
+GAPS = ("", "?", "-", "na", "n/a", "#n/a", "nan", "null", "none")
+"""In lower case, what people write among numbers where one is unknown."""
 _SPACES = "' \u2019\u00a0\u2009\u202f"
 _INFINITIES = [sign + word for sign in ("", "+", "-") for word in ("inf", "Inf", "INF", "Infinity")]
 

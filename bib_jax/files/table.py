@@ -126,7 +126,7 @@ class Table:
             ):
                 marks = np.array([True, False])
             options = f"could be {values[0, row]:g} or {values[1, row]:g}"
-            advice = "add a decimal to one cell, or give --decimal"
+            advice = "add a decimal to one cell, or give --decimal (in a study, `decimal`)"
             self.require(~differs | (marks.sum() == 1), column, f"{options}; {advice}")
         return values[marks.argmax()]
 

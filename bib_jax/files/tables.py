@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from bib_jax.files import formats
-from bib_jax.files.cells import folded
+from bib_jax.files.cells import Cells, folded
 from bib_jax.files.layout import header_row, table_under
 from bib_jax.files.numbers import MARKS
 from bib_jax.files.table import Table
@@ -48,19 +48,24 @@ def read_table(
     return dataclasses.replace(_from_csv(text, path, decimal, wanted), ends_mid_line=text[-1] != "\n")
 
 
-def _from_csv(text: str, path: Path, decimal: str | None, wanted: Collection[str]) -> Table:
+def csv_layout(text: str, path: Path, wanted: Collection[str]) -> tuple[Cells, int]:
+    """The first rows' cells, which know their delimiter, and the place of the header among those rows."""
     found = []
     # Tabs and semicolons come first, because a comma may also be part of a number.
     for delimiter in "\t;,":
         with contextlib.suppress(pd.errors.ParserError):
             top = formats.csv_cells(text, delimiter, path, _SAMPLED_ROWS)
             if (header := header_row(top, wanted)) is not None:
-                found.append((delimiter, header, top.codes[header, 1:].any()))
+                found.append((top, header))
     if not found:
         raise ValueError(f"{path} has no header row of names with numbers under it, or has an unclosed quote")
-    delimiter, header, _ = next((one for one in found if one[2]), found[0])
+    return next(((top, header) for top, header in found if top.codes[header, 1:].any()), found[0])
+
+
+def _from_csv(text: str, path: Path, decimal: str | None, wanted: Collection[str]) -> Table:
+    top, header = csv_layout(text, path, wanted)
     try:
-        return table_under(formats.csv_cells(text, delimiter, path), header, path, decimal)
+        return table_under(formats.csv_cells(text, top.delimiter, path), header, path, decimal)
     except pd.errors.ParserError as error:
         raise ValueError(f"{path} is not valid CSV: {error}") from None
 

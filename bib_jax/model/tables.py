@@ -48,10 +48,8 @@ def is_sealed(value: Any) -> bool:
     return id(value) in _facts
 
 
-def checked_table(name: str, value: Any) -> np.ndarray:
-    """Finite numbers of shape (rows, columns), from an array or a data frame, as a read-only float64 copy."""
-    if is_sealed(value):
-        return value
+def as_frame(name: str, value: Any) -> Any:
+    """A table within the limits of size, as a data frame."""
     import pandas as pd
 
     try:
@@ -63,6 +61,14 @@ def checked_table(name: str, value: Any) -> np.ndarray:
     if frame.size > limits.MAX_FEATURE_CELLS or frame.shape[1] > limits.MAX_FEATURES:
         allowed = f"at most {limits.MAX_FEATURES:,} columns and {limits.MAX_FEATURE_CELLS:,} cells"
         refuse(f"the shape of {name}", frame.shape, allowed)
+    return frame
+
+
+def checked_table(name: str, value: Any) -> np.ndarray:
+    """Finite numbers of shape (rows, columns), from an array or a data frame, as a read-only float64 copy."""
+    if is_sealed(value):
+        return value
+    frame = as_frame(name, value)
     for place in np.flatnonzero([dtype.kind not in "biuf" for dtype in frame.dtypes]):
         _check_no_text(name, frame.iloc[:, place])
     table = np.array(frame.to_numpy(np.float64, na_value=np.nan), order="C")
@@ -72,7 +78,9 @@ def checked_table(name: str, value: Any) -> np.ndarray:
         fault = (
             "missing" if np.isnan(cell) else "infinite" if np.isinf(cell) else f"{cell:g}, which is too large"
         )
-        raise ValueError(f"{_cell(name, frame.iloc[:, place], row)} is {fault}; fill it in, or drop the row")
+        raise ValueError(
+            f"{cell_name(name, frame.iloc[:, place], row)} is {fault}; fill it in, or drop the row"
+        )
     return sealed(table)
 
 
@@ -86,10 +94,11 @@ def _check_no_text(name: str, column: Any) -> None:
         is_word = ~is_number & pd.to_numeric(cells.astype(str), errors="coerce").isna()
         row = int(np.argmax(is_word if is_word.any() else ~is_number))
         raise ValueError(
-            f"{_cell(name, column, row)} is {cells.iloc[row]!r:.40}, which is text or another thing than a "
-            "number; encode that column, as pandas.get_dummies does, or drop it"
+            f"{cell_name(name, column, row)} is {cells.iloc[row]!r:.40}, which is not a "
+            "number; let prepare=True encode that column, or drop it"
         )
 
 
-def _cell(name: str, column: Any, row: Any) -> str:
+def cell_name(name: str, column: Any, row: Any) -> str:
+    """Where a cell of a data frame is, for a message."""
     return f"in {name}, the cell of column {column.name!r} at row {column.index[row]}"

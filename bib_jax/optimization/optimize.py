@@ -230,6 +230,7 @@ class Question:
             value=minimised.regret,
             value_stderr=minimised.stderr,
             has_increments=experiment.has_increments,
+            commonest_class_mistakes=experiment.commonest_class_mistakes,
         )
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from bib_jax.analysis.score import range_of_gaps
+from bib_jax.model.baselines import beside_baseline
 from bib_jax.model.rules import ScheduleRule
 from bib_jax.numerics.statistics import with_error
 from bib_jax.simulation.result import against_budget
@@ -35,6 +36,7 @@ class OptimizedSchedule:
             wider gap.
         budget: the retrainings that the benchmark makes. A simulation of this result has that budget too.
         has_increments: whether a retraining raises the means, so that regret depends on that budget.
+        commonest_class_mistakes: on a labelled table, those of always guessing that class; otherwise NaN.
         cost: what the retrainings cost, which `regret` leaves out.
         environments: under `robust_to`, the values of its paths in each environment.
         least: the best regret plus cost that was found for each of those alone, shape (environments,).
@@ -84,6 +86,7 @@ class OptimizedSchedule:
     value: float = np.nan
     value_stderr: float = np.nan
     has_increments: bool = False
+    commonest_class_mistakes: float = np.nan
 
     def __repr__(self) -> str:
         regret = with_error(self.regret, self.stderr) + against_budget(self.budget, self.has_increments)
@@ -108,4 +111,5 @@ class OptimizedSchedule:
             + ("" if self.converged else "; not converged")
             + ("" if self.times_matter else "; the times make no difference")
             + ("; a few runs carry much of the mean" if self.heavy_tail else "")
+            + beside_baseline(self.commonest_class_mistakes)
         )

@@ -2,25 +2,22 @@
 
 import dataclasses
 import warnings
-from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from bib_jax.files.cells import folded, words
 from bib_jax.files.table import Table, listing
-from bib_jax.files.tables import read_table
 from bib_jax.model import plain_checks
 from bib_jax.planning import logs, measures
+from bib_jax.planning.ageing import Ageing, Estimate
 from bib_jax.planning.periods import ordered_periods
 
 _SIZES = {"n", "num", "count", "size", "examples", "samples", "rows", "records", "instances", "observations"}
 _SIZES |= {"weight", "weights", "support", "volume", "traffic", "users", "visitors", "sessions", "requests"}
-_MOST_CELLS = 25 * 10**6
+_MOST_CELLS, _FEWEST_MODELS = 25 * 10**6, 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,6 +54,24 @@ class Backtest:
             )
         return known[_spelling(period)]
 
+    def within(self, others: list["Backtest"]) -> "Backtest":
+        """Only the models and the periods that the others have too."""
+        models = [row for row, one in enumerate(self.models) if all(one in other.models for other in others)]
+        shared = np.array([all(one in other.periods for other in others) for one in self.periods])
+        shared[: self.first_served[models[0]] if models else None] = False
+        first_served = np.searchsorted(periods := np.flatnonzero(shared), self.first_served[models])
+        if not len(periods):
+            raise ValueError("the backtests to choose from have no model and later period in common")
+        kept = np.array(models)[first_served < len(periods)]
+        return Backtest(
+            [self.models[row] for row in kept],
+            [self.periods[place] for place in periods],
+            first_served[: len(kept)],
+            self.losses[np.ix_(kept, periods)],
+            self.measure,
+            {name: sizes[periods] / sizes[periods].mean() for name, sizes in self.sizes.items()},
+        )
+
     @property
     def missing(self) -> list[tuple[Any, Any]]:
         """The pairs of a model and a later period that have no loss."""
@@ -65,22 +80,16 @@ class Backtest:
 
 
 def read_backtest(
-    source: str | Path | pd.DataFrame,
+    table: Table,
     y: str | None,
     measure: str | None,
-    decimal: str | None,
-    where: Mapping[str, Any] | None,
     trained: str,
     evaluated: str,
     weight: str | None,
     launch: Any,
-    sheet: str | None,
 ) -> Backtest:
-    """The arguments are those of `replay_retraining`."""
-    measure = (
-        None if measure is None else plain_checks.choice("measure", measure, ("loss", "accuracy", "score"))
-    )
-    table = read_table(source, decimal, [trained, evaluated, *filter(None, [y])], sheet).where(where or {})
+    """The other arguments are those of `replay_retraining`."""
+    told = None if measure is None else plain_checks.choice("measure", measure, ("loss", "accuracy", "score"))
     table = _as_pairs(table, trained, evaluated)
     ends = [table.column(trained, "--trained"), table.column(evaluated, "--evaluated")]
     weights = [table.column(weight)] if weight else []
@@ -111,14 +120,18 @@ def read_backtest(
         )
 
     name = logs.metric_name(table, column)
-    measure = measure or measures.measure_named(name)
+    measure = told or measures.measure_named(name)
     values, found = measures.as_losses(table, column, name, measure or "loss")
     losses = np.full((len(models), len(served)), np.nan)
     losses.flat[filled] = np.bincount(repeat, values) / counts
     if measure is None and _newer_models_are_higher(losses):
-        raise measures.wrong_direction(table, name, "older models have lower values than newer ones")
+        raise measures.wrong_direction(table, found, "older models have lower values than newer ones")
     sizes = _sizes(table, periods, len(served), weights, [*ends, column])
     first_served = np.searchsorted(served, models, side="right")
+    if told is None and _newer_models_surely_lose(losses, first_served, name):
+        raise measures.wrong_direction(
+            table, found, "by the column's name, older models do better than newer"
+        )
     trained_through, periods_served = ([names[one] for one in places] for places in (models, served))
     return Backtest(trained_through, periods_served, first_served, losses, found, sizes)
 
@@ -177,6 +190,15 @@ def _newer_models_are_higher(losses: np.ndarray) -> bool:
     values = np.ma.masked_invalid(losses)
     covariance = ((values - values.mean(axis=0)) * np.arange(len(losses))[:, None]).sum()
     return bool(covariance > 1e-9 * np.abs(values).sum())
+
+
+def _newer_models_surely_lose(losses: np.ndarray, first_served: np.ndarray, name: str) -> bool:
+    """A name such as `loss` is doubted only on overwhelming evidence, and a longer one on strong evidence."""
+    if len(losses) < _FEWEST_MODELS:
+        return False
+    trend = Ageing(losses, first_served, np.ones(losses.shape[1])).trend
+    bound = -Estimate(-trend.value, trend.influences).lower_bound(1e-5 if len(words(name)) == 1 else 1e-3)
+    return bound < -1e-9 * np.abs(np.nan_to_num(losses)).max()
 
 
 def _sizes(

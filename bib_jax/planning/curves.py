@@ -96,8 +96,9 @@ def read_curve(
     keys = np.unique(amounts, return_inverse=True)[1]
     if not logs.check_one_series(table, keys, columns, _residuals(amounts, losses)):
         _refuse_restarts(table, amounts, losses, x_name)
-    if measure is None and _rises_throughout(amounts, losses):
-        raise measures.wrong_direction(table, y_name, "the curve rises throughout")
+    if told is None and _rises_throughout(amounts, losses, doubt=1e-4 if measure else 0.05):
+        trend = "rises" if found.ceiling is None else "falls"
+        raise measures.wrong_direction(table, found, f"the curve {trend} throughout")
     if from_zero and not _starts_untrained(amounts, losses):
         amounts, x_name = amounts + 1, f"{x_name} + 1"
     table.without(amounts == 0, f"{x_name!r} is 0, where a power law has no value")
@@ -183,12 +184,12 @@ def _residuals(amounts: np.ndarray, losses: np.ndarray) -> np.ndarray:
     return y - basis @ np.linalg.lstsq(basis, y)[0] if len(y) > 4 else 0 * y
 
 
-def _rises_throughout(amounts: np.ndarray, losses: np.ndarray) -> bool:
-    """By Spearman's rank correlation, at a level of 5%."""
+def _rises_throughout(amounts: np.ndarray, losses: np.ndarray, doubt: float) -> bool:
+    """By Spearman's rank correlation, which a flat curve passes with probability `doubt`."""
     if len(amounts) < 3 or not (np.ptp(amounts) and np.ptp(losses)):
         return False
     rho, freedom = pd.DataFrame({"x": amounts, "y": losses}).rank().corr().iloc[0, 1], len(amounts) - 2
-    return bool(rho > 0.5 and rho**2 * freedom > special.stdtrit(freedom, 0.95) ** 2 * (1 - rho**2))
+    return bool(rho > 0.5 and rho**2 * freedom > special.stdtrit(freedom, 1 - doubt) ** 2 * (1 - rho**2))
 
 
 def _refuse_restarts(table: Table, amounts: np.ndarray, losses: np.ndarray, name: str) -> None:

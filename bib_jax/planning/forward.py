@@ -1,4 +1,4 @@
-"""Two rules that need no hindsight, scored on the second half of a backtest, and the advice that they earn.
+"""Two rules that need no hindsight, scored on the second half of a backtest.
 
 Here a period is its place among those served, from 0. A model is known by the period that it could serve
 first, so model p was trained through period p − 1, and model 0 is the one launched.
@@ -45,8 +45,9 @@ class History:
         """The period in which each model would go into service."""
         return np.append(self.models[0], np.minimum(self.models[1:] + self.lag, self.end))
 
-    def split(self, period: int) -> tuple[Self, Self]:
-        """The periods before this one, and those from it on, which start with the latest model."""
+    def halves(self) -> tuple[Self, Self]:
+        """The first half of the periods, and the second, which starts with the latest model."""
+        period = (self.end + 1) // 2
         before, latest = self.models < period, np.searchsorted(self.models, period, "right") - 1
         past = {
             "losses": self.losses[before, :period],
@@ -89,12 +90,17 @@ def every(history: History, spacing: int | None) -> list[int]:
     return schedule[1:]
 
 
-def best_spacing(history: History) -> int | None:
+def best_spacing(history: History, shortest: int) -> int | None:
     """None if no spacing beats never retraining."""
-    spacings = [None, *range(history.end - 1, 0, -1)]
+    spacings = [None, *range(history.end - 1, shortest - 1, -1)]
     return spacings[
         np.nan_to_num([history.total(every(history, one)) for one in spacings], nan=np.inf).argmin()
     ]
+
+
+def spread_over(periods: int, retrainings: int) -> int:
+    """The shortest spacing at which so many retrainings last for so many periods."""
+    return max(-(-periods // (retrainings + 1)), 1)
 
 
 def is_stale(history: History, row: int, periods: slice, periods_left: float) -> bool:
@@ -108,18 +114,21 @@ def is_stale(history: History, row: int, periods: slice, periods_left: float) ->
 
 
 def reacting(history: History) -> list[int]:
-    """The reactive rule's schedule. It sees only the losses of the model in service."""
+    """The reactive rule's schedule. It sees only the losses of the model in service, and keeps each model
+    long enough for its budget to last."""
     schedule, starts = [0], history.starts
     for row in range(1, len(history.models)):
         seen, periods_left = slice(starts[schedule[-1]], history.models[row]), history.end - starts[row]
-        if len(schedule) <= history.most and is_stale(history, schedule[-1], seen, periods_left):
+        since, left = history.models[schedule[-1]], history.most + 1 - len(schedule)
+        may_retrain = left > 0 and history.models[row] - since >= spread_over(history.end - since, left)
+        if may_retrain and is_stale(history, schedule[-1], seen, periods_left):
             schedule.append(row)
     return schedule[1:]
 
 
-def gain_margin(history: History, schedule: list[int]) -> float:
-    """Half of a 95% interval for the gain on never retraining. Each period has its noise, and each model its
-    luck, which lasts for as long as it serves."""
+def gain_margin(history: History, schedule: list[int], doubt: float = 0.025) -> float:
+    """How far the gain on never retraining may be too high, but for this `doubt`. Each period has its noise,
+    and each model its luck, which lasts for as long as it serves."""
     serving, weights = history.serving(schedule), history.weights[history.models[0] :]
     gains = ((history.served([]) - history.served(schedule)) * weights)[serving > 0]
     if len(gains) < 2:
@@ -127,7 +136,7 @@ def gain_margin(history: History, schedule: list[int]) -> float:
     luck, lengths = _luck(history), np.bincount(serving, weights)[1:]
     noise = np.mean(np.diff(gains) ** 2) / 2  # From neighbours, since a gain that grows is no noise.
     variance = len(gains) * noise + luck**2 * (lengths @ lengths + lengths.sum() ** 2)
-    return float(special.stdtrit(len(gains) - 1, 0.975) * np.sqrt(variance))
+    return float(special.stdtrit(len(gains) - 1, 1 - doubt) * np.sqrt(variance))
 
 
 def _luck(history: History) -> float:
@@ -164,8 +173,9 @@ def shortfall(history: History, row: int) -> float:
 
 def scored_rules(read: Backtest, history: History, price: float) -> dict[str, dict[str, Any]]:
     """`Replay.forward`."""
-    past, future = history.split((history.end + 1) // 2)
-    spacing, skipped = best_spacing(past), len(history.models) - len(future.models)
+    past, future = history.halves()
+    spacing = best_spacing(past, spread_over(history.ahead, history.most))
+    skipped = len(history.models) - len(future.models)
     schedules = {
         "periodic": every(future, spacing),
         "reactive": reacting(future),
@@ -186,50 +196,3 @@ def scored_rules(read: Backtest, history: History, price: float) -> dict[str, di
         }
     rows["periodic"]["every"] = spacing
     return rows
-
-
-@dataclasses.dataclass(frozen=True)
-class Advice:
-    """What to do from here on.
-
-    Attributes:
-        rule: `"periodic"` or `"reactive"`, whichever had the larger gain, of those whose gain was beyond
-            doubt; or else `"never"`.
-        every: for the periodic rule, its spacing in periods.
-        retrain_now: whether to retrain the model in service now; None if it was not named, or
-            is `"unmeasured"` in the last period.
-        reason: why, or why not. It is `"behind"` if newer models do so much better that one retraining pays,
-            whatever the rule, and `"due"` if the rule calls for one. A model to keep has `"sound"`, or
-            `"risen"` if its loss has risen, but nothing yet shows that retraining would help.
-        behind: for `"behind"`, how far its loss has lately been above the newest model's.
-    """
-
-    rule: str
-    every: int | None
-    retrain_now: bool | None = None
-    reason: str | None = None
-    behind: float | None = None
-
-
-def advised(history: History, rules: dict[str, dict[str, Any]], serving: int | None) -> Advice | None:
-    """`serving` is the row of the model in service, or the number of rows for one trained just now. There is
-    no advice if missing losses kept a rule from its trial, and the other did not pass."""
-    proven = [name for name in ("periodic", "reactive") if rules[name]["gain_interval"][0] > 0]
-    rule = max(proven, key=lambda name: rules[name]["gain"], default="never")
-    if rule == "never" and np.isnan(rules["periodic"]["gain"] + rules["reactive"]["gain"]):
-        return None
-    spacing = rules["periodic"]["every"] if rule == "periodic" else None
-    if serving is None:
-        return Advice(rule, spacing)
-    if serving == len(history.models):
-        return Advice(rule, spacing, False, "sound")
-    # The rules were tried from a fresh model, so they say nothing of one that is out of date already.
-    if behind := shortfall(history, serving):
-        return Advice(rule, spacing, True, "behind", behind)
-    has_risen = is_stale(history, serving, slice(history.starts[serving], None), history.ahead)
-    age = history.end - history.models[serving]
-    if (spacing and age >= spacing) or (rule == "reactive" and has_risen):
-        return Advice(rule, spacing, True, "due")
-    if not spacing and np.isnan(history.losses[serving, -1]):
-        return Advice(rule, spacing, None, "unmeasured")
-    return Advice(rule, spacing, False, "risen" if has_risen else "sound")

@@ -17,7 +17,7 @@ _SCORE = re.compile(
 )
 _LOSS = re.compile(
     r"\b(loss|losses|logloss|errors?|err|mistakes|misclassification|r?msl?e|mae|s?mape|nll|perplexity|ppl|"
-    r"entropy|deviance|brier|crps|[wc]er|fid|regret|negative log)\b|\b(1|100|one) ?(−|minus)"
+    r"entropy|deviance|brier|crps|[wc]er|fid|regret|neg(ative)? log|false (neg|pos)\w*|drop|degradation)\b|\b(1|100|one) ?(−|minus)"
 )
 _COMPLEMENT = re.compile(r"\b(1|100|one)[\s_]*-", re.IGNORECASE)
 _RATES = {"error", "err", "mistakes", "misclassification"}
@@ -55,7 +55,7 @@ def measure_named(name: str) -> str | None:
     """`"loss"`, `"accuracy"` or `"score"`; or None if the name does not say."""
     plain = " ".join(re.findall(r"[^\W_]+|−", folded(name)))
     text = f"{plain} | {' '.join(sorted(words(name)))}"
-    if _is_negated(name):
+    if _is_negated(name) or "skill" in words(name):
         return "score"
     if _LOSS.search(text) or _COMPLEMENT.search(name):
         return "loss"
@@ -65,8 +65,13 @@ def measure_named(name: str) -> str | None:
 
 
 def _is_negated(name: str) -> bool:
-    """As scikit-learn's `neg_mean_squared_error` is. A `neg_log_likelihood` is a plain loss."""
-    return "neg" in words(name) and "likelihood" not in words(name)
+    """As scikit-learn's `neg_mean_squared_error` is. A `neg_log_likelihood` is a plain loss, and so
+    is a `false_neg_rate`."""
+    named = words(name)
+    is_negated = "neg" in named or (
+        "negative" in named and bool(_LOSS.search(" ".join(named - {"negative"})))
+    )
+    return is_negated and not named & {"likelihood", "false"}
 
 
 def as_losses(table: Table, column: int, name: str, kind: str) -> tuple[np.ndarray, Measure]:
@@ -96,9 +101,10 @@ def _ceiling_of(name: str, scores: np.ndarray) -> float:
     return float(np.ceil(top + np.ptp(scores)))
 
 
-def wrong_direction(table: Table, name: str, evidence: str) -> ValueError:
-    """The error for a column that was taken for a loss, and behaves like a score."""
+def wrong_direction(table: Table, measure: Measure, evidence: str) -> ValueError:
+    """The error for a column that was taken for a loss and behaves like a score, or the reverse."""
+    good = "high" if measure.ceiling is None else "low"
     return ValueError(
-        f"{table.path}: {evidence}, so high values of {name!r} may be good; say which with "
+        f"{table.path}: {evidence}, so {good} values of {measure.name!r} may be good; say which with "
         "--measure score or --measure loss"
     )

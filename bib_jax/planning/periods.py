@@ -1,12 +1,12 @@
 """Putting a backtest's periods in order of time."""
 
 import re
-import warnings
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bib_jax.files.dates import date_readings
 from bib_jax.files.table import Table, listing
 
 _MONTH = re.compile(r"(19|20)\d\d\.10|\d\d?\.(19|20)\d\d")
@@ -32,12 +32,7 @@ def ordered_periods(table: Table, ends: list[int]) -> tuple[list[Any], np.ndarra
 
 def _ranks_as_dates(names: list[str]) -> list[np.ndarray]:
     """With the month first and with the day first; or none, unless all are dates with a year."""
-    with warnings.catch_warnings(action="ignore"):
-        readings = [
-            pd.to_datetime(pd.Series(names), format="mixed", dayfirst=dayfirst, utc=True, errors="coerce")
-            for dayfirst in ([False] if all(re.match(r"\d{4}", name) for name in names) else [False, True])
-        ]
-    return [one.rank(method="dense").to_numpy() - 1 for one in readings if (one.dt.year > 1000).all()]
+    return [one.rank(method="dense").to_numpy() - 1 for one in date_readings(names) if one.notna().all()]
 
 
 def _ranks_of_text(

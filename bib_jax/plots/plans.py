@@ -1,5 +1,7 @@
 """Figures of learning curves, of plans made from them, and of backtests."""
 
+import os
+import re
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,10 +13,11 @@ from bib_jax.plots import style
 if TYPE_CHECKING:
     from bib_jax.planning.calendar import Calendar
     from bib_jax.planning.fit import ProfileFit
-    from bib_jax.planning.replay import Replay
+    from bib_jax.planning.replay_report import Replay
 
 _MOST_MARKERS = 2_000
 _MOST_TICKS = 6
+_LONGEST_TICK = 11
 
 
 def learning_curve(fit: "ProfileFit", *, retrain_at: Any = (), ax: Axes | None = None) -> Axes:
@@ -157,7 +160,18 @@ def served_loss(replay: "Replay", *, ax: Axes | None = None) -> Axes:
 
 
 def _name_ticks(axis: Any, names: list[Any]) -> None:
-    shown = range(0, len(names), -(-len(names) // _MOST_TICKS))
-    axis.set_ticks(shown, [style.text(names[place]) for place in shown])
-    if axis.axis_name == "x" and max(len(str(name)) for name in names) > 5:
+    shown, short = range(0, len(names), -(-len(names) // _MOST_TICKS)), _shortened(list(map(str, names)))
+    axis.set_ticks(shown, [style.text(short[place]) for place in shown])
+    if axis.axis_name == "x" and max(map(len, short)) > 5:
         axis.set_tick_params(labelrotation=30)
+
+
+def _shortened(names: list[str]) -> list[str]:
+    """Long names keep only a few characters, from the word in which they first differ."""
+    if max(map(len, names)) <= _LONGEST_TICK:
+        return names
+    shared = re.sub(r"\S*$", "", os.path.commonprefix(names))
+    rests = (name.removeprefix(shared) for name in names)
+    return [
+        rest if len(rest) <= _LONGEST_TICK else f"{rest[: _LONGEST_TICK - 1].rstrip()}…" for rest in rests
+    ]

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib import colors, ticker
 from matplotlib.axes import Axes
 
-from bib_jax.files.labels import checked_axes, metric_of, varied
+from bib_jax.files.labels import checked_axes, guessing_in, metric_of, varied
 from bib_jax.model import plain_checks
 from bib_jax.plots import style
 from bib_jax.plots.panels import Panels, Paths, combinations, is_numeric
@@ -90,6 +90,9 @@ def regret_curves(
                 known = ~np.isnan(point["curve"])
                 rounds, curve, margins = np.broadcast_arrays(point["checkpoints"], point["curve"], margins)
                 style.band(one, rounds[known], curve[known], margins[known], name, look)
+        ends = zip(panel.loc[guessing_in(panel).index, "checkpoints"], guessing_in(panel), strict=True)
+        for last, mistakes in sorted({(rounds[-1], mistakes) for rounds, mistakes in ends}):
+            _guessing(one, [last], [mistakes])
     # The first rounds' regret is tiny, and would take most of the room on a log scale.
     least = min(finals) / 50
     curves = zip(table["checkpoints"], table["curve"], strict=True)
@@ -97,7 +100,7 @@ def regret_curves(
     for one in panels.used:
         one.set_xlim(left=first / 1.5 if xscale == "log" else None, auto=None)
         one.set_ylim(bottom=least if yscale == "log" else None, auto=None)
-    return panels.finish(legend=bool(lines))
+    return panels.finish(legend=bool(lines) or len(guessing_in(table)) > 0)
 
 
 def response(
@@ -177,8 +180,17 @@ def response(
                 mean, margin = line["mean"], line["margin"]
                 one.plot(at, mean, label=name, **look)[0].set_linestyle("none")
                 one.vlines(at, mean - margin, mean + margin, look["color"])
+        if len(guessing := guessing_in(panel)):
+            at_each = guessing.groupby(panel[x]).mean().reindex(places).fillna(guessing.mean())
+            _guessing(one, places if numeric else range(len(places)), at_each)
         _mark_values(one, places, [panels.names.value(x, value) for value in places], numeric)
-    return panels.finish(legend=count > 1)
+    return panels.finish(legend=count > 1 or len(guessing_in(table)) > 0)
+
+
+def _guessing(ax: Axes, x: Any, mistakes: Any) -> None:
+    ax.plot(
+        x, mistakes, ":", marker="_", markersize=10, color=style.BLACK, linewidth=0.8, label="commonest class"
+    )
 
 
 def _averaged(points: pd.DataFrame, paths: list[str]) -> pd.DataFrame:

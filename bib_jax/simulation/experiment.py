@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 
 from bib_jax.model import checks, units
+from bib_jax.model.baselines import baseline_of
 from bib_jax.model.metrics import checked_metrics
 from bib_jax.model.parts import rechecked
 from bib_jax.model.protocols import Agent, Environment, Schedule
@@ -125,6 +126,11 @@ class Experiment:
     def has_increments(self) -> bool:
         """Whether a retraining may raise the means. The benchmark then depends on the budget."""
         return bool(self.problem.increment_bound > 0)
+
+    @property
+    def commonest_class_mistakes(self) -> float:
+        """Of always guessing the commonest class; or NaN, if the environment has no classes."""
+        return baseline_of(self.environment, self.horizon)
 
     def fixed_times(self) -> PerRetraining:
         """The times, for a function that cannot follow a rule."""

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from bib_jax.model import baselines
+from bib_jax.model.baselines import beside_baseline
 from bib_jax.numerics.statistics import standard_error, with_error
 from bib_jax.simulation.driver import FINAL, METRIC
 
@@ -34,6 +36,7 @@ class SimulationResult:
             among them, and so are `stop_round` and `recommended_arm` if the agent can stop.
         metric_curves: the same at each checkpoint, shape (runs, checkpoints).
         has_increments: whether a retraining raises the means, so that regret depends on the `budget`.
+        commonest_class_mistakes: on a labelled table, those of always guessing that class; otherwise NaN.
 
     Examples:
         >>> result = bib.simulate(bib.Stationary([0.5, 0.4, 0.3]), bib.UCB(), horizon=100, runs=8)
@@ -61,6 +64,7 @@ class SimulationResult:
     metrics: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     metric_curves: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     has_increments: bool = False
+    commonest_class_mistakes: float = np.nan
 
     @classmethod
     def of(cls, results: dict[str, Any], checkpoints: np.ndarray, **more: object) -> Self:
@@ -132,6 +136,8 @@ class SimulationResult:
         columns |= {"choice_regret": self.choice_regret, "delay_regret": self.delay_regret} | self.metrics
         columns |= {f"pulls_{arm}": pulls for arm, pulls in enumerate(self.pulls.T)}
         columns |= {f"retrain_time_{j}": times for j, times in enumerate(self.retrain_times.T, 1)}
+        if not np.isnan(self.commonest_class_mistakes):
+            columns[baselines.COLUMN] = np.full(len(self.pulls), self.commonest_class_mistakes)
         return pd.DataFrame(columns)
 
     def __repr__(self) -> str:
@@ -151,6 +157,7 @@ class SimulationResult:
                 else ""
             )
             + (f"; {failed:,} runs gave NaN" if failed else "")
+            + beside_baseline(self.commonest_class_mistakes)
         )
 
 

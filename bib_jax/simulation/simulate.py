@@ -88,6 +88,7 @@ def simulate(
         engine=request.engine,
         allowed_loss=float(experiment.agent.promised_loss),
         has_increments=experiment.has_increments,
+        commonest_class_mistakes=experiment.commonest_class_mistakes,
     )
     if failed := np.isnan(result.regret).sum():
         warnings.warn(

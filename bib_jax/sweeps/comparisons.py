@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from bib_jax.model import baselines
+
 _TEXT, _REAL, _WHOLE, _FLAG = pa.string(), pa.float64(), pa.int64(), pa.bool_()
 _CURVES = {"checkpoints": pa.list_(_WHOLE), "curve": pa.list_(_REAL), "curve_stderr": pa.list_(_REAL)}
 _SCHEDULE = pa.struct(
@@ -36,6 +38,7 @@ def to_table(points: pa.Table, axes: Sequence[str]) -> pd.DataFrame:
     def row(point: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
         first = {path: point[path] for path in axes} | {name: stored[name] for name in ("schedule", "times")}
         rest = {name: value for name, value in stored.items() if value is not None}
+        rest |= {name: point[name] for name in [baselines.COLUMN] if name in point}
         tuned = json.loads(rest.pop("tuned"))
         return first | tuned | rest | {name: np.array(rest[name]) for name in _CURVES if name in rest}
 

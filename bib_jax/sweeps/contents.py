@@ -3,11 +3,12 @@
 import dataclasses
 import hashlib
 import json
+import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
 from bib_jax.backends.retracing import users_code
-from bib_jax.model import grid
+from bib_jax.model import baselines, grid
 from bib_jax.model.descriptions import Fields, describe, kind_of
 from bib_jax.model.parts import set_fields
 from bib_jax.simulation.experiment import Experiment
@@ -36,6 +37,12 @@ class Point:
     @property
     def id(self) -> str:
         return self.stored_id or self.own_id
+
+    @property
+    def facts(self) -> dict[str, float]:
+        """What its rows show beside their results. A store keeps this in its manifest."""
+        guessing = self.experiment.commonest_class_mistakes
+        return {} if math.isnan(guessing) else {baselines.COLUMN: guessing}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

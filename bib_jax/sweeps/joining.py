@@ -6,11 +6,13 @@ import numpy as np
 import pandas as pd
 
 from bib_jax.files.labels import axes_in, tuned_in
+from bib_jax.model import baselines
 from bib_jax.sweeps.comparisons import SCHEDULE_COLUMNS
 
 _RESULTS = re.compile(
     r"runs?|(choice_|delay_)?regret|failed|reward|(max_)?worst_loss|safety_budget|pulls(_\d+)?|point|engine"
     r"|retrain_time(s|_\d+)|device|stop_round|recommended_arm|.*_curve|mean|low|high|q\d\d|median|rounds|saving"
+    rf"|{baselines.COLUMN}"
 )
 _PATHS = re.compile(r"(environment|agent|schedule)(\..+)?|horizon|retrainings")
 

@@ -10,7 +10,7 @@ import pandas as pd
 from pylatexenc import latexencode
 
 from bib_jax.files.escaping import printable
-from bib_jax.files.labels import PARTS, Labels, checked_axes, gaps_up_to, metric_of, varied
+from bib_jax.files.labels import PARTS, Labels, checked_axes, gaps_up_to, guessing_in, metric_of, varied
 from bib_jax.model import plain_checks
 from bib_jax.sweeps.report import (
     UNLIKE,
@@ -127,6 +127,9 @@ def latex_table(
         lines += [r"\midrule", *map(_row, block)]
     lines.append(r"\bottomrule")
     notes = [] if all(can_be_ranked(group) for _, group in groups) else [UNLIKE]
+    if len(guessing := guessing_in(points).round().unique()):
+        listed = ", ".join(f"{mistakes:,.0f}" for mistakes in guessing)
+        notes.append(f"Mistakes of always guessing the commonest class: {listed}.")
     if failed := points["failed"].sum():
         notes.append(f"{failed:,} runs gave NaN, so their settings have no mean.")
     lines += [_row([rf"\multicolumn{{{len(head)}}}{{l}}{{{note}}}"]) for note in notes]

@@ -10,6 +10,7 @@ from packaging.version import Version
 from bib_jax.agents.conservative import BudgetFirst, UnbalancedMOSS
 from bib_jax.agents.forgetting import Discounted
 from bib_jax.agents.linear.agents import LinearAgent
+from bib_jax.environments.classification.arms import ClassificationArms
 from bib_jax.environments.table import RewardTable
 from bib_jax.model.descriptions import Fields
 from bib_jax.model.parts import Part, set_fields
@@ -40,6 +41,7 @@ CHANGES = (
     Change("0.3.0", (RewardTable,), "a table of rewards declares its own noise", (("sigma", 1.0),)),
     Change("0.3.0", (BudgetFirst, UnbalancedMOSS), "the conservative baselines allow for the noise's scale"),
     Change("0.3.0", (ChangeDetector,), "the detector fits batched agents, and has fewer false alarms"),
+    Change("0.3.0", (ClassificationArms,), "a table is shuffled and prepared", (("order", "random"),)),
     Change("0.3.0", (Discounted,), "a discount gives no NaN"),
 )
 

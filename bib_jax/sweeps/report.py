@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from scipy import stats
 
 from bib_jax.files.labels import axes_in, metric_of, with_defaults
-from bib_jax.model import plain_checks
+from bib_jax.model import baselines, plain_checks
 from bib_jax.numerics.statistics import standard_error
 from bib_jax.sweeps.comparisons import is_comparison
 from bib_jax.sweeps.joining import with_every_axis
@@ -108,6 +108,8 @@ def summarize(table: pd.DataFrame, *, metric: str | None = None) -> pd.DataFrame
         quantiles = np.quantile(values, list(_QUANTILES.values()))
         row = {path: group[path].iloc[0] for path in axes} | {"runs": len(values) - failed, "failed": failed}
         row |= interval(values) | dict(zip(_QUANTILES, quantiles, strict=True))
+        if baselines.COLUMN in group and metric_of(table) == "regret":
+            row[baselines.COLUMN] = group[baselines.COLUMN].iloc[0]
         if "worst_loss" in group:
             row["max_worst_loss"] = np.nan if failed else group["worst_loss"].max()
         rows.append(row | {"rounds": _rounds_played(group), "point": point})
@@ -241,7 +243,7 @@ def with_curves(table: pd.DataFrame, curves: dict[str, dict[str, Any]] | None = 
         curves = (
             _mean_curves([pa.Table.from_pandas(table[_CURVE_COLUMNS])]) if "regret_curve" in table else {}
         )
-    points = table.drop_duplicates("point")[[*axes_of(table), "point"]]
+    points = table.drop_duplicates("point")[[*axes_of(table), *table.filter([baselines.COLUMN]), "point"]]
     rows = (row for row in points.to_dict("records") if row["point"] in curves)
     return with_defaults(pd.DataFrame(row | curves[row["point"]] for row in rows), table)
 
@@ -277,9 +279,7 @@ def make_report(folder: Path, every_scalar: bool = False, metric: str | None = N
     reader = Reader(folder)
     schema, source = schema_of(reader.manifest), reader.manifest.get("source", "")
     if is_comparison(reader.manifest):
-        table = to_frame(
-            [schema.empty_table(), *reader.tables()], list(reader.manifest["points"]), reader.manifest
-        )
+        table = to_frame([schema.empty_table(), *reader.tables()], reader.manifest["points"], reader.manifest)
         if table.empty:
             raise ValueError(f"the comparison in {folder} has not finished a point yet")
         return _report_of(table, metric, reader.missing_runs(), source)
@@ -321,7 +321,7 @@ def make_report(folder: Path, every_scalar: bool = False, metric: str | None = N
                 yield table.select(curve_columns).rename_columns(_CURVE_COLUMNS)
 
     curves = _mean_curves(tables())
-    runs = to_frame(kept, list(reader.manifest["points"]), reader.manifest)
+    runs = to_frame(kept, reader.manifest["points"], reader.manifest)
     del runs["retrain_times"]
     return _report_of(runs, metric, reader.missing_runs(), source, curves)
 

@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bib_jax.model import baselines
 from bib_jax.sweeps import comparisons, disk
 from bib_jax.sweeps.contents import Contents
 from bib_jax.sweeps.manifest import MANIFEST, check_belongs, read_manifest
@@ -84,16 +85,28 @@ def collected(
     if folder:
         asked = pc.field("point").isin(ids) & (pc.field("run") < contents.runs)
         tables = [table.filter(asked) for table in Reader(folder).tables()]
-    return to_frame(tables or [schema_of(header).empty_table()], ids, header)
+    return to_frame(
+        tables or [schema_of(header).empty_table()], {one.id: one.facts for one in contents.points}, header
+    )
 
 
-def to_frame(tables: list[pa.Table], points: list[str], header: dict[str, Any]) -> pd.DataFrame:
-    """The rows, in the order of `points` and then of runs. It empties `tables`, to free their memory."""
+def to_frame(
+    tables: list[pa.Table], points: dict[str, dict[str, Any]], header: dict[str, Any]
+) -> pd.DataFrame:
+    """The rows, in the order of `points` and then of runs. Each point has its entry in the manifest.
+
+    It empties `tables`, to free their memory.
+    """
     table = pa.concat_tables(tables, promote_options="permissive")
     tables.clear()
     names = pc.unique(table["point"]).cast(pa.string()).to_pylist()
     ranked = pa.array([*points, *sorted(set(names) - set(points))], pa.string())
     order = np.lexsort((table["run"].to_numpy(), pc.index_in(table["point"], ranked).to_numpy()))
+    if any(baselines.COLUMN in entry for entry in points.values()):
+        guessing = pa.array(
+            [points.get(name, {}).get(baselines.COLUMN) for name in ranked.to_pylist()], pa.float64()
+        )
+        table = table.append_column(baselines.COLUMN, guessing.take(pc.index_in(table["point"], ranked)))
     if comparisons.is_comparison(header):
         frame = comparisons.to_table(table.take(order), list(header["axes"]))
     else:
@@ -140,6 +153,6 @@ def load(path: str | Path) -> pd.DataFrame:
     if missing := reader.missing_runs():
         what, units = ("comparison", "points") if comparisons.is_comparison(manifest) else ("sweep", "runs")
         warnings.warn(f"the {what} in {path} is unfinished: {missing:,} {units} are missing", stacklevel=2)
-    frame = to_frame(tables or [schema_of(manifest).empty_table()], list(manifest["points"]), manifest)
+    frame = to_frame(tables or [schema_of(manifest).empty_table()], manifest["points"], manifest)
     frame.attrs["manifest"] = {name: value for name, value in manifest.items() if name != "points"}
     return frame

@@ -9,8 +9,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import bib_jax
-from bib_jax.environments.classification import ClassificationArms
+from bib_jax.environments.classification.arms import ClassificationArms
 from bib_jax.environments.means import Prior
 from bib_jax.environments.table import RewardTable
 from bib_jax.files.arms import read_means, read_rewards
@@ -185,7 +187,8 @@ def _value(name: str, written: Any, folder: Path) -> Any:
     if isinstance(file := fields.get("features"), str) and issubclass(kind, ClassificationArms):
         if not isinstance(label := fields.get("labels"), str):
             raise ValueError(f"[{name}] needs `labels`, the name of the column of {file} that holds them")
-        fields["features"] = read_labelled(folder / file, label)
+        dropped = list(map(str, np.ravel(fields.get("drop", []))))
+        fields["features"] = read_labelled(folder / file, label, dropped, fields.pop("decimal", None))
     return _call(kind, name, {key: _value(key, value, folder) for key, value in fields.items()})
 
 

@@ -158,7 +158,7 @@ class Writer:
         manifest = self.header | (stored or {"points": {}}) | {name: self.header[name] for name in _GROWING}
         for point in self.design.points:
             entry = manifest["points"].setdefault(point.id, {"labels": point.labels, "runs": 0})
-            entry["runs"] = max(entry["runs"], self.design.runs)
+            entry |= {"runs": max(entry["runs"], self.design.runs)} | point.facts
         for name, mark in self._record.marks.items():
             manifest["points"][name]["mark"] = mark
         if self._record.traces:

@@ -108,7 +108,7 @@ class LinUCB(LinearAgent):
             round, or inside `Batched` at each retraining. Without one it never factorises.
 
     Examples:
-        >>> environment = bib.ClassificationArms([[1, 0], [0, 1]], ["cat", "dog"])
+        >>> environment = bib.ClassificationArms([[1, 0], [0, 1]], ["cat", "dog"], "random", prepare=False)
         >>> bool(bib.rollout(environment, bib.LinUCB(), None, 200, jax.random.key(0)).regret <= 2)
         True
 
