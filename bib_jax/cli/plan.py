@@ -15,7 +15,7 @@ _BANDIT = ("model", "means", "sigma", "phi", "increments", "feedback")
 _HORIZON_ONLY = ("per_round", "objective", "seed", *_BANDIT, *_ARM_TABLE)
 _SECTIONS = {
     "For either plan": ("retrainings", "launch", "figure", "json", "help"),
-    "A plan in days, for your own model": ("days", *_DAYS_ONLY),
+    "A plan in days, for your own model": ("days", *_DAYS_ONLY, "traffic_column"),
     "Reading the curve": ("x", "y", "measure", "where", "x_offset", "decimal", "sheet"),
     "A plan in rounds, for a bandit": ("horizon", "per_round", "objective", "seed", *_BANDIT),
     "Reading a table of that bandit's --means": _ARM_TABLE,

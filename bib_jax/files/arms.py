@@ -36,7 +36,7 @@ def read_means(
     Rows with one name in the column `arm` are added up.
     """
     wanted = ["mean", *_SUCCESSES, *_TRIALS, *filter(None, [mean, successes, trials])]
-    table = read_table(file, decimal, wanted, sheet).where(where or {})
+    table = read_table(file, decimal, wanted, sheet, where)
     # A note under the table is no arm. Any other row is, so that no other arm takes the default's place.
     is_note = table.cells.matching(r"[#*].*|.*:.*|(\S+\s+){3}.*")[table.codes[:, 0]]
     table = table.without(is_note & ~table.cells.is_number[table.codes].any(axis=1), "it is a note")

@@ -90,7 +90,7 @@ def _rows(
             pa.BufferReader(body.encode()),
             csv.ReadOptions(column_names=places, use_threads=False, block_size=2**24),
             csv.ParseOptions(
-                delimiter,
+                delimiter=delimiter,
                 newlines_in_values=True,
                 ignore_empty_lines=False,
                 invalid_row_handler=skip_if_blank,

@@ -88,7 +88,7 @@ def table_under(cells: Cells, header: int, path: Path, decimal: str | None, firs
     above = cells.codes[:header]
     if (cells.is_number[above].sum(axis=1) > 1).sum() > 1:
         warnings.warn(f"{path}: left out the numbers above the header in row {lines[0]}", stacklevel=2)
-    return _without_totals(Table(path, cells, titles, merged[~is_header], lines[~is_header], decimal))
+    return Table(path, cells, titles, merged[~is_header], lines[~is_header], decimal)
 
 
 def _check_width(cells: Cells, codes: np.ndarray, lines: np.ndarray, width: int, path: Path) -> None:
@@ -101,7 +101,7 @@ def _check_width(cells: Cells, codes: np.ndarray, lines: np.ndarray, width: int,
         )
 
 
-def _without_totals(table: Table) -> Table:
+def without_totals(table: Table) -> Table:
     """A total is known by its label, or in any language by being the sum of the rows above."""
     codes, cells = table.codes, table.cells
     if len(codes) < 3:

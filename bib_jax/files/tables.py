@@ -2,14 +2,15 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from bib_jax.files import formats
 from bib_jax.files.cells import Cells, folded
-from bib_jax.files.layout import header_row, table_under
+from bib_jax.files.layout import header_row, table_under, without_totals
 from bib_jax.files.numbers import MARKS
 from bib_jax.files.table import Table
 from bib_jax.files.text import decoded, read_bytes
@@ -23,11 +24,20 @@ def read_table(
     decimal: str | None = None,
     wanted: Collection[str] = (),
     sheet: str | None = None,
+    where: Mapping[str, Any] | None = None,
 ) -> Table:
     """A table with a header row, from CSV, `.xlsx`, JSON records or a data frame.
 
     `wanted` are column names that the caller will ask for, which help to tell the header from a title.
+    Totals are looked for only among the rows that `where` keeps, so a group that is called "all" stays.
     """
+    return without_totals(all_rows(source, decimal, [*wanted, *(where or ())], sheet).where(where or {}))
+
+
+def all_rows(
+    source: str | Path | pd.DataFrame, decimal: str | None, wanted: Collection[str], sheet: str | None
+) -> Table:
+    """As `read_table`, with any totals still in it."""
     decimal = None if decimal is None else plain_checks.choice("decimal", decimal, MARKS)
     if isinstance(source, pd.DataFrame):
         path = Path("the table")

@@ -6,7 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bib_jax.planning.ageing import Ageing, Estimate
-from bib_jax.planning.forward import History, gain_margin, is_stale, reacting, shortfall, spread_over
+from bib_jax.planning.forward import (
+    History,
+    gain_margin,
+    is_stale,
+    keeps_up,
+    reacting,
+    shortfall,
+    spread_over,
+)
 
 _PERIODIC_DOUBT, _REACTIVE_DOUBT = 0.1, 0.025
 """The chance that a rule's true gain lies below its bound."""
@@ -44,7 +52,7 @@ class Advice:
 
 
 class Rule(NamedTuple):
-    """The `advice`, with no word yet of the model in service; and the loss plus costs in a `period` under it."""
+    """The `advice`, apart from the model in service; and the loss plus costs in a `period` under it."""
 
     advice: Advice
     period: Estimate
@@ -92,7 +100,7 @@ def _periodic_gains(ageing: Ageing, history: History) -> dict[int, Estimate]:
 
 
 def for_today(advice: Advice, history: History, serving: int) -> Advice:
-    """`serving` is the row of the model in service, or the number of rows for one that is trained just now."""
+    """`serving` is the row of the model in service, or the number of rows for one trained just now."""
 
     def decided(retrain_now: bool | None, reason: str, behind: float | None = None) -> Advice:
         return dataclasses.replace(advice, retrain_now=retrain_now, reason=reason, behind=behind)
@@ -104,7 +112,11 @@ def for_today(advice: Advice, history: History, serving: int) -> Advice:
         return decided(True, "behind", behind)
     has_risen = is_stale(history, serving, slice(history.starts[serving], None), history.ahead)
     age = history.end - history.models[serving]
-    if (advice.every and age >= advice.every) or (advice.rule == "reactive" and has_risen):
+    # One break makes old models look bad on average, but a model from after it may be as good as new.
+    is_due = (
+        advice.every and age >= advice.every and (has_risen or not keeps_up(history, serving, advice.every))
+    )
+    if is_due or (advice.rule == "reactive" and has_risen):
         return decided(True, "due")
     if not advice.every and np.isnan(history.losses[serving, -1]):
         return decided(None, "unmeasured")

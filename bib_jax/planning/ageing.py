@@ -68,7 +68,7 @@ class Ageing:
         self._mean_shares = weights @ shares / total
 
     def total(self, periods_at_age: np.ndarray) -> Estimate:
-        """The loss of serving so many ordinary periods at each age. They may be negative, for a difference."""
+        """The loss of serving so many ordinary periods at each age. A difference has negative counts."""
         count = periods_at_age.sum()
         contrast = periods_at_age - count * self._mean_shares
         is_known = np.allclose(self._identified @ contrast, contrast, atol=1e-6 * len(self.ages))
@@ -76,7 +76,7 @@ class Ageing:
         return Estimate(float(value), count * self._mean.influences + self._influences @ contrast)
 
     def periodic(self, spacing: int | None, lag: int) -> tuple[np.ndarray, int]:
-        """From a new model on, for as many periods as there are ages, and retraining at this spacing or never:
+        """From a new model on, for as many periods as there are ages, retraining at this spacing or never:
         the periods that are served at each age, and the number of retrainings."""
         done = np.maximum(self.ages - 1 - lag, 0) // spacing if spacing else 0 * self.ages
         return np.bincount(self.ages - 1 - done * (spacing or 0), minlength=len(self.ages)), int(done[-1])

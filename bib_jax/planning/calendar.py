@@ -146,18 +146,24 @@ def plan_retraining(
 def _savings(
     fit: ProfileFit, data: np.ndarray, handover: np.ndarray, rivals: dict[str, list[int]]
 ) -> dict[str, dict[str, Any]]:
-    """The share of each rival's loss that the best saves: by the fit, and over the plausible curves."""
+    """The share of each rival's loss that the best saves: by the fit, and over the plausible curves.
+
+    The points cannot tell whether they stray from the law by errors of measuring, or because the truth does.
+    So the interval covers both cases.
+    """
     places = np.unique([0, *(place for schedule in rivals.values() for place in schedule)])
-    curves = np.vstack([fit.expected(data[places]), fit.plausible(data[places])])
+    plausible = [fit.plausible(data[places], truth_strays=strays) for strays in (True, False)]
+    curves = np.vstack([fit.expected(data[places]), *plausible])
     totals = {
         name: curves[:, np.searchsorted(places, [0, *schedule])] @ np.diff(handover[[0, *schedule, -1]])
         for name, schedule in rivals.items()
     }
     shares = {name: 1 - totals["best"] / total for name, total in totals.items()}
+    ends = {name: np.quantile(share[1:].reshape(2, -1), [0.025, 0.975], 1) for name, share in shares.items()}
     return {
         name: {
             "saving": float(share[0]),
-            "saving_interval": tuple(np.quantile(share[1:], [0.025, 0.975]).tolist()),
+            "saving_interval": (float(ends[name].min()), float(ends[name].max())),
         }
         for name, share in shares.items()
     }

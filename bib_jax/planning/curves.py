@@ -72,7 +72,7 @@ def read_curve(
     """
     measure = None if measure is None else plain_checks.choice("measure", measure, MEASURES)
     x_offset = plain_checks.number("x_offset", x_offset)
-    table = read_table(path, decimal, [*filter(None, (x, y)), *(where or ())], sheet).where(where or {})
+    table = read_table(path, decimal, [*filter(None, (x, y))], sheet, where)
     x_column, y_column = columns = _columns(table, x, y)
     from_zero = not x_offset and _counts_from_zero(table, x_column)
     table = _without_cut_row(table.filled(columns), y_column)
@@ -96,7 +96,9 @@ def read_curve(
     keys = np.unique(amounts, return_inverse=True)[1]
     if not logs.check_one_series(table, keys, columns, _residuals(amounts, losses)):
         _refuse_restarts(table, amounts, losses, x_name)
-    if told is None and _rises_throughout(amounts, losses, doubt=1e-4 if measure else 0.05):
+    # A loss that falls and then rises may only show overfitting, which is no reason to doubt its name.
+    doubts_name = measure is None or losses[amounts.argmin()] <= np.quantile(losses, 0.25)
+    if told is None and doubts_name and _rises_throughout(amounts, losses, doubt=1e-4 if measure else 0.05):
         trend = "rises" if found.ceiling is None else "falls"
         raise measures.wrong_direction(table, found, f"the curve {trend} throughout")
     if from_zero and not _starts_untrained(amounts, losses):

@@ -74,15 +74,16 @@ class ProfileFit:
             )
         return np.exp(self._smoothed(np.log(x)))
 
-    def plausible(self, x: Any) -> np.ndarray:
+    def plausible(self, x: Any, *, truth_strays: bool = True) -> np.ndarray:
         """Curves that the data allow, at these amounts: shape (draws, amounts).
 
-        They differ in all three of the law's numbers, and stray from a law as much as the points do.
+        They differ in all three of the law's numbers, and stray from a law as much as the points do. With
+        `truth_strays=False` each is a law, and the points are taken to stray only by errors of measuring.
         """
         positions, wanted = np.log(self.x / self.x[0]), np.log(np.asarray(x, float) / self.x[0])
         if self.follows == "law":
             law = Law(self.floor, self.scale * self.x[0] ** -self.alpha, self.alpha)
-            misses = _uncertainty(law, positions, self.y).misses(wanted, _jacobian(law, wanted))
+            misses = _uncertainty(law, positions, self.y).misses(wanted, _jacobian(law, wanted), truth_strays)
         else:
             places, place = np.unique(wanted, return_inverse=True)
             misses = np.random.default_rng(0).normal(0, _noise_in(np.log(self.y)), (2000, len(places)))[
@@ -182,16 +183,14 @@ def fit_profile(x: Any, y: Any) -> ProfileFit:
 
     positions = np.log(x / x[0])
     law = _fit(positions, y)
-    margin = _uncertainty(law, positions, y).margin()
     half = len(x) // 2
     holdout = _fit(positions[:half], y[:half]).at(positions[-1]) / y[-1] - 1 if half >= 4 else np.nan
     follows, doubts = _judged(law, positions, y)
     for doubt in doubts:
         warnings.warn(doubt, stacklevel=2)
-    interval = (max(law.alpha - margin, 0.0), min(law.alpha + margin, _STEEPEST))
     return ProfileFit(
         **_parameters(law, x),
-        alpha_interval=interval,
+        alpha_interval=_alpha_interval(law, positions, y),
         holdout_error=float(holdout),
         x=x,
         y=y,
@@ -208,6 +207,28 @@ def misfit(x: np.ndarray, y: np.ndarray) -> float:
 
 def _uncertainty(law: Law, positions: np.ndarray, y: np.ndarray) -> Uncertainty:
     return Uncertainty(positions, _jacobian(law, positions), np.log(y / law.at(positions)))
+
+
+def _alpha_interval(law: Law, positions: np.ndarray, y: np.ndarray) -> tuple[float, float]:
+    """At each end, the best fit with that α misses the points by as much as the margin allows.
+
+    The margin treats the law as linear in its numbers. Taken as it is, it could reach an α that fits only
+    with a floor below zero, such as α = 0 for a curve that plainly falls.
+    """
+    margin = _uncertainty(law, positions, y).margin()
+    allowed = (margin * np.linalg.qr(_jacobian(law, positions), "r")[-1, -1]) ** 2
+
+    def squares(alpha: float) -> float:
+        return np.sum(np.log(y / _fit(positions, y, alpha).at(positions)) ** 2)
+
+    most = squares(law.alpha) + allowed
+
+    def end(limit: float) -> float:
+        if squares(limit) <= most:
+            return limit
+        return optimize.brentq(lambda alpha: squares(alpha) - most, law.alpha, limit, xtol=1e-4)
+
+    return end(max(law.alpha - margin, 0.0)), end(min(law.alpha + margin, _STEEPEST))
 
 
 def _noise_in(values: np.ndarray) -> float:
@@ -259,7 +280,7 @@ def _fit(positions: np.ndarray, y: np.ndarray, alpha: float | None = None) -> La
             xtol=1e-12,
             gtol=1e-12,
         )
-        for floor, steepness in ((0.1, 0.2), (0.9, 0.8))
+        for floor, steepness in ((0.1, 0.2), (0.9, 0.8))[: free - 1]  # With α given, one start is enough.
     ]
     best = law(min(fits, key=lambda fit: fit.cost).x)
     return Law(float(best.floor * unit), float(best.excess * unit), float(best.alpha))

@@ -150,19 +150,32 @@ def _deviation(values: np.ndarray) -> float:
     return float(np.median(np.abs(values - np.median(values))) / 0.6745) if len(values) else 0.0
 
 
+def _gaps(history: History, row: int) -> tuple[np.ndarray, float]:
+    """This model's loss less the newest model's, in each period that has both; and one such gap's noise."""
+    periods = np.arange(history.end)
+    newest = np.searchsorted(history.models, periods, "right") - 1
+    gaps = history.losses[row] - history.losses[newest, periods]
+    # Differences between models, and then between periods, leave the noise of four losses.
+    twice = np.ma.masked_invalid(np.diff(np.diff(history.losses, axis=0))).compressed()
+    return gaps[(newest > row) & ~np.isnan(gaps)], np.sqrt(_deviation(twice) ** 2 / 2 + _luck(history) ** 2)
+
+
+def keeps_up(history: History, row: int, periods: int) -> bool:
+    """Whether this model is surely so near the newest that a retraining cannot pay in so many periods."""
+    gaps, deviation = _gaps(history, row)
+    if len(gaps) < _RECENT or np.isnan(history.losses[row, -1]):
+        return False
+    margin = special.stdtrit(history.end - 1, 0.99) * deviation / np.sqrt(_RECENT)
+    return bool((max(gaps[-_RECENT:].mean(), gaps[-1]) + margin) * periods < history.cost)
+
+
 def shortfall(history: History, row: int) -> float:
     """How much more than the newest model this one has lately lost in a period.
 
     It is 0 unless that is beyond chance, and would pay for a retraining. The last period alone shows a sudden
     break, and the last three a slow drift.
     """
-    periods = np.arange(history.end)
-    newest = np.searchsorted(history.models, periods, "right") - 1
-    gaps = history.losses[row] - history.losses[newest, periods]
-    gaps = gaps[(newest > row) & ~np.isnan(gaps)]
-    # Differences between models, and then between periods, leave the noise of four losses.
-    twice = np.ma.masked_invalid(np.diff(np.diff(history.losses, axis=0))).compressed()
-    deviation = np.sqrt(_deviation(twice) ** 2 / 2 + _luck(history) ** 2)
+    gaps, deviation = _gaps(history, row)
     for recent in (gaps[-1:], gaps[-_RECENT:]) if len(gaps) else ():
         margin = special.stdtrit(history.end - 1, 0.99) * deviation / np.sqrt(len(recent))
         least_gain = min(recent.mean() - margin, gaps[-1])  # A gap that has closed is no reason.

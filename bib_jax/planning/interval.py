@@ -63,10 +63,11 @@ class Uncertainty:
         widest = np.max(np.abs(shifts) + 2 * errors * special.stdtrit(freedom, (1 + level) / 2))
         return optimize.brentq(excess, 0, widest, maxiter=500)
 
-    def misses(self, positions: np.ndarray, jacobian: np.ndarray) -> np.ndarray:
+    def misses(self, positions: np.ndarray, jacobian: np.ndarray, truth_strays: bool) -> np.ndarray:
         """Draws of how far the truth lies from the fit at these positions, shape (draws, positions).
 
-        Each draws errors along the whole curve, less what a fit to the measured points would absorb.
+        Each draws errors along the whole curve, less what a fit to the measured points would absorb. Unless
+        the `truth_strays` from the law, the errors are those of measuring, and only the fit has them.
         """
         generator = np.random.default_rng(0)
         chosen = generator.choice(len(self._weights), _DRAWS, p=self._weights)
@@ -79,7 +80,7 @@ class Uncertainty:
         deviation *= np.sqrt(self._freedom / generator.chisquare(self._freedom, _DRAWS))
         errors = (deviation * (np.sqrt(share) * process + np.sqrt(1 - share) * noise))[place]
         measured, wanted = np.split(errors, [len(self._positions)])
-        return (wanted - jacobian @ np.linalg.lstsq(self._jacobian, measured)[0]).T
+        return (truth_strays * wanted - jacobian @ np.linalg.lstsq(self._jacobian, measured)[0]).T
 
 
 def _refit(jacobian: np.ndarray, residuals: np.ndarray, variances: np.ndarray) -> tuple[float, ...]:

@@ -17,7 +17,8 @@ _SCORE = re.compile(
 )
 _LOSS = re.compile(
     r"\b(loss|losses|logloss|errors?|err|mistakes|misclassification|r?msl?e|mae|s?mape|nll|perplexity|ppl|"
-    r"entropy|deviance|brier|crps|[wc]er|fid|regret|neg(ative)? log|false (neg|pos)\w*|drop|degradation)\b|\b(1|100|one) ?(−|minus)"
+    r"entropy|deviance|brier|crps|[wc]er|fid|regret|neg(ative)? log|false (neg|pos)\w*|drop|"
+    r"degradation)\b|\b(1|100|one) ?(−|minus)"
 )
 _COMPLEMENT = re.compile(r"\b(1|100|one)[\s_]*-", re.IGNORECASE)
 _RATES = {"error", "err", "mistakes", "misclassification"}

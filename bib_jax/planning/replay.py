@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bib_jax.files.layout import without_totals
 from bib_jax.files.table import Table
-from bib_jax.files.tables import read_table
+from bib_jax.files.tables import all_rows
 from bib_jax.model import plain_checks
 from bib_jax.planning.advice import Rule, best_rule, for_today
 from bib_jax.planning.backtests import Backtest, read_backtest
@@ -91,10 +92,11 @@ def replay_retraining(
         raise ValueError("which backtest is the best depends on the cost of a retraining; give that")
     weighed_by = None if weight == "none" else weight
     wanted = [trained, evaluated, *filter(None, [y, choose])]
-    table = read_table(backtest, decimal, wanted, sheet).where(where or {})
+    table = all_rows(backtest, decimal, wanted, sheet).where(where or {})
     tables = {None: table} if choose is None else _by_value(table, choose)
     reads = [
-        read_backtest(one, y, measure, trained, evaluated, weighed_by, launch) for one in tables.values()
+        read_backtest(without_totals(one), y, measure, trained, evaluated, weighed_by, launch)
+        for one in tables.values()
     ]
     reads = reads if choose is None else [read.within(reads) for read in reads]
     periods = len(reads[0].periods)

@@ -130,14 +130,15 @@ def _every(spacing: int | None) -> str:
 
 def _sureness(advice: Advice, is_chosen: bool) -> str:
     if advice.rule == "never":
-        return "No rule beat never retraining by more than chance could, though a small gain may have gone unseen."
+        return "No rule beat never retraining by more than chance could, though a small gain may be unseen."
     evidence = "Over every start in the backtest" if advice.rule == "periodic" else "In the trial below"
     caveat = (
         "it was picked as the best" if advice.rule == "periodic" or is_chosen else "the past is no promise"
     )
     return (
         f"{evidence}, that gained {cell(advice.gain)} in {advice.periods} periods after its costs, and with "
-        f"{100 * advice.confidence:.3g}% confidence over {cell(advice.least_gain)}; {caveat}, so expect somewhat less."
+        f"{100 * advice.confidence:.3g}% confidence over {cell(advice.least_gain)}; {caveat}, so expect "
+        "somewhat less."
     )
 
 

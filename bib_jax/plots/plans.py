@@ -170,7 +170,7 @@ def _shortened(names: list[str]) -> list[str]:
     """Long names keep only a few characters, from the word in which they first differ."""
     if max(map(len, names)) <= _LONGEST_TICK:
         return names
-    shared = re.sub(r"\S*$", "", os.path.commonprefix(names))
+    shared = re.sub(r"\S*$", "", os.path.commonprefix(names))  # noqa: RUF071
     rests = (name.removeprefix(shared) for name in names)
     return [
         rest if len(rest) <= _LONGEST_TICK else f"{rest[: _LONGEST_TICK - 1].rstrip()}…" for rest in rests

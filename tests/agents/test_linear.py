@@ -135,8 +135,7 @@ def test_the_known_regrets_on_linear_arms(times, references):
 
 def shuttle(order="random"):
     table = pd.read_csv(real_data("tables/shuttle.csv.gz"))
-    x = table.drop(columns="label")
-    return bib.ClassificationArms(((x - x.mean()) / x.std(ddof=0)).assign(one=1), table["label"], order)
+    return bib.ClassificationArms(table, "label", order)
 
 
 def test_the_known_mistakes_on_the_shuttle_data():
@@ -162,7 +161,7 @@ def test_it_makes_mabwiser_s_210_mistakes():
 
 @pytest.mark.parametrize("scale", [30, 1e4])
 def test_features_of_very_different_scales_give_the_runs_of_float64(scale):
-    environment = bib.ClassificationArms(ROWS * [scale, scale / 1e4, 1, 1], LABELS)
+    environment = bib.ClassificationArms(ROWS * [scale, scale / 1e4, 1, 1], LABELS, "random", prepare=False)
     ours = bib.simulate(environment, bib.LinUCB(), horizon=3000, runs=64)
     with jax.enable_x64(True):
         keys = jax.vmap(lambda run: bib.run_key(0, run))(jnp.arange(64))

@@ -1,21 +1,15 @@
-"""Linear arms, and tables as bandits: from arrays, frames and files."""
+"""Linear arms, and tables as bandits: their rounds, and the order of their rows."""
 
-import gzip
-
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import bib_jax as bib
-from bib_jax.model.descriptions import describe
-from bib_jax.simulation.tiles import Layout
-from bib_jax.sweeps.study import read_study
+from bib_jax.numerics.shuffle import shuffled
 from tests.helpers import recorded, z_score
-
-FRAME = pd.DataFrame(
-    {"height": [1.5, 2.25, 3, 4], "größe": [0, 1, 0, 1], "kind": ["NA", "dog", "dog", "cat"]}
-)
 
 
 class Always(bib.Agent):
@@ -38,7 +32,7 @@ def test_regret_is_the_number_of_mistakes():
 
 
 def test_rows_are_drawn_evenly_and_with_their_own_labels():
-    environment = bib.ClassificationArms(np.arange(7.0)[:, None], np.arange(7) % 2)
+    environment = bib.ClassificationArms(np.arange(7.0)[:, None], np.arange(7) % 2, "random", prepare=False)
     seen = recorded(
         environment, Always(1), None, 7000, lambda one: (one.context.features, one.feedback.reward), 1
     )
@@ -65,101 +59,84 @@ def test_linear_arms_follow_their_definition():
     assert z_score((theta[1:] - np.sqrt(0.96) * theta[:-1]).ravel() ** 2, 0.04 * 25 / 3) < 4
 
 
-@pytest.mark.quick
-def test_a_frame_with_text_labels_is_shared_by_all_runs_and_known_by_its_content():
-    named, apart = (
-        bib.ClassificationArms(FRAME, "kind"),
-        bib.ClassificationArms(FRAME.iloc[:, :2], FRAME["kind"]),
-    )
-    assert (named.classes, named.labels.ravel().tolist()) == (("NA", "cat", "dog"), [0, 2, 2, 1])
-    assert describe(named) == describe(apart)
-    assert not Layout.split(named)[1]
-    large = np.zeros((2000, 2))
-    before = bib.ClassificationArms(large, np.arange(2000) % 2)
-    large[1500, 1] = 1
-    assert describe(before) != describe(bib.ClassificationArms(large, np.arange(2000) % 2))
+@pytest.mark.crossing
+@pytest.mark.parametrize("count", [1, 2, 5, 17, 1025, 40_001])
+def test_a_shuffle_takes_each_row_once(count):
+    words = np.uint32(7), np.uint32(count)
+    order = jax.vmap(lambda place: shuffled(place, count, words))(jnp.arange(count))
+    assert sorted(order.tolist()) == list(range(count))
+
+
+@pytest.mark.parametrize("count", [5, 1500])
+def test_each_run_has_its_own_order_and_all_pairs_of_rows_are_alike(count):
+    table = bib.ClassificationArms(np.arange(count)[:, None], np.zeros(count), prepare=False)
+    rows = recorded(table, Always(), None, 2, lambda one: one.context.features[0], runs=20_000).records
+    first, second = (rows.astype(int) * 5 // count).T
+    pairs = np.bincount(5 * first + second, minlength=25).reshape(5, 5)
+    assert stats.chisquare(pairs[~np.eye(5, dtype=bool)] if count == 5 else pairs.ravel()).pvalue > 1e-3
 
 
 @pytest.mark.quick
+@pytest.mark.parametrize("order", [None, "given"])
+def test_a_horizon_past_the_end_of_the_table_is_refused(order):
+    with pytest.raises(ValueError, match='at most the table\'s 4 rows.*order="random"'):
+        bib.simulate(bib.ClassificationArms(np.eye(4), [0, 1, 1, 0], order), Always(), horizon=5, runs=1)
+
+
+@pytest.mark.crossing
+@pytest.mark.parametrize("shape", [(60, 40, 2), (400, 3, 4)], ids=str)
 @pytest.mark.parametrize(
-    ("features", "labels", "message"),
-    [
-        (FRAME.assign(height=[1, None, 3, 4]), "kind", "column 'height' at row 1 is missing"),
-        (
-            FRAME.assign(height=pd.array([1, 2, None, 4], "Int64")),
-            "kind",
-            "column 'height' at row 2 is missing",
-        ),
-        ([[1, 2], [3, np.inf]], [0, 1], "column 1 at row 1 is infinite"),
-        (FRAME, [0, 1, 0, 1], "column 'kind' at row 0 is 'NA', which is text"),
-        (FRAME.assign(height=["1", "2", "?", "4"]), "kind", "column 'height' at row 2 is '\\?'"),
-        (
-            FRAME.assign(height=pd.date_range("2020", periods=4)),
-            "kind",
-            "column 'height' at row 0 is Timestamp",
-        ),
-        (FRAME.assign(kind=["a", None, "b", "a"]), "kind", "the label at row 1 is missing"),
-        (FRAME, "kinds", "did you mean 'kind'"),
-        (FRAME[["height", "kind", "kind"]], "kind", "2 columns are named 'kind'"),
-        (FRAME[["height"]], FRAME["kind"][::-1], "differ in their index"),
-        ([[1], [2]], [0, 1, 1], "one for each of the 2 rows"),
-        ([[1], [2, 3]], [0, 1], "a row for each case"),
-        ([1, 2], [0, 1], "a row for each case"),
-    ],
+    "agent",
+    [bib.Batched(bib.LinUCB(0)), bib.LinUCB(), bib.LinearThompson(), bib.UCB(), bib.ThompsonSampling()],
+    ids=repr,
 )
-def test_a_bad_table_is_told_what_is_wrong_and_where(features, labels, message):
-    with pytest.raises(ValueError, match=message):
+def test_random_labels_give_chance(agent, shape):
+    (rows, columns, classes), generator = shape, np.random.default_rng(0)
+
+    def mistakes(order):
+        features, labels = generator.normal(size=(rows, columns)), generator.integers(classes, size=rows)
+        table = bib.ClassificationArms(features, labels, order, "full")
+        return bib.simulate(table, agent, [rows // 3], horizon=rows, runs=4).mean
+
+    chance = rows * (1 - 1 / classes)
+    assert z_score(np.array([mistakes("shuffled") for _ in range(30)]), chance) < 4
+    if agent == bib.LinUCB() and columns > rows / 2:  # Rows that are seen again are remembered.
+        assert np.mean([mistakes("random") for _ in range(30)]) < 0.8 * chance
+
+
+def days_of_similar_rows(generator, days=40, each=25):
+    features = np.repeat(generator.normal(size=(days, 30)), each, axis=0)
+    return features + 0.1 * generator.normal(size=features.shape), np.repeat(
+        generator.integers(2, size=days), each
+    )
+
+
+def test_rows_in_order_of_time_are_shuffled_only_if_the_user_says_so():
+    features, labels = days_of_similar_rows(np.random.default_rng(0))
+    with pytest.raises(ValueError, match=r"order of time.*neighbouring.*order='given'.*order='shuffled'"):
         bib.ClassificationArms(features, labels)
-
-
-@pytest.mark.quick
-def test_a_horizon_past_the_end_of_an_ordered_table_is_refused():
-    with pytest.raises(ValueError, match="at most the table's 4 rows"):
-        bib.simulate(bib.ClassificationArms(FRAME, "kind", "given"), Always(), horizon=5, runs=1)
-
-
-def from_a_study(folder, data, name="table.csv"):
-    (folder / name).write_bytes(data)
-    (folder / "study.toml").write_text(
-        f'[environment]\nkind = "classification_arms"\nfeatures = "{name}"\nlabels = "kind"\n'
-        '[agent]\nkind = "lin_ucb"'
+    leaking, honest = (
+        bib.simulate(
+            bib.ClassificationArms(features, labels, order, "full"),
+            bib.Batched(bib.LinUCB(0)),
+            [301],
+            horizon=1000,
+            runs=8,
+        ).mean
+        for order in ("shuffled", "given")
     )
-    return read_study(folder / "study.toml").parts["environment"][0]
+    assert leaking < 250 < 400 < honest
+    dated = pd.DataFrame({"day": pd.date_range("2026", periods=50).astype(str), "x": features[:50, 0]})
+    with pytest.raises(ValueError, match="'day' holds sorted dates"):
+        bib.ClassificationArms(dated, np.arange(50) % 2, drop="day")
+    assert bib.ClassificationArms(features, np.sort(labels)).order == "shuffled"
 
 
-CLEAN = FRAME.to_csv(index=False)
-SAVED = {
-    "clean": CLEAN.encode(),
-    "with a mark and CRLF": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
-    "UTF-16 with tabs": FRAME.to_csv(index=False, sep="\t").encode("utf-16"),
-    "German": FRAME.to_csv(index=False, sep=";", decimal=",").encode("cp1252"),
-    "with pandas' index": FRAME.to_csv().encode(),
-    "with blank rows": (CLEAN + ",,\n  \n").encode(),
-    "in capitals": CLEAN.replace("kind", "KIND").encode(),
-    "with spaces": CLEAN.replace(",", ", ").encode(),
-}
-
-
-@pytest.mark.parametrize("way", SAVED)
-def test_a_file_as_people_save_it_reads_like_the_frame(tmp_path, way):
-    assert describe(from_a_study(tmp_path, SAVED[way])) == describe(bib.ClassificationArms(FRAME, "kind"))
-
-
-def test_a_compressed_file_s_numeric_labels_are_in_the_order_of_numbers(tmp_path):
-    assert from_a_study(tmp_path, gzip.compress(b"x,kind\n1,10\n2,9\n"), "table.csv.gz").classes == (9, 10)
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("x,kind\n1,a\n,b\n", "column 'x' at row 3 is missing"),
-        ("x,kind\n1,a\n2,\n", "label at row 3 is missing"),
-        ("x,kind\n1,1\n2,NA\n", "label at row 3 is missing"),
-        ("x,kind\n1,a\n2,b,3\n", "table.csv.*Expected 2 columns"),
-        ("x,class\n1,a\n", "column of labels must be one of 'x', 'class'"),
-        ("", "table.csv"),
-    ],
-)
-def test_a_bad_file_is_told_what_is_wrong_and_where(tmp_path, text, message):
-    with pytest.raises(ValueError, match=message):
-        from_a_study(tmp_path, text.encode())
+def test_mistakes_stand_beside_those_of_the_commonest_class(tmp_path):
+    table = bib.ClassificationArms(np.ones((40, 1)), np.arange(40) % 4 == 1)
+    assert str(bib.simulate(table, Always(), horizon=20, runs=2)).endswith("commonest class makes 5 mistakes")
+    runs = bib.sweep(table, Always(), over={"horizon": [20, 40]}, runs=2, checkpoints=2, out=tmp_path)
+    for one in (runs, bib.load(tmp_path)):
+        assert bib.summarize(one)["commonest_class_mistakes"].tolist() == [5, 10]
+    assert "commonest class: 5, 10" in bib.latex_table(runs, by="horizon")
+    assert bib.plots.response(runs, "horizon").lines[-1].get_ydata().tolist() == [5, 10]

@@ -13,7 +13,7 @@ ENVIRONMENTS = [
     bib.Stationary(bib.UniformPrior(3), noise="bernoulli"),
     bib.RewardTable.adversary("drifting", horizon=24, arms=3),
     bib.LinearArms(bib.NormalPrior(2), 3, drift=0.1),
-    bib.ClassificationArms([[0.5], [1.5], [0.4]], ["dog", "cat", "dog"], feedback="full"),
+    bib.ClassificationArms([[0.5], [1.5], [0.4]] * 400, ["dog", "cat", "dog"] * 400, feedback="full"),
     bib.PiecewiseArms([MEANS, MEANS[::-1], MEANS], [9, 1000], noise="bernoulli"),
     bib.DriftingArms(MEANS, 0.01),
     bib.SeparateModels(MEANS, increments=0.2),

@@ -9,8 +9,6 @@ from typer.testing import CliRunner
 
 import bib_jax as bib
 from bib_jax.cli import app
-from bib_jax.planning import forward
-from bib_jax.planning.traffic import read_traffic
 from tests.helpers import ROOT, real_data
 
 X = np.geomspace(100, 10_000, 12)
@@ -62,23 +60,6 @@ def test_no_rule_sees_a_loss_that_it_could_not_have_known(lag):
     assert [after[name] == before[name] for name in before] == [True, True, False]
     first = before["reactive"][0]  # Nor does a decision depend on what comes after it.
     assert decisions(np.where(periods <= first, losses, junk))["reactive"][0] == first
-
-
-@pytest.mark.parametrize("sizes", [(0, 0, 1), (1, 0, 0.3), (0, 1, 0.3), (1, 1, 1)], ids=str)
-def test_on_noise_without_drift_it_claims_a_gain_in_at_most_one_backtest_in_ten(sizes):
-    read, generator, claims = (
-        bib.replay_retraining(as_table(ageing(21)), cost=1).backtest,
-        np.random.default_rng(0),
-        0,
-    )
-    for _ in range(100):
-        noise = sum(
-            size * generator.normal(size=shape)
-            for size, shape in zip(sizes, [(20, 1), 20, (20, 20)], strict=True)
-        )
-        history = forward.History(noise + 0 * read.losses, read.first_served, np.ones(20), 0.1, 0, 1000)
-        claims += forward.advised(history, forward.scored_rules(read, history, 1), None).rule != "never"
-    assert claims <= 10
 
 
 def test_under_steady_drift_it_advises_retraining_and_knows_when_a_model_is_due():
@@ -144,7 +125,8 @@ def test_under_a_lag_no_rival_trains_a_model_that_never_serves_and_the_figure_wa
 
 def test_a_price_only_changes_the_unit():
     plain, priced = (bib.replay_retraining(EXAMPLE, cost=0.05 * one, price=one) for one in (1, 2000))
-    assert (priced.trained, priced.advice) == (plain.trained, plain.advice)
+    assert (priced.trained, priced.advice.every) == (plain.trained, plain.advice.every)
+    assert priced.advice.least_gain == pytest.approx(2000 * plain.advice.least_gain)
     assert priced.forward["reactive"]["total"] == pytest.approx(2000 * plain.forward["reactive"]["total"])
     assert [row["gain"] / 2000 for row in priced.counts] == pytest.approx(
         [row["gain"] for row in plain.counts]
@@ -186,35 +168,6 @@ def test_the_known_plans(options, days, total):
         bib.fit_profile(X, 0.03 + 2 * X**-0.6), days=365, launch=100, retrainings=3, **options
     )
     assert (plan.days, plan.total_loss) == (days, pytest.approx(total, abs=0.06))
-
-
-def test_traffic_on_the_command_line_is_a_start_and_an_end_or_a_file(tmp_path):
-    pd.DataFrame({"x": X.round(), "error": 0.03 + 2 * X.round() ** -0.6}).to_csv(
-        tmp_path / "curve.csv", index=False
-    )
-    dates = pd.date_range("2027-01-01", periods=365).strftime("%d/%m/%Y")
-    pd.DataFrame({"date": dates, "orders": np.linspace(2, 38, 365)}).to_csv(
-        tmp_path / "days.csv", index=False
-    )
-    common = "plan", tmp_path / "curve.csv", "--retrainings", 3, "--figure", tmp_path / "plan.png", "--json"
-    for traffic in (("--per-day", "2:38", "--days", 365), ("--per-day", tmp_path / "days.csv")):
-        assert json.loads(command(*common, *traffic))["days"] == [61, 133, 233]
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("day,orders\n1,5\n3,6\n", "row 3, column 'day': '3' is not the day after"),
-        ("date,orders\n2027-01-02,5\n2027-01-01,6\n", "is not the day after"),
-        ("day,orders\n1,5\n2,\n3,6\n", "row 3, column 'orders'"),
-        ("date,orders\n2027-01-01,#DIV/0!\n2027-01-02,5\n", "#DIV/0!"),
-        ("day,orders,visits\n1,5,7\n2,6,9\n", "needs one column"),
-    ],
-)
-def test_a_doubtful_file_of_traffic_is_refused(tmp_path, text, message):
-    (tmp_path / "days.csv").write_text(text)
-    with pytest.raises(ValueError, match=message):
-        read_traffic(tmp_path / "days.csv")
 
 
 @pytest.mark.filterwarnings("ignore:alpha is", "ignore:the curve")

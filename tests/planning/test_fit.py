@@ -92,3 +92,26 @@ def test_use_far_beyond_the_data_warns():
 def test_bad_curves_are_refused(x, y, message):
     with pytest.raises(ValueError, match=message):
         bib.fit_profile(x, y)
+
+
+def test_each_end_of_alpha_s_interval_is_a_curve_that_fits():
+    x = np.geomspace(100, 2000, 10)
+    fit = bib.fit_profile(x, [0.268, 0.263, 0.252, 0.242, 0.236, 0.225, 0.221, 0.212, 0.21, 0.206])
+    plan = bib.plan_retraining(fit, days=365, per_day=20, launch=200, retrainings=3)
+    assert 0.03 < fit.alpha_interval[0] < fit.alpha
+    assert [len(end["days"]) for end in plan.alphas] == [3, 3]
+    np.testing.assert_allclose(fit.with_alpha(fit.alpha_interval[0])(x), fit.y, rtol=0.03)
+
+
+@pytest.mark.crossing
+@pytest.mark.filterwarnings("ignore:alpha is")
+@pytest.mark.parametrize("points", [5, 6])
+def test_on_a_short_curve_the_saving_s_interval_covers_as_often_as_it_claims(points):
+    generator, x, covered = np.random.default_rng(0), np.geomspace(100, 10_000, points), []
+    for _ in range(100):
+        fit = bib.fit_profile(x, (0.03 + 2 * x**-0.6) * np.exp(0.03 * generator.normal(size=points)))
+        plan = bib.plan_retraining(fit, days=365, per_day=20, launch=100, retrainings=3)
+        losses = 0.03 + 2 * np.array([100, *plan.data]) ** -0.6
+        true = 1 - losses @ np.diff([1, *plan.days, 366]) / (365 * losses[0])
+        covered.append(plan.saving_interval[0] < true < plan.saving_interval[1])
+    assert 92 <= sum(covered) < 100

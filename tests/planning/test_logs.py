@@ -81,7 +81,7 @@ def test_a_long_table_is_refused_until_one_measurement_is_chosen(read, column, k
 
 
 def test_seeds_are_averaged_in_silence_and_models_refused(read):
-    rows = "".join(f"{group},{step},0.{step}\n" for group in ("0.10", "2") for step in range(1, 5))
+    rows = "".join(f"{group},{step},0.{9 - step}\n" for group in ("0.10", "2") for step in range(1, 5))
     assert len(read(f"seed,n,loss\n{rows}", x="n", y="loss").x) == 8
     with pytest.raises(ValueError, match=r"mixes several models: 'lr' .* --where lr="):
         read(f"lr,n,loss\n{rows}", x="n", y="loss")

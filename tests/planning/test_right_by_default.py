@@ -53,7 +53,7 @@ def test_an_unknown_name_is_checked_against_the_curve():
 )
 def test_only_an_error_rate_or_an_accuracy_counts_mistakes(name, measure, counts):
     with warnings.catch_warnings(action="ignore"):
-        curve = bib.read_curve(pd.DataFrame({"examples": X, name: ERROR}))
+        curve = bib.read_curve(pd.DataFrame({"examples": X, name: ERROR if measure == "loss" else 1 - ERROR}))
     assert (curve.measure, Measure(name, curve.measure).counts_mistakes(curve.y)) == (measure, counts)
 
 

@@ -33,6 +33,8 @@ def still_accepts(old, new):
     old = [one.replace(" objective='worst_case'", " objective=None") for one in old]
     # No width now means the noise's scale, as the changelog says.
     old = [one.replace(" width=1.0", " width=None") for one in old]
+    # No order of a table's rows now means each row once, as it says too.
+    old = [one.replace(" order='random'", " order=None") for one in old]
     positional = [[one for one in both if one.startswith("positional")] for both in (old, new)]
     added_are_optional = all("=" in one or one.startswith("var_") for one in set(new) - set(old))
     return (

@@ -145,8 +145,8 @@ def _refuse_cells(column: pd.Series, is_bad: pd.Series, fault: str) -> None:
     if is_bad.any():
         row = int(is_bad.to_numpy().argmax())
         raise ValueError(
-            f"{cell_name('features', column, row)} {fault}: {column.iloc[row]!s:.40}; correct or empty it, or "
-            f"pass drop=[{column.name!r}]"
+            f"{cell_name('features', column, row)} {fault}: {column.iloc[row]!s:.40}; correct or empty it, "
+            f"or pass drop=[{column.name!r}]"
         )
 
 
