@@ -13,9 +13,9 @@ HORIZON, RUNS, TIMES = 2000, 288, (100, 300, 900)
 CASES = [(d, arms, times) for d, arms in ((10, 7), (20, 20)) for times in ((), TIMES)]
 
 
-def made_up_table(d, arms):
+def made_up_table(d, arms, rows=40_000):
     generator = np.random.default_rng(0)
-    table = generator.normal(size=(40_000, d))
+    table = generator.normal(size=(rows, d))
     return table, (table @ generator.normal(size=(d, arms))).argmax(axis=1)
 
 
@@ -27,7 +27,7 @@ def one_case(d, arms, times):
         environment, table = bib.LinearArms(np.eye(d)[0], arms), None
         numba = functools.partial(numba_linear.on_linear_arms, d, arms)
     else:
-        environment = bib.ClassificationArms(*(table := made_up_table(d, arms)))
+        environment = bib.ClassificationArms(*(table := made_up_table(d, arms)), "random", prepare=False)
         numba = functools.partial(numba_linear.on_a_table, *table)
     agent = bib.Batched(bib.LinUCB()) if times else bib.LinUCB()
     results = race(
@@ -58,6 +58,19 @@ def mabwiser_round(rounds=300):
     return timed(play)[0] / rounds
 
 
+def shuffled_over_random(agent):
+    """On a table of 10⁶ rows by 100. UCB reads no features, so for it the choice of a row weighs most."""
+    features, labels = made_up_table(100, 3, 10**6)
+    random = bib.ClassificationArms(features, labels, "random", prepare=False)
+    shuffled = bib.ClassificationArms(random.features, labels, prepare=False)
+    agent, horizon = (bib.UCB(), 10**6) if agent == "UCB" else (bib.Batched(bib.LinUCB(0)), 10**4)
+    run = functools.partial(bib.simulate, agent=agent, schedule=TIMES, horizon=horizon, runs=64)
+    results = race(
+        {"shuffled": lambda: run(shuffled).regret, "random": lambda: run(random).regret}, repeats=3
+    )
+    return results["shuffled"][1] / results["random"][1]
+
+
 def main():
     rows = {case: in_new_process("linear", f"one_case{case}", cores=1) for case in CASES}
     print("Nanoseconds a round on one core:\n\n| d | K | learns | simulate | vector Numba | tuned scan |")
@@ -70,3 +83,6 @@ def main():
     for (d, _, times), row in rows.items():
         ours, *baselines = row.values()
         goal(f"LinUCB at d = {d}, {learns[times]}, times the best baseline", min(baselines) / ours, 1.5)
+    for agent in ("Batched(LinUCB(0))", "UCB"):
+        slowdown = in_new_process("linear", f"shuffled_over_random({agent!r})", cores=1)
+        goal(f"{agent} on 10⁶ × 100, shuffled, times as fast as with replacement", 1 / slowdown, 1 / 1.2)

@@ -8,7 +8,8 @@ import bib_jax as bib
 from bib_jax.plots import style
 from experiments import pages
 
-MODEL, HORIZON = bib.Batched(bib.LinUCB(0)), 4000
+MODEL, HORIZON = bib.Batched(bib.LinUCB(0)), 1600
+HELD_OUT = 1797 - HORIZON
 
 
 def digits(feedback):
@@ -16,17 +17,14 @@ def digits(feedback):
     from sklearn.decomposition import PCA
 
     pixels, labels = load_digits(return_X_y=True)
-    components = PCA(10, whiten=True).fit_transform(pixels)
-    return bib.ClassificationArms(
-        np.column_stack([components, np.ones(len(labels))]), labels, feedback=feedback
-    )
+    return bib.ClassificationArms(PCA(10).fit_transform(pixels), labels, feedback=feedback)
 
 
 def error_rate(table, rounds):
     """Of a model that was fitted after this many rounds of guessing."""
-    ends = [rounds, rounds + 200]
+    ends = [rounds, rounds + HELD_OUT]
     result = bib.simulate(table, MODEL, [rounds + 1], horizon=ends[1], runs=256, checkpoints=ends)
-    return np.diff(result.regret_curve).mean() / 200
+    return np.diff(result.regret_curve).mean() / HELD_OUT
 
 
 def real_data():
@@ -63,7 +61,10 @@ def real_data():
         ax.figure.legend(*ax.get_legend_handles_labels(), **options)
         style.write_out_log_ticks(curves)
         style.legend(curves)
-    pages.insert("real data", pages.table(rows))
+    guessing = (
+        f"Always guessing the commonest digit makes {table.commonest_class_mistakes(HORIZON):,.0f} mistakes."
+    )
+    pages.insert("real data", f"{pages.table(rows)}\n\n{guessing}")
 
 
 def drift():

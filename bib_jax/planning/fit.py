@@ -224,9 +224,9 @@ def _alpha_interval(law: Law, positions: np.ndarray, y: np.ndarray) -> tuple[flo
     most = squares(law.alpha) + allowed
 
     def end(limit: float) -> float:
-        if squares(limit) <= most:
+        if squares(limit) <= most + 0.02 * allowed:
             return limit
-        return optimize.brentq(lambda alpha: squares(alpha) - most, law.alpha, limit, xtol=1e-4)
+        return optimize.brentq(lambda alpha: squares(alpha) - most, law.alpha, limit, xtol=1e-3 * margin)
 
     return end(max(law.alpha - margin, 0.0)), end(min(law.alpha + margin, _STEEPEST))
 

@@ -20,7 +20,7 @@ IMPROVING = bib.ImprovableArms(TEN, sigma=0.5, increments=0.01)
 BIASED = bib.DecreasingBiases(TEN, sigma=0.2, phi=0.3)
 FULL = bib.ImprovableArms(TEN, sigma=3, increments=0.1, feedback="full")
 TABLE = bib.RewardTable.adversary("drifting", horizon=HORIZON, arms=10)
-ROWS = np.random.default_rng(0).normal(size=(500, 4))
+ROWS = np.random.default_rng(0).normal(size=(2500, 4))
 LABELLED, PIECES = (
     bib.ClassificationArms(ROWS, ROWS.argmax(1)),
     bib.PiecewiseArms([TEN, TEN[::-1]], [150], 0.2),

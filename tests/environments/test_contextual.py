@@ -79,7 +79,7 @@ def test_each_run_has_its_own_order_and_all_pairs_of_rows_are_alike(count):
 @pytest.mark.quick
 @pytest.mark.parametrize("order", [None, "given"])
 def test_a_horizon_past_the_end_of_the_table_is_refused(order):
-    with pytest.raises(ValueError, match='at most the table\'s 4 rows.*order="random"'):
+    with pytest.raises(ValueError, match=r'at most the table.s 4 rows.*order="random"'):
         bib.simulate(bib.ClassificationArms(np.eye(4), [0, 1, 1, 0], order), Always(), horizon=5, runs=1)
 
 
@@ -135,7 +135,9 @@ def test_rows_in_order_of_time_are_shuffled_only_if_the_user_says_so():
 def test_mistakes_stand_beside_those_of_the_commonest_class(tmp_path):
     table = bib.ClassificationArms(np.ones((40, 1)), np.arange(40) % 4 == 1)
     assert str(bib.simulate(table, Always(), horizon=20, runs=2)).endswith("commonest class makes 5 mistakes")
-    runs = bib.sweep(table, Always(), over={"horizon": [20, 40]}, runs=2, checkpoints=2, out=tmp_path)
+    runs = bib.sweep(
+        table, Always(), horizon=20, over={"horizon": [20, 40]}, runs=2, checkpoints=2, out=tmp_path
+    )
     for one in (runs, bib.load(tmp_path)):
         assert bib.summarize(one)["commonest_class_mistakes"].tolist() == [5, 10]
     assert "commonest class: 5, 10" in bib.latex_table(runs, by="horizon")

@@ -165,7 +165,7 @@ def test_a_real_file_reads_like_its_clean_twin(tmp_path, name):
         ("x,kind\n1,1.1\n2,1.10\n", ("1.1", "1.10")),
         ("x,kind\n1,01\n2,1\n", ("01", "1")),
         ("x;kind\n1,5;St. Paul\n2,5;Bonn\n", ("Bonn", "St. Paul")),
-        ("x,kind\n" + "1.5,tea\n" * 2**17 + "2.5,café\n", ("café", "tea")),
+        ("x,kind\n" + "1.5,tea\n2.5,tea\n" * 2**17 + "2.5,café\n", ("café", "tea")),
     ],
     ids=["numbers", "decimals", "zeros", "a full stop", "a late accent"],
 )

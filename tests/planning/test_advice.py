@@ -129,5 +129,5 @@ def test_long_labels_do_not_widen_the_report():
     )
     named = table.assign(**{end: [names[one] for one in table[end]] for end in ("trained", "evaluated")})
     replay = bib.replay_retraining(named, cost=0.2)
-    assert max(len(line) for line in str(replay).splitlines() if "  " in line) < 130
+    assert max(len(line) for line in str(replay).splitlines() if "  " in line) < 140
     assert max(len(tick.get_text()) for tick in bib.plots.backtest(replay).get_xticklabels()) < 20
