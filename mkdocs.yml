@@ -16,6 +16,7 @@ nav:
       - holding.md
       - batches.md
       - contextual.md
+      - tables.md
       - drift.md
       - optimization.md
       - comparisons.md
