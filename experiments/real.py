@@ -57,7 +57,7 @@ def real_data():
                 title=f"{feedback} feedback", ylabel="mistakes"
             )
             ax.get_legend().remove()
-        options = style.legend_options(ax) | {"loc": "outside upper right", "ncols": 5}
+        options = style.legend_options(ax) | {"loc": "outside upper right", "ncols": 6}
         ax.figure.legend(*ax.get_legend_handles_labels(), **options)
         style.write_out_log_ticks(curves)
         style.legend(curves)
@@ -92,6 +92,7 @@ def drift():
     used = pages.rounds(best.times[best.times <= 5000])
     schedules = {"never": [], "even spacing": bib.UniformSchedule(2), f"optimised: round {used}": best}
     players = {name: (agent, schedule) for name, schedule in schedules.items()}
+    players["`ChangeDetector(2)`, alone"] = agent, bib.ChangeDetector(2)
     players["`ChangeDetector(2)`, with `Exploring`"] = bib.Exploring(agent), bib.ChangeDetector(2)
     for name, player in players.items():
         results = (bib.simulate(world, *player, horizon=5000, runs=2048) for world in (planned, later))

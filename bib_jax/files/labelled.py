@@ -5,6 +5,7 @@ then Arrow reads the rest.
 """
 
 import io
+import re
 from collections.abc import Collection
 from pathlib import Path
 
@@ -79,12 +80,9 @@ def _rows(
         return "error" if row.text.strip(f" \t{delimiter}") else "skip"
 
     *_, body = text.split("\n", header + 1)
-    first_row = next(
-        line for line in io.StringIO(body[:_FIRST_CHARACTERS]) if line.strip(f" \t\n{delimiter}")
-    )
-    places = list(
-        map(str, range(max(width, pd.read_csv(io.StringIO(first_row), sep=delimiter, header=None).shape[1])))
-    )
+    first_rows = re.sub(rf"\A(?:[ \t{delimiter}]*\n)+", "", body[:_FIRST_CHARACTERS])
+    first_row = pd.read_csv(io.StringIO(first_rows), sep=delimiter, header=None, nrows=1)
+    places = list(map(str, range(max(width, first_row.shape[1]))))
     try:
         table = csv.read_csv(
             pa.BufferReader(body.encode()),

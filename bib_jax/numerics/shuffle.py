@@ -9,8 +9,8 @@ from jax import Array, lax
 from bib_jax.numerics.random import Words
 
 _GOLDEN = 0x9E3779B9
-_FEW, _ROUNDS, _ROUNDS_FOR_FEW = 1024, 6, 24
-"""A few items have so few possible digits that they need more rounds to be well mixed."""
+_ROUNDS = {2**10: 24, 2**16: 6, math.inf: 4}
+"""For up to so many items. Few items have few possible digits, and need more rounds to be well mixed."""
 
 
 def shuffled(place: Array, count: int, words: Words) -> Array:
@@ -22,10 +22,11 @@ def shuffled(place: Array, count: int, words: Words) -> Array:
     """
     first_base = math.isqrt(count - 1) + 1
     bases = np.uint32(first_base), np.uint32(-(-count // first_base))
+    rounds = next(rounds for most, rounds in _ROUNDS.items() if count <= most)
 
     def mixed(number: Array) -> Array:
         digits = [number // bases[1], number % bases[1]]
-        for round in range(_ROUNDS if count > _FEW else _ROUNDS_FOR_FEW):
+        for round in range(rounds):
             changed, salt = round % 2, np.uint32((round + 1) * _GOLDEN % 2**32)
             hashed = _hashed((digits[1 - changed] + words[0] + salt) * np.uint32(_GOLDEN) ^ words[1])
             total = digits[changed] + ((hashed >> 16) * bases[changed] >> 16)

@@ -74,7 +74,7 @@ def best_rule(history: History, price: float, rivals: int = 1) -> Rule | None:
 
     if spacing:
         gain = gains[spacing]
-        bound = {"least_gain": price * gain.lower_bound(doubt), "confidence": 1 - doubt}
+        bound: dict[str, Any] = {"least_gain": price * gain.lower_bound(doubt), "confidence": 1 - doubt}
         return rule(Advice("periodic", spacing, gain=price * gain.value, periods=periods, **bound), gain)
     future, doubt = history.halves()[1], _REACTIVE_DOUBT / rivals
     schedule = reacting(future)

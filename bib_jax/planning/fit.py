@@ -216,7 +216,7 @@ def _alpha_interval(law: Law, positions: np.ndarray, y: np.ndarray) -> tuple[flo
     with a floor below zero, such as α = 0 for a curve that plainly falls.
     """
     margin = _uncertainty(law, positions, y).margin()
-    allowed = (margin * np.linalg.qr(_jacobian(law, positions), "r")[-1, -1]) ** 2
+    allowed = (margin * np.linalg.qr(_jacobian(law, positions)).R[-1, -1]) ** 2
 
     def squares(alpha: float) -> float:
         return np.sum(np.log(y / _fit(positions, y, alpha).at(positions)) ** 2)

@@ -60,7 +60,7 @@ def test_linear_arms_follow_their_definition():
 
 
 @pytest.mark.crossing
-@pytest.mark.parametrize("count", [1, 2, 5, 17, 1025, 40_001])
+@pytest.mark.parametrize("count", [1, 2, 5, 17, 1025, 70_001])
 def test_a_shuffle_takes_each_row_once(count):
     words = np.uint32(7), np.uint32(count)
     order = jax.vmap(lambda place: shuffled(place, count, words))(jnp.arange(count))

@@ -106,6 +106,11 @@ def test_a_table_that_is_not_to_be_prepared_must_be_all_numbers(height, message)
         bib.ClassificationArms(FRAME.assign(height=height), "kind", prepare=False)
 
 
+def test_two_spellings_of_a_category_are_pointed_out():
+    with pytest.warns(UserWarning, match="'soil', 'Sand' and 'sand' look like two spellings"):
+        bib.ClassificationArms(FRAME.assign(soil=["sand", "clay", "Sand", "clay"]), "kind")
+
+
 def from_a_study(folder, data, name="table.csv", label="kind", more=""):
     (folder / name).write_bytes(data)
     (folder / "study.toml").write_text(
@@ -164,10 +169,11 @@ def test_a_real_file_reads_like_its_clean_twin(tmp_path, name):
         ("x,kind\n1,10\n2,9\n", (9, 10)),
         ("x,kind\n1,1.1\n2,1.10\n", ("1.1", "1.10")),
         ("x,kind\n1,01\n2,1\n", ("01", "1")),
+        ('x,kind\n1,"a\nb"\n2,c\n', ("a\nb", "c")),
         ("x;kind\n1,5;St. Paul\n2,5;Bonn\n", ("Bonn", "St. Paul")),
         ("x,kind\n" + "1.5,tea\n2.5,tea\n" * 2**17 + "2.5,café\n", ("café", "tea")),
     ],
-    ids=["numbers", "decimals", "zeros", "a full stop", "a late accent"],
+    ids=["numbers", "decimals", "zeros", "a line break", "a full stop", "a late accent"],
 )
 def test_labels_are_text_unless_they_are_plain_numbers(tmp_path, text, classes):
     table = from_a_study(tmp_path, gzip.compress(text.encode()), "table.csv.gz")

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bib_jax.environments.classification.labels import spelled_alike
 from bib_jax.files.dates import date_readings
 from bib_jax.files.numbers import GAPS
 from bib_jax.model import checks, limits
@@ -83,7 +84,7 @@ def _as_numbers_or_categories(column: pd.Series) -> pd.Series:
             pd.to_numeric(texts, errors="coerce"),
             texts.notna() & ~texts.astype(str).str.lower().isin(GAPS),
         )
-        if numbers.notna().sum() < is_known.sum() / 2:
+        if numbers.notna().sum() < is_known.sum() / 2 and numbers.nunique() < _FEW_ROWS:
             return texts.mask(texts == "").astype("category")
         _refuse_cells(column, is_known & numbers.isna(), "is text among numbers")
         column = numbers
@@ -139,6 +140,8 @@ def _check_categories(column: pd.Series, width: int) -> None:
         )
     if width > limits.MAX_FEATURES or width * len(column) > limits.MAX_FEATURE_CELLS:
         raise _to_drop(column, f"has {distinct:,} categories, too many for each to have an indicator")
+    if alike := spelled_alike(pd.Series(column.cat.categories.map(str), dtype=object)):
+        warnings.warn(f"in the column {column.name!r}, {alike}, but each has its own indicator", stacklevel=6)
 
 
 def _refuse_cells(column: pd.Series, is_bad: pd.Series, fault: str) -> None:

@@ -94,19 +94,23 @@ def _check_classes(column: pd.Series, classes: pd.Series, numbers: pd.Series, co
         "is missing, or marked as unknown",
         f"if that is a class, {_INSIST}; or else fill it in",
     )
-    spellings = texts.str.casefold().str.rstrip(".")
-    if (is_repeated := spellings.duplicated()).any():
-        first, second, *_ = texts[spellings == spellings[is_repeated.idxmax()]]
-        raise ValueError(
-            f"the labels {first!r} and {second!r} look like two spellings of one class; spell them alike, or "
-            f"to keep them apart, {_INSIST}"
-        )
+    if alike := spelled_alike(texts):
+        raise ValueError(f"the labels {alike}; spell them alike, or to keep them apart, {_INSIST}")
     if _look_measured(numbers, counts):
         raise ValueError(
             f"the labels look like measurements, not classes: {len(classes):,} distinct values in "
             f"{len(column):,} rows. Group them into classes, as pandas.qcut does; or if they are "
             f"classes, {_INSIST}"
         )
+
+
+def spelled_alike(texts: pd.Series) -> str | None:
+    """A phrase about two of these distinct texts that differ only in case, encoding or a final full stop."""
+    spellings = texts.str.normalize("NFKC").str.casefold().str.rstrip(".")
+    if not (is_repeated := spellings.duplicated()).any():
+        return None
+    first, second, *_ = texts[spellings == spellings[is_repeated.idxmax()]]
+    return f"{first!r} and {second!r} look like two spellings of one class"
 
 
 def _look_measured(numbers: pd.Series, counts: np.ndarray) -> bool:
