@@ -144,10 +144,9 @@ class Writer:
             ours, stored = self.design.identity, manifest["study"]
             for name in ["comparison", "axes", *ours, *stored]:
                 if digest(ours.get(name)) != digest(stored.get(name)):
-                    was, now = (textwrap.shorten(str(one.get(name)), 300) for one in (stored, ours))
-                    difference = f"is {was}, not {now}" if was != now else f"differs, further into {was}"
+                    difference = _difference(name, stored.get(name), ours.get(name))
                     raise ValueError(
-                        f"{self.folder} holds another study: its {name} {difference}; give a new folder"
+                        f"{self.folder} holds another study: its {difference}; give a new folder"
                     )
         return header_for(self.design, self._machine, manifest)
 
@@ -216,3 +215,18 @@ class Writer:
         return {
             path: rows.axis_type((), kind, ours.get(path, kind)) for path, kind in part.header["axes"].items()
         }
+
+
+def _difference(name: str, stored: Any, ours: Any) -> str:
+    """Two descriptions of one kind of part are told apart by the fields that differ."""
+    if (
+        all(isinstance(one, dict) and "kind" in one for one in (stored, ours))
+        and stored["kind"] == ours["kind"]
+    ):
+        fields = [field for field in stored | ours if digest(stored.get(field)) != digest(ours.get(field))]
+        return ", and its ".join(
+            _difference(f"{name}.{field}", *(one.get(field, "its default") for one in (stored, ours)))
+            for field in fields
+        )
+    was, now = (textwrap.shorten(str(one), 120) for one in (stored, ours))
+    return f"{name} is {was}, not {now}" if was != now else f"{name} differs, further into {was}"

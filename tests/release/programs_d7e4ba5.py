@@ -84,6 +84,11 @@ def table(folder, runs=8, **declared):
     )
 
 
+def labelled(folder, runs=8, **options):
+    arms = bib.ClassificationArms(POINTS[:40], POINTS[:40].argmax(axis=1), **options)
+    return bib.sweep(arms, bib.LinUCB(), horizon=40, runs=runs, over={}, checkpoints=3, out=folder)
+
+
 def own(folder, runs=8):
     options = {"checkpoints": 3, "metrics": {"switches": Switches()}, "out": folder}
     return bib.sweep(STILL, Optimist(), horizon=60, runs=runs, over={"environment.sigma": [1, 2]}, **options)
@@ -97,4 +102,5 @@ def comparison(folder, sigmas=(1, 2)):
 
 def stored_sweeps(folder):
     """A store for each of the programs above."""
-    return [program(folder / program.__name__) for program in (linear, widths, table, own, comparison)]
+    programs = linear, widths, table, labelled, own, comparison
+    return [program(folder / program.__name__) for program in programs]

@@ -65,6 +65,14 @@ def test_the_changelog_s_steps_let_those_stores_grow(tmp_path):
     assert len(bib.load(folder)) == 9
 
 
+def test_a_store_never_mixes_two_orders_of_a_table_s_rows(tmp_path):
+    folder = copy_of("d7e4ba5", "labelled", tmp_path)
+    with pytest.raises(ValueError, match=r"environment\.order is its default, not shuffled"):
+        released.labelled(folder, runs=9, prepare=False)
+    released.labelled(folder, runs=9, order="random", prepare=False)
+    assert len(bib.load(folder)) == 9
+
+
 def test_a_store_of_the_first_release_notices_an_edit(tmp_path, monkeypatch):
     folder = shutil.copytree(Path(__file__).parent / "b83ee42" / "stores", tmp_path / "stores")
     before = files_in(folder / "agents")
