@@ -34,7 +34,7 @@ def strict():
     [
         *((BOUNDED, agent) for agent in AGENTS),
         (bib.LinearArms([1, 0], 3, drift=0.1), bib.LinearThompson(discount=0.9)),
-        (bib.ClassificationArms([[1], [0]] * 500, [0, 1] * 500), bib.LinUCB()),
+        (bib.ClassificationArms([[1], [0], [2], [3]] * 250, [0, 1] * 500), bib.LinUCB()),
         (bib.PiecewiseArms([[1, 0], [0, 1]], [5]), bib.UCB()),
         (bib.SeparateModels([1, 0]), bib.Targeted(bib.WeightedUCB())),
         (bib.Stationary(bib.UniformPrior(30), noise="bernoulli"), bib.KLUCB()),

@@ -1,7 +1,9 @@
 """A random order of many items that needs no memory: each place's item is worked out from a key."""
 
+import functools
 import math
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -13,6 +15,7 @@ _ROUNDS = {2**10: 24, 2**16: 6, math.inf: 4}
 """For up to so many items. Few items have few possible digits, and need more rounds to be well mixed."""
 
 
+@functools.partial(jax.jit, static_argnames="count")  # Every point of a grid would trace it again.
 def shuffled(place: Array, count: int, words: Words) -> Array:
     """The item at this place, in the order of 0 to `count` − 1 that two random `words` choose.
 
