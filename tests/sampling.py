@@ -15,6 +15,7 @@ ONE_IN = 8
 
 def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="run every case of every crossing")
+    parser.addoption("--by-file", action="store_true", help="take each file as a crossing, for a second JAX")
     parser.addoption("--sample", metavar="SEED", help="the seed of the sample; by default the commit's tree")
 
 
@@ -41,7 +42,9 @@ def pytest_collection_modifyitems(config, items):
         return
     crossings = collections.defaultdict(list)
     for item in items:
-        if mark := item.get_closest_marker("crossing"):
+        if config.option.by_file:
+            crossings[item.nodeid.partition("::")[0]].append(item)
+        elif mark := item.get_closest_marker("crossing"):
             crossings[mark.args[0] if mark.args else item.nodeid.partition("[")[0]].append(item)
     left_out = {case for cases in crossings.values() for case in cases} - set(sampled(crossings, seed))
     config.hook.pytest_deselected(items=list(left_out))

@@ -68,7 +68,7 @@ def test_a_faulty_reference_is_told_apart(radius, fault):
     assert not all(replays(True, radius, fault))
 
 
-@pytest.mark.crossing
+@pytest.mark.crossing("statistics")
 @pytest.mark.parametrize("biased", [False, True])
 def test_elimination_s_regret_is_the_reference_s_within_four_standard_errors(biased):
     ours = bib.simulate(

@@ -23,6 +23,7 @@ def test_ucb_has_the_regret_of_four_independent_programs():
     assert z_score(right, 345, 2) < 4 < z_score(wrong, 345, 2)
 
 
+@pytest.mark.crossing("statistics")
 @pytest.mark.parametrize(
     ("agent", "regret", "other"), [(bib.ThompsonSampling(), 28.8, 35.7), (bib.KLUCB(), 35.7, 28.8)]
 )

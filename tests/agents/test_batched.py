@@ -115,6 +115,7 @@ def test_held_batches_share_a_tie_evenly_however_long_it_lasts():
     np.testing.assert_allclose(result.pulls, 10**10 / 3, rtol=0.1)
 
 
+@pytest.mark.crossing("statistics")
 def test_a_guard_keeps_its_promise_around_batches():
     environment, inner = bib.Stationary([0.5, 0.1, 0.6], sigma=0.3), bib.Batched(bib.WeightedThompson())
     guarded, free = (

@@ -45,6 +45,7 @@ class NeverExplores(bib.Wrapper):
         return state, 0
 
 
+@pytest.mark.crossing("statistics")
 @pytest.mark.parametrize("default_mean", [0.5, None])
 def test_regret_is_under_theorems_2_and_5_where_never_exploring_is_not(default_mean):
     means, agent = [0.5, 0.9, 0.4], bib.ConservativeUCB(0.5, default_mean)

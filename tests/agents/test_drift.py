@@ -23,7 +23,7 @@ SWAPS = bib.PiecewiseArms([[1, 0, 0.5], [0, 1, 0.5], [0.5, 0, 1.5]], [70, 140], 
 RESTARTED = bib.Restart(bib.KLUCB())
 
 
-@pytest.mark.crossing
+@pytest.mark.crossing("statistics")
 @pytest.mark.parametrize(
     ("agent", "schedule", "references"),
     [
@@ -224,7 +224,7 @@ def test_the_detector_on_constant_rewards(second, times):
     assert (run.retrain_times.tolist(), run.regret) == (times, 0)
 
 
-@pytest.mark.crossing
+@pytest.mark.crossing("statistics")
 @pytest.mark.parametrize("noise", ["bernoulli", "gaussian"])
 def test_where_nothing_changes_it_fires_in_under_two_runs_in_a_hundred(noise):
     environment = bib.Stationary([0.3, 0.5, 0.6], noise=noise)
@@ -248,6 +248,7 @@ def test_the_search_finds_a_late_change_to_the_round_and_spares_a_retraining_tha
     assert found.mean < 1.03 * known.mean
 
 
+@pytest.mark.crossing("statistics")
 def test_a_detector_keeps_a_batched_and_discounted_agent_fresh():
     environment = bib.PiecewiseArms([[0.9, 0.1], [0.9, 0.1], [0.1, 0.9]], [2, 1500], noise="bernoulli")
     agent = bib.Batched(bib.Discounted(bib.ThompsonSampling(), 0.9))

@@ -60,7 +60,7 @@ def stepped(case):
     return samples_of(runs_of(case, "step", 0.1, seed=1))
 
 
-@pytest.mark.crossing
+@pytest.mark.crossing("statistics")
 @pytest.mark.parametrize("case", CASES)
 def test_leaps_have_the_law_of_rounds(case):
     laws.assert_same_law(stepped(case), samples_of(runs_of(case, "leap", 0.1)))

@@ -116,7 +116,7 @@ def test_every_decision_is_a_numpy_loop_s(environment, times, discount):
         assert disagreements(seen, None if times else [20, 90], discount or 1.0) > 0
 
 
-@pytest.mark.crossing
+@pytest.mark.crossing("statistics")
 @pytest.mark.parametrize(
     ("times", "references"),
     [
@@ -138,6 +138,7 @@ def shuttle(order="random"):
     return bib.ClassificationArms(table, "label", order)
 
 
+@pytest.mark.crossing("statistics")
 def test_the_known_mistakes_on_the_shuttle_data():
     known = {(5001, 10001, 15001): [(5981, 8), (5998, 8)], (300, 700, 1600): [(2456, 36), (2703, 36)]}
     for times, references in known.items():
@@ -159,6 +160,7 @@ def test_it_makes_mabwiser_s_210_mistakes():
     assert np.diff(result.regret_curve).ravel().tolist() == [210, 210]
 
 
+@pytest.mark.crossing("agreements")
 @pytest.mark.parametrize("scale", [30, 1e4])
 def test_features_of_very_different_scales_give_the_runs_of_float64(scale):
     environment = bib.ClassificationArms(ROWS * [scale, scale / 1e4, 1, 1], LABELS, "random", prepare=False)

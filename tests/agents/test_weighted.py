@@ -67,7 +67,7 @@ def choice_regrets(environment, agent, horizon=20_000, runs=512):
     return bib.simulate(environment, agent, [200, 2000, 8000], horizon=horizon, runs=runs).choice_regret
 
 
-@pytest.mark.crossing
+@pytest.mark.crossing("statistics")
 @pytest.mark.parametrize(
     ("kind", "plain", "rising", "biased"),
     [

@@ -19,6 +19,7 @@ def run_with(sigma, key, **options):
     return bib.rollout(environment, bib.UCB(), TIMES, HORIZON, key, **options)
 
 
+@pytest.mark.crossing("agreements")
 @pytest.mark.quick
 def test_a_user_s_nested_vmaps_are_one_call_of_the_kernel():
     def grid(**options):
@@ -33,6 +34,7 @@ def test_a_user_s_nested_vmaps_are_one_call_of_the_kernel():
     assert np.isclose(kernel(*inputs)[0], simulated.regret, rtol=1e-4).mean() >= 0.9
 
 
+@pytest.mark.crossing("agreements")
 def test_in_exact_arithmetic_the_kernel_the_scan_and_simulate_agree_on_every_run():
     def regrets(**options):
         return jax.vmap(lambda key: bib.rollout(EXACT, Counting(), TIMES, HORIZON, key, **options).regret)(
@@ -43,6 +45,7 @@ def test_in_exact_arithmetic_the_kernel_the_scan_and_simulate_agree_on_every_run
     assert regrets().tolist() == regrets(record=lambda round: 0).tolist() == simulated.tolist()
 
 
+@pytest.mark.crossing("objectives")
 def test_a_state_still_has_its_gradient_under_vmap():
     def estimates(sigma, **options):
         return jax.vmap(lambda key: run_with(sigma, key, **options).agent_state.means)(KEYS[:3]).sum()
@@ -77,7 +80,7 @@ def test_an_agent_may_still_branch_on_its_own_numbers_in_python():
     assert pulls_of(Branching(0.9))(KEYS[:2]).tolist() == [[20, 0]] * 2
 
 
-@pytest.mark.crossing
+@pytest.mark.crossing("agreements")
 @pytest.mark.parametrize(
     "checks",
     [

@@ -39,7 +39,7 @@ def test_the_kernel_makes_xla_s_runs(name):
     assert len(set(xla.regret)) > 5
 
 
-@pytest.mark.crossing
+@pytest.mark.crossing("agreements")
 @pytest.mark.parametrize(
     ("environment", "agent", "options"),
     [

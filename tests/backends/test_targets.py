@@ -37,6 +37,7 @@ def assemble(code, card, folder):
     return subprocess.run(command, capture_output=True, text=True, cwd=folder)
 
 
+@pytest.mark.crossing("ptx")
 @pytest.mark.ptx
 @pytest.mark.parametrize("name", SETTINGS)
 def test_the_ptx_assembles_for_every_card_with_no_spills(name, tmp_path):
@@ -48,6 +49,7 @@ def test_the_ptx_assembles_for_every_card_with_no_spills(name, tmp_path):
         assert spilled <= KNOWN_SPILLS.get(name, 0), report.stderr
 
 
+@pytest.mark.crossing("ptx")
 @pytest.mark.ptx
 def test_the_ptx_of_every_rule_assembles_at_every_type(tmp_path):
     for function, inputs in every_case():
@@ -101,7 +103,7 @@ class OneThread(cpu.Processor):
     lanes = 1
 
 
-@pytest.mark.crossing
+@pytest.mark.crossing("agreements")
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="it stands in for a GPU")
 @pytest.mark.parametrize("name", ["guard", "many arms"])
 @pytest.mark.parametrize("machine", ["a GPU's thread", "AVX2"])

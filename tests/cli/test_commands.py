@@ -206,6 +206,7 @@ def test_a_progress_bar_shows_only_in_a_terminal():
     assert b"Working" in os.read(ours, 10_000)
 
 
+@pytest.mark.crossing("failures")
 def test_a_second_command_is_silent_and_replaces_a_truncated_cache_entry(tmp_path):
     (tmp_path / "study.toml").write_text(STUDY.replace("4000", "50"))
     environment = os.environ | {

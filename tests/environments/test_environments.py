@@ -71,6 +71,7 @@ def test_environments_can_be_built_under_vmap_and_grad():
     np.testing.assert_allclose(slopes, noise * np.array([1, 0.5, 0.25]), rtol=1e-4)
 
 
+@pytest.mark.crossing("statistics")
 def test_each_run_draws_its_own_means_from_a_prior():
     environment = bib.ImprovableArms(bib.UniformPrior(2), feedback="full")
     result = bib.simulate(environment, LEADER, [10], horizon=100, runs=8192, checkpoints=[1, 100])

@@ -48,6 +48,7 @@ def test_the_closed_form_caps_the_exponent():
     assert times[1] == 10_000
 
 
+@pytest.mark.crossing("agreements")
 def test_both_engines_and_the_clock_agree_on_a_table():
     environment = bib.ImprovableArms(FIVE, profile=bib.TabulatedProfile(KNOTS, [1, 0.9, 0.3, 0.25, 0.2, 0.2]))
     step, leap = (

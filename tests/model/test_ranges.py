@@ -66,7 +66,7 @@ def test_a_traced_integer_horizon_is_refused_and_the_advice_works():
     assert jax.vmap(worst)(horizons.astype(float))[0] == pytest.approx(float(worst(10**10)), rel=1e-3)
 
 
-@pytest.mark.crossing
+@pytest.mark.crossing("objectives")
 @pytest.mark.parametrize(
     ("environment", "agent", "at", "step"),
     [

@@ -27,7 +27,7 @@ def fit(draws, a, b):
     return stats.kstest(draws, stats.beta(a, b).cdf).pvalue
 
 
-@pytest.mark.crossing
+@pytest.mark.crossing("statistics")
 @pytest.mark.parametrize("rows", [range(7), [*range(9)] * 3], ids=["few", "many, some under 1"])
 def test_beta_draws_have_the_beta_law_and_are_independent(rows):
     shapes = SHAPES[list(rows)]
@@ -37,6 +37,7 @@ def test_beta_draws_have_the_beta_law_and_are_independent(rows):
     assert np.abs(np.corrcoef(draws) - np.eye(len(draws))).max() < 4.5 / DRAWS**0.5
 
 
+@pytest.mark.crossing("statistics")
 def test_that_law_needs_the_rejections(monkeypatch):
     def fit_of_many():
         return fit(np.asarray(jax.jit(lambda key: bib.beta(key, 1, 1, (4 * DRAWS,)))(KEYS[0])), 1, 1)
@@ -53,6 +54,7 @@ def test_gamma_draws_have_the_gamma_law(a):
     assert stats.kstest(draws, stats.gamma(1.05 * a).cdf).pvalue < 1e-3
 
 
+@pytest.mark.crossing("statistics")
 def test_tiny_shapes_give_numbers_and_bad_ones_give_nan():
     tiny = bib.beta(KEYS[0], 1e-4, 3e-4, (10_000,))
     assert tiny.mean() == pytest.approx(0.25, abs=0.02)

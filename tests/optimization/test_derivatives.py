@@ -28,7 +28,7 @@ def in_a_scan(function):
     return lambda x: jax.lax.scan(lambda total, _: (total + function(x), None), 0.0, length=1)[0]
 
 
-@pytest.mark.crossing
+@pytest.mark.crossing("objectives")
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_both_modes_give_the_first_derivative_and_refuse_the_second(name):
     function, x = jax.jit(FUNCTIONS[name]), jnp.array(3.0)
@@ -44,6 +44,7 @@ def test_both_modes_give_the_first_derivative_and_refuse_the_second(name):
             jax.jit(second).lower(x)
 
 
+@pytest.mark.crossing("objectives")
 def test_a_mixed_second_derivative_is_refused_too():
     def regret(sharpness, sigma):
         return bib.expected_regret(bib.Stationary(MEANS, sigma), Boltzmann(sharpness), None, 10, samples=8)
@@ -52,7 +53,7 @@ def test_a_mixed_second_derivative_is_refused_too():
         jax.grad(jax.grad(regret), argnums=1)(3.0, 1.0)
 
 
-@pytest.mark.crossing
+@pytest.mark.crossing("objectives")
 @pytest.mark.parametrize("mode", MODES)
 def test_a_derivative_that_we_lack_is_refused_with_its_reason_and_spoils_no_other(mode):
     def run(sigma):

@@ -36,6 +36,7 @@ def test_two_arms_have_a_sum_in_closed_form():
     ) == pytest.approx(total, rel=1e-5)
 
 
+@pytest.mark.crossing("objectives")
 @pytest.mark.parametrize(
     ("environment", "horizon", "regret"),
     [
@@ -49,6 +50,7 @@ def test_elimination_s_relaxation_is_within_two_percent(environment, horizon, re
     assert at_closed_form(environment, TIGHT, horizon) == pytest.approx(regret, rel=0.02)
 
 
+@pytest.mark.crossing("objectives")
 def test_one_arm_has_only_the_delay_that_a_simulation_has():
     def regret(agent, times):
         return bib.expected_regret(bib.ImprovableArms([0], increments=0.1, feedback="full"), agent, times, 10)
@@ -71,7 +73,7 @@ def regret_of(model, agent):
     return regret
 
 
-@pytest.mark.crossing
+@pytest.mark.crossing("objectives")
 @pytest.mark.parametrize("agent", [LEADER, TIGHT])
 @pytest.mark.parametrize(
     ("model", "own"),
@@ -97,6 +99,7 @@ def test_every_offered_gradient_matches_finite_differences(model, own, agent):
             assert np.isfinite(both(moved)[1]).all()
 
 
+@pytest.mark.crossing("objectives")
 def test_the_gradient_sees_the_jumps_that_a_saturating_bias_makes():
     environment, horizon = bib.DecreasingBiases(FIVE), 10**12
     times = CLOSED_FORM.times(environment, horizon)
@@ -170,6 +173,7 @@ def test_what_has_no_clock_is_refused_by_name(environment, agent, reason):
         bib.expected_regret(environment, agent, [10], 100)
 
 
+@pytest.mark.crossing("objectives")
 def test_smoothing_estimates_the_gradient_of_the_smoothed_expectation():
     environment, times = (
         bib.ImprovableArms([0.1, 0], alpha=1, increments=0.01, feedback="full"),
@@ -225,7 +229,7 @@ def test_a_traced_nan_among_the_times_of_sampled_runs_gives_nan():
     assert np.isnan(regret_and_slope(np.array([np.nan]))).all()
 
 
-@pytest.mark.crossing
+@pytest.mark.crossing("objectives")
 @pytest.mark.parametrize(
     ("means", "radius", "cause"), [(FIVE, 2.0, "a radius under 4"), ([5, 4, 3, 2, 1], "tight", "a few pulls")]
 )

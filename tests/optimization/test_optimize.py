@@ -9,7 +9,7 @@ from tests.helpers import CLOSED_FORM, FIVE, LEADER, ONE_BEST, TIGHT, z_score
 FULL = bib.ImprovableArms(ONE_BEST, feedback="full")
 
 
-@pytest.mark.crossing
+@pytest.mark.crossing("searches")
 @pytest.mark.parametrize(
     ("environment", "agent", "closed_form", "best_known"),
     [

@@ -28,6 +28,7 @@ def test_the_robust_schedule_has_the_known_worst_ratio():
     assert best.ratios[3] == pytest.approx(regret / 4.79, rel=0.005)
 
 
+@pytest.mark.crossing("searches")
 def test_compare_gives_each_schedule_s_worst_ratio():
     over = {"environment.alpha": [0.25, 1]}
     table = bib.compare(FULL, LEADER, retrainings=3, horizon=10**6, robust_to=over, steps=30)
@@ -36,7 +37,7 @@ def test_compare_gives_each_schedule_s_worst_ratio():
     assert worst["closed_form"] == pytest.approx(3.74, rel=0.01)
 
 
-@pytest.mark.crossing
+@pytest.mark.crossing("searches")
 @pytest.mark.parametrize(("cost", "count", "regret"), [(3, 3, 44.74), (10, 2, 50.07), (1000, 0, 808.8)])
 def test_a_cost_decides_how_many_retrainings(cost, count, regret):
     best = bib.optimize_schedule(FULL, LEADER, retrainings=4, horizon=10**6, cost=cost, steps=40, starts=2)
@@ -194,7 +195,7 @@ def test_a_search_that_misses_rare_runs_is_overruled_or_warned_of():
     assert rash.regret == pytest.approx(mean_regret(rash.agent.caution), abs=4 * rash.stderr)
 
 
-@pytest.mark.crossing
+@pytest.mark.crossing("objectives")
 @pytest.mark.parametrize("schedule", [jnp.atleast_1d, lambda time: After(1, time)], ids=["times", "rule"])
 def test_smoothing_has_a_gradient_in_the_agent_s_numbers(schedule):
     def regret(dial, time, key):

@@ -18,6 +18,7 @@ FULL = bib.ImprovableArms(ONE_BEST, feedback="full")
 TIMES = jnp.array([300.0, 5000, 40_000])
 
 
+@pytest.mark.crossing("objectives")
 @settings(deadline=None, derandomize=True)
 @given(
     st.lists(st.floats(-1e30, 1e30), min_size=30, max_size=30),
@@ -72,6 +73,7 @@ def test_the_worst_case_is_the_measured_one_at_traced_horizons(environment, agen
         assert float(regret) == pytest.approx(float(static), rel=1e-3)
 
 
+@pytest.mark.crossing("objectives")
 @pytest.mark.quick
 def test_the_worst_case_has_its_gradients_and_softness_raises_it():
     def worst(alpha, times, softness):
@@ -100,7 +102,7 @@ def test_the_worst_case_refuses_what_has_no_formula():
         bib.expected_worst_case(bib.ImprovableArms(bib.UniformPrior(2)), TIGHT, TIMES, 10**6)
 
 
-@pytest.mark.crossing
+@pytest.mark.crossing("objectives")
 @pytest.mark.parametrize("agent", [TIGHT, bib.Hold(bib.WeightedUCB(), 0.1)])
 def test_a_leaping_rollout_equals_simulate(agent):
     def run(sigma, number):

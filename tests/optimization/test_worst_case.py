@@ -10,6 +10,7 @@ from tests.helpers import LEADER, ONE_BEST, TIGHT
 TWO = bib.Stationary([1.0, 0.0])
 
 
+@pytest.mark.crossing("searches")
 def test_thompson_sampling_s_broad_peak_is_found_with_an_honest_error():
     found = [
         bib.worst_case_regret(TWO, bib.ThompsonSampling(), horizon=5000, seed=seed) for seed in range(60)
@@ -39,6 +40,7 @@ def rare_disasters(at, generator):
     return 0.3 * np.exp(-((at + 8) ** 2)) + 1000 * np.exp(at) * (generator.random(at.shape) < chance)
 
 
+@pytest.mark.crossing("searches")
 @pytest.mark.parametrize(
     ("regrets", "mean"),
     [

@@ -170,6 +170,7 @@ def test_the_known_plans(options, days, total):
     assert (plan.days, plan.total_loss) == (days, pytest.approx(total, abs=0.06))
 
 
+@pytest.mark.crossing("coverage")
 @pytest.mark.filterwarnings("ignore:alpha is", "ignore:the curve")
 def test_the_saving_s_interval_and_the_band_cover_the_truth():
     generator, truth, savings, points = np.random.default_rng(0), 0.03 + 2 * X**-0.6, [], []

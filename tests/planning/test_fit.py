@@ -53,7 +53,7 @@ def test_real_curves(name, alpha, doubts):
     assert "forest" not in name or fit.holdout_error == pytest.approx(-0.48, abs=0.01)
 
 
-@pytest.mark.crossing
+@pytest.mark.crossing("coverage")
 @pytest.mark.parametrize("correlation", [0, 0.9])
 def test_the_interval_covers_about_as_often_as_it_claims(correlation):
     generator, lags = np.random.default_rng(0), np.abs(np.subtract.outer(range(40), range(40)))
@@ -103,7 +103,7 @@ def test_each_end_of_alpha_s_interval_is_a_curve_that_fits():
     np.testing.assert_allclose(fit.with_alpha(fit.alpha_interval[0])(x), fit.y, rtol=0.03)
 
 
-@pytest.mark.crossing
+@pytest.mark.crossing("coverage")
 @pytest.mark.filterwarnings("ignore:alpha is")
 @pytest.mark.parametrize("points", [5, 6])
 def test_on_a_short_curve_the_saving_s_interval_covers_as_often_as_it_claims(points):

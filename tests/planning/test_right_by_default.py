@@ -81,7 +81,7 @@ def test_a_curve_that_overfits_is_planned_on_as_measured_and_no_further():
         bib.plan_retraining(fit, days=60, per_day=1, launch=1, retrainings=3)
 
 
-@pytest.mark.crossing
+@pytest.mark.crossing("coverage")
 @pytest.mark.parametrize("points", [7, 30])
 def test_flat_noisy_curves_get_no_retraining_and_falling_ones_do(points):
     x, generator = np.geomspace(100, 1e4, points), np.random.default_rng(0)

@@ -92,7 +92,7 @@ def test_a_seed_gives_the_released_runs(release, name):
     assert len(np.unique(expected, axis=0)) > 30
 
 
-@pytest.mark.crossing
+@pytest.mark.crossing("objectives")
 @each_release
 def test_the_objectives_have_the_released_values_and_gradients(release):
     expected = np.load(recorded(release, "results.npz"))["expectations"]

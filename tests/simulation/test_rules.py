@@ -92,6 +92,7 @@ def learned_runs(alpha, horizon, runs=16, sigma=1.0):
     return bib.simulate(environment, bib.Hold(MEASURING), rule, horizon=horizon, runs=runs, engine="leap")
 
 
+@pytest.mark.crossing("statistics")
 @pytest.mark.parametrize("alpha", [0.25, 0.5, 1.0])
 def test_the_learned_times_are_those_of_the_true_alpha(alpha):
     rounds = 10**12 / 9

@@ -94,6 +94,7 @@ def test_a_cpu_s_tile_follows_the_size_of_a_run_and_then_their_number():
     assert tiling("cpu", 10**9, 1000, memory, cores=8) == (1, 1, 1)
 
 
+@pytest.mark.crossing("agreements")
 def test_a_run_is_the_same_alone_in_its_tile():
     last = {"last": lambda run: run.agent_state[1].sum()}
     alone, among = (bib.simulate(TWO, History(), horizon=900, runs=runs, metrics=last) for runs in (1, 32))

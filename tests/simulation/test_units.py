@@ -75,7 +75,7 @@ def assert_same_law(ours, standard):
     assert z_between(ours, standard) < 2 or np.allclose(ours, standard, rtol=1e-3)
 
 
-@pytest.mark.crossing
+@pytest.mark.crossing("statistics")
 @pytest.mark.parametrize(("engine", "agent"), [("leap", TIGHT), ("step", bib.Restart(bib.UCB()))], ids=str)
 @settings(derandomize=True, deadline=None, max_examples=40)
 @given(bandits(least_unit=-100), SCHEDULES)

@@ -72,7 +72,7 @@ def assert_resumes(study, folder):
     assert_complete(study, folder)
 
 
-@pytest.mark.crossing
+@pytest.mark.crossing("failures")
 @pytest.mark.usefixtures("interruptible")
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
 def test_a_killed_sweep_resumes(number, study, tmp_path):
@@ -84,6 +84,7 @@ def test_a_killed_sweep_resumes(number, study, tmp_path):
     assert_resumes(study, tmp_path)
 
 
+@pytest.mark.crossing("failures")
 def test_a_full_disk_stops_the_sweep_cleanly(study, tmp_path):
     sweep(study, out=tmp_path, shard=(0, 10))
     # Room for the manifest, but only for the start of a part.
@@ -98,12 +99,14 @@ def test_a_full_disk_stops_the_sweep_cleanly(study, tmp_path):
     assert_resumes(study, tmp_path)
 
 
+@pytest.mark.crossing("failures")
 def test_two_writers_store_each_run_once(study, tmp_path):
     with running(study, tmp_path, 20) as first, running(study, tmp_path, 33) as second:
         assert [first.wait(180), second.wait(180)] == [0, 0]
     assert_complete(study, tmp_path)
 
 
+@pytest.mark.crossing("failures")
 def test_dask_reruns_a_killed_worker_s_chunks(study, tmp_path):
     dask, distributed = pytest.importorskip("dask"), pytest.importorskip("distributed")
     with (

@@ -74,7 +74,7 @@ def failing(fails):
         yield done
 
 
-@pytest.mark.crossing
+@pytest.mark.crossing("failures")
 @pytest.mark.parametrize("kind", ["once", "from then on", "after it took effect"])
 def test_an_error_at_any_file_operation_ends_with_each_run_once(kind, tmp_path):
     # A store with a sound part, its copy and a damaged one, so that every path of the writer is taken.

@@ -72,6 +72,7 @@ def test_results_do_not_depend_on_chunks_or_shards(tmp_path):
     same(whole, sharded)
 
 
+@pytest.mark.crossing("agreements")
 def test_results_do_not_depend_on_the_number_of_devices():
     code = (
         "import jax; jax.config.update('jax_num_cpu_devices', 2); from tests.sweeps.test_sweep import sweep;"

@@ -14,7 +14,7 @@ SETTINGS = [
 ]
 
 
-@pytest.mark.crossing
+@pytest.mark.crossing("statistics")
 @pytest.mark.parametrize(("feedback", "agent"), [("bandit", TIGHT), ("full", LEADER)])
 @pytest.mark.parametrize(("model", "options", "retrainings", "exponent"), SETTINGS)
 def test_measured_exponents_are_the_paper_s(model, options, retrainings, exponent, feedback, agent):
