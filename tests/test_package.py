@@ -6,7 +6,7 @@ import re
 import pytest
 
 import bib_jax as bib
-from bib_jax.model.descriptions import snake_case
+from bib_jax.sweeps.descriptions import snake_case
 from tests.helpers import ROOT, python
 
 pytestmark = pytest.mark.quick
@@ -14,7 +14,9 @@ pytestmark = pytest.mark.quick
 PACKAGE = ROOT / "bib_jax"
 LAYERS = [
     ["numerics"],
+    ["inputs"],
     ["model"],
+    ["memory"],
     ["theory", "files"],
     ["environments", "agents", "schedules"],
     ["backends"],

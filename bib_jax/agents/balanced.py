@@ -6,12 +6,12 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
-from bib_jax.model import checks
-from bib_jax.model.estimators import Pooled
-from bib_jax.model.parts import field
+from bib_jax.inputs import checks
+from bib_jax.inputs.parts import field
+from bib_jax.memory.estimators import Pooled
+from bib_jax.model.problem import Problem, Variances
 from bib_jax.model.profiles import PowerLaw
 from bib_jax.model.protocols import Agent
-from bib_jax.model.records import Problem, Variances
 from bib_jax.numerics.precision import is_traced, real
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import PerArm, Scalar

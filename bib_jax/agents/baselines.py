@@ -7,12 +7,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from bib_jax.agents.index import IndexAgent, chances
-from bib_jax.model import checks, limits
-from bib_jax.model.estimators import SampleMeans
-from bib_jax.model.holding import AveragedFeedback
-from bib_jax.model.parts import field
+from bib_jax.inputs import checks, limits
+from bib_jax.inputs.parts import field
+from bib_jax.memory.estimators import SampleMeans
+from bib_jax.model.capabilities.averaged_feedback import AveragedFeedback
+from bib_jax.model.context import Context
+from bib_jax.model.feedback import Feedback
+from bib_jax.model.problem import Problem
 from bib_jax.model.protocols import Agent
-from bib_jax.model.records import Context, Feedback, Problem
 from bib_jax.numerics.arms import argmax
 from bib_jax.numerics.divergence import divergence
 from bib_jax.numerics.precision import real

@@ -6,10 +6,12 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
-from bib_jax.model.guarantees import Guaranteed
-from bib_jax.model.holding import AveragedFeedback, is_randomised
-from bib_jax.model.late_feedback import LateFeedback, LearnsInBatches, why_no_late_feedback
-from bib_jax.model.records import Context, Feedback, Problem
+from bib_jax.model.capabilities.averaged_feedback import AveragedFeedback, is_randomised
+from bib_jax.model.capabilities.guaranteed import Guaranteed
+from bib_jax.model.capabilities.late_feedback import LateFeedback, LearnsInBatches, why_no_late_feedback
+from bib_jax.model.context import Context
+from bib_jax.model.feedback import Feedback
+from bib_jax.model.problem import Problem
 from bib_jax.model.wrapper import Wrapper
 from bib_jax.numerics import random
 from bib_jax.numerics.arms import value_at

@@ -9,13 +9,15 @@ import numpy as np
 from jax import Array
 
 from bib_jax.agents.index import ScaledAgent
-from bib_jax.model import checks
-from bib_jax.model.estimators import SampleMeans
-from bib_jax.model.guarantees import Guaranteed
-from bib_jax.model.late_feedback import LearnsInBatches
-from bib_jax.model.leaps import Leaping, Lookahead, Stretch
-from bib_jax.model.parts import field
-from bib_jax.model.records import Context, Feedback, Problem
+from bib_jax.inputs import checks
+from bib_jax.inputs.parts import field
+from bib_jax.memory.estimators import SampleMeans
+from bib_jax.model.capabilities.guaranteed import Guaranteed
+from bib_jax.model.capabilities.late_feedback import LearnsInBatches
+from bib_jax.model.capabilities.leaping import Leaping, Lookahead, Stretch
+from bib_jax.model.context import Context
+from bib_jax.model.feedback import Feedback
+from bib_jax.model.problem import Problem
 from bib_jax.numerics.arms import argmax, first_arm, one_hot
 from bib_jax.numerics.precision import real
 from bib_jax.numerics.trees import replace

@@ -8,12 +8,14 @@ from jax import Array
 
 from bib_jax.agents import safety
 from bib_jax.agents.index import IndexAgent, ScaledAgent
-from bib_jax.model import checks
-from bib_jax.model.estimators import SampleMeans
-from bib_jax.model.holding import AveragedFeedback
-from bib_jax.model.parts import field
+from bib_jax.inputs import checks
+from bib_jax.inputs.parts import field
+from bib_jax.memory.estimators import SampleMeans
+from bib_jax.model.capabilities.averaged_feedback import AveragedFeedback
+from bib_jax.model.context import Context
+from bib_jax.model.feedback import Feedback
+from bib_jax.model.problem import Problem
 from bib_jax.model.protocols import Environment
-from bib_jax.model.records import Context, Feedback, Problem
 from bib_jax.numerics.arms import argmax, one_hot, value_at
 from bib_jax.numerics.precision import real
 from bib_jax.numerics.types import Key, PerArm, Scalar

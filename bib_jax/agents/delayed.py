@@ -6,13 +6,15 @@ from typing import Any, ClassVar, cast
 import equinox as eqx
 
 from bib_jax.agents.batched import Batched
-from bib_jax.model import checks
-from bib_jax.model.capabilities import overridden
-from bib_jax.model.late_feedback import LateFeedback, why_no_late_feedback
-from bib_jax.model.parts import field
+from bib_jax.inputs import checks
+from bib_jax.inputs.parts import field
+from bib_jax.memory.recent import RecentRounds
+from bib_jax.model.capabilities.declarations import overridden
+from bib_jax.model.capabilities.late_feedback import LateFeedback, why_no_late_feedback
+from bib_jax.model.context import Context
+from bib_jax.model.feedback import Feedback
+from bib_jax.model.problem import Problem
 from bib_jax.model.protocols import Agent, Environment
-from bib_jax.model.recent import RecentRounds
-from bib_jax.model.records import Context, Feedback, Problem
 from bib_jax.model.rules import ScheduleRule
 from bib_jax.model.wrapper import Wrapper, layers
 from bib_jax.numerics.trees import as_arrays, replace, select

@@ -8,8 +8,10 @@ import numpy as np
 from jax import Array
 
 from bib_jax.agents.safety import check_rewards_are_in_unit_range
+from bib_jax.model.context import Context
+from bib_jax.model.feedback import Feedback
+from bib_jax.model.problem import Problem
 from bib_jax.model.protocols import Agent, Environment
-from bib_jax.model.records import Context, Feedback, Problem
 from bib_jax.numerics import random
 from bib_jax.numerics.arms import add_at, draw_arm, value_at
 from bib_jax.numerics.precision import real

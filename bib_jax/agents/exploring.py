@@ -6,8 +6,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from bib_jax.agents.restart import Restart
-from bib_jax.model.late_feedback import LateFeedback, why_no_late_feedback
-from bib_jax.model.records import Context, Feedback
+from bib_jax.model.capabilities.late_feedback import LateFeedback, why_no_late_feedback
+from bib_jax.model.context import Context
+from bib_jax.model.feedback import Feedback
 from bib_jax.model.wrapper import Wrapper
 from bib_jax.numerics.precision import real
 from bib_jax.numerics.types import Key, State

@@ -8,14 +8,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bib_jax.model import checks
-from bib_jax.model.capabilities import overridden
-from bib_jax.model.estimators import SampleMeans, has_sample_means, is_sample_means
-from bib_jax.model.late_feedback import LateFeedback
-from bib_jax.model.parts import derived_field, field
+from bib_jax.inputs import checks
+from bib_jax.inputs.parts import derived_field, field
+from bib_jax.memory.estimators import SampleMeans, has_sample_means, is_sample_means
+from bib_jax.memory.recent import RecentRounds
+from bib_jax.model.capabilities.declarations import overridden
+from bib_jax.model.capabilities.late_feedback import LateFeedback
+from bib_jax.model.context import Context
+from bib_jax.model.feedback import Feedback
+from bib_jax.model.problem import Problem
 from bib_jax.model.protocols import Agent, Environment
-from bib_jax.model.recent import RecentRounds
-from bib_jax.model.records import Context, Feedback, Problem
 from bib_jax.model.wrapper import Wrapper
 from bib_jax.numerics.precision import is_traced, real
 from bib_jax.numerics.trees import as_arrays, replace

@@ -7,8 +7,10 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
+from bib_jax.model.context import Context
+from bib_jax.model.feedback import Feedback
+from bib_jax.model.problem import Problem
 from bib_jax.model.protocols import checked_wish
-from bib_jax.model.records import Context, Feedback, Problem
 from bib_jax.model.wrapper import Wrapper
 from bib_jax.numerics.trees import replace, select
 from bib_jax.numerics.types import Key, State

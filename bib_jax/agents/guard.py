@@ -8,10 +8,12 @@ from jax import Array, lax
 
 from bib_jax.agents import safety
 from bib_jax.agents.gate import Gate, GateState
-from bib_jax.model.estimators import Pooled, WeightedEstimator
-from bib_jax.model.holding import AveragedFeedback
+from bib_jax.memory.estimators import Pooled, WeightedEstimator
+from bib_jax.model.capabilities.averaged_feedback import AveragedFeedback
+from bib_jax.model.context import Context
+from bib_jax.model.feedback import Feedback
+from bib_jax.model.problem import Problem
 from bib_jax.model.protocols import Environment
-from bib_jax.model.records import Context, Feedback, Problem
 from bib_jax.numerics.arms import add_at, value_at
 from bib_jax.numerics.precision import real
 from bib_jax.numerics.trees import replace

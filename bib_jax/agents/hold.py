@@ -6,14 +6,16 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bib_jax.model import checks
-from bib_jax.model.capabilities import why_features_forbid
-from bib_jax.model.holding import AveragedFeedback, why_no_holds
-from bib_jax.model.leaps import Leaping, Lookahead, Stretch
-from bib_jax.model.parts import field
+from bib_jax.inputs import checks
+from bib_jax.inputs.parts import field
+from bib_jax.model.capabilities.averaged_feedback import AveragedFeedback, why_no_holds
+from bib_jax.model.capabilities.declarations import why_features_forbid
+from bib_jax.model.capabilities.leaping import Leaping, Lookahead, Stretch
+from bib_jax.model.capabilities.stopping import Stopping
+from bib_jax.model.context import Context
+from bib_jax.model.feedback import Feedback
+from bib_jax.model.problem import Problem
 from bib_jax.model.protocols import Environment
-from bib_jax.model.records import Context, Feedback, Problem
-from bib_jax.model.stopping import Stopping
 from bib_jax.model.wrapper import Wrapper
 from bib_jax.numerics.arms import one_hot, value_at
 from bib_jax.numerics.precision import real

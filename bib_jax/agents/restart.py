@@ -7,8 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from bib_jax.agents.batched import Batched
-from bib_jax.model.holding import AveragedFeedback
-from bib_jax.model.records import Context, Problem
+from bib_jax.model.capabilities.averaged_feedback import AveragedFeedback
+from bib_jax.model.context import Context
+from bib_jax.model.problem import Problem
 from bib_jax.model.wrapper import Wrapper, layers
 from bib_jax.numerics import random
 from bib_jax.numerics.trees import replace

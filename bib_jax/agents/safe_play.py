@@ -4,8 +4,10 @@ from jax import Array
 
 from bib_jax.agents import safety
 from bib_jax.agents.gate import Gate
+from bib_jax.model.context import Context
+from bib_jax.model.feedback import Feedback
+from bib_jax.model.problem import Problem
 from bib_jax.model.protocols import Environment
-from bib_jax.model.records import Context, Feedback, Problem
 from bib_jax.numerics.precision import is_traced
 from bib_jax.numerics.sums import Total
 from bib_jax.numerics.types import Scalar

@@ -6,10 +6,10 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from bib_jax.model import checks
-from bib_jax.model.parts import field
+from bib_jax.inputs import checks
+from bib_jax.inputs.parts import field
+from bib_jax.model.problem import Problem
 from bib_jax.model.protocols import Agent, Environment
-from bib_jax.model.records import Problem
 from bib_jax.numerics.arms import add_at, one_hot
 from bib_jax.numerics.precision import is_traced, real
 from bib_jax.numerics.types import PerArm, Scalar

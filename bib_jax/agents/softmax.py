@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bib_jax.model.policies import Policy
+from bib_jax.model.capabilities.policy import Policy
+from bib_jax.model.context import Context
 from bib_jax.model.protocols import Agent
-from bib_jax.model.records import Context
 from bib_jax.numerics import random
 from bib_jax.numerics.types import Key, PerArm, State
 

@@ -6,13 +6,15 @@ import jax.numpy as jnp
 from jax import Array
 
 from bib_jax.agents.balanced import BalancedEstimator
-from bib_jax.model import checks
-from bib_jax.model.estimators import WeightedEstimator
-from bib_jax.model.holding import AveragedFeedback
-from bib_jax.model.late_feedback import LateFeedback
-from bib_jax.model.parts import field
+from bib_jax.inputs import checks
+from bib_jax.inputs.parts import field
+from bib_jax.memory.estimators import WeightedEstimator
+from bib_jax.model.capabilities.averaged_feedback import AveragedFeedback
+from bib_jax.model.capabilities.late_feedback import LateFeedback
+from bib_jax.model.context import Context
+from bib_jax.model.feedback import Feedback
+from bib_jax.model.problem import Problem
 from bib_jax.model.protocols import Environment
-from bib_jax.model.records import Context, Feedback, Problem
 from bib_jax.model.wrapper import Wrapper
 from bib_jax.numerics.arms import add_at, argmax
 from bib_jax.numerics.trees import replace

@@ -10,19 +10,21 @@ from jax import Array, lax
 
 from bib_jax.agents.balanced import BelievingAgent
 from bib_jax.agents.thinning import gaussian_start
-from bib_jax.model import checks
-from bib_jax.model.estimators import Pooled, SampleMeans, WeightedEstimator, pooled_variance
-from bib_jax.model.holding import AveragedFeedback
-from bib_jax.model.late_feedback import LateFeedback
-from bib_jax.model.parts import field
+from bib_jax.inputs import checks
+from bib_jax.inputs.parts import field
+from bib_jax.memory.estimators import Pooled, SampleMeans, WeightedEstimator, pooled_variance
+from bib_jax.model.capabilities.averaged_feedback import AveragedFeedback
+from bib_jax.model.capabilities.late_feedback import LateFeedback
+from bib_jax.model.context import Context
+from bib_jax.model.feedback import Feedback
+from bib_jax.model.problem import Problem, Variances
 from bib_jax.model.protocols import Environment
-from bib_jax.model.records import Context, Feedback, Problem, Variances
-from bib_jax.model.units import least_variance
 from bib_jax.numerics import random
 from bib_jax.numerics.arms import argmax, one_hot
 from bib_jax.numerics.precision import real
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import Key, PerArm, Scalar
+from bib_jax.numerics.units import least_variance
 
 _PRIOR_OBSERVATIONS = 4
 """When the noise is measured, the last epoch's variance counts as this many observations."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bib_jax.model.records import checked_times
+from bib_jax.model.plans import checked_times
 from bib_jax.numerics.types import PerRetraining
 from bib_jax.schedules import STANDARD, EarliestSchedule
 from bib_jax.simulation.experiment import Experiment

@@ -10,12 +10,11 @@ from jax import Array
 
 from bib_jax.analysis.policy_gradient import DEFAULT_SAMPLES, check_policy_memory, policy_regret
 from bib_jax.backends.retracing import retraced
-from bib_jax.model import checks
-from bib_jax.model.policies import Policy, why_no_policy
+from bib_jax.inputs import checks
+from bib_jax.model.capabilities.policy import Policy, why_no_policy
+from bib_jax.model.capabilities.relaxing import Instances, Relaxation, Relaxing, why_no_relaxation
+from bib_jax.model.context import Tally
 from bib_jax.model.protocols import Agent, Environment
-from bib_jax.model.records import Tally
-from bib_jax.model.relaxations import Instances, Relaxation, Relaxing, why_no_relaxation
-from bib_jax.model.streams import run_key
 from bib_jax.numerics import random
 from bib_jax.numerics.gradients import nan_with
 from bib_jax.numerics.precision import is_traced
@@ -24,6 +23,7 @@ from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import Key, Scalar, State
 from bib_jax.simulation.costs import check_memory, relaxation_bytes
 from bib_jax.simulation.experiment import Experiment
+from bib_jax.simulation.streams import run_key
 
 
 class RelaxedRegret(eqx.Module):

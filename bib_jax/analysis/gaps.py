@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bib_jax.analysis.scoring import Scorer
-from bib_jax.model import checks
+from bib_jax.inputs import checks
 from bib_jax.model.protocols import Agent, Environment
 from bib_jax.numerics.statistics import standard_error
 from bib_jax.simulation.costs import batch_bytes, check_memory

@@ -7,7 +7,7 @@ import numpy as np
 
 from bib_jax.analysis.cases import REGRETS, checked_case, objective_for
 from bib_jax.analysis.scoring import Scorer
-from bib_jax.model import checks
+from bib_jax.inputs import checks
 from bib_jax.model.protocols import Agent, Environment
 from bib_jax.simulation.progress import progress
 

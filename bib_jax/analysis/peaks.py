@@ -8,9 +8,9 @@ import numpy as np
 from jax import Array, lax
 
 from bib_jax.model.protocols import Environment
-from bib_jax.model.streams import run_key
 from bib_jax.numerics.precision import namespace
 from bib_jax.numerics.types import PerArm, Scalar
+from bib_jax.simulation.streams import run_key
 
 LOWEST_LOG_SCALE = -40
 _ZOOM_OFFSETS = np.array([0, -1, 1, -2, 2])

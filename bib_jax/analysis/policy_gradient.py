@@ -16,9 +16,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bib_jax.backends.retracing import retraced
-from bib_jax.model.policies import Policy
-from bib_jax.model.records import Tally
-from bib_jax.model.streams import Stream, stream_starts
+from bib_jax.model.capabilities.policy import Policy
+from bib_jax.model.context import Tally
 from bib_jax.numerics import random
 from bib_jax.numerics.arms import value_at
 from bib_jax.numerics.gradients import only_first_order, without_gradient
@@ -29,6 +28,7 @@ from bib_jax.simulation import rounds
 from bib_jax.simulation.costs import check_memory
 from bib_jax.simulation.experiment import Setup
 from bib_jax.simulation.rounds import Epoch
+from bib_jax.simulation.streams import Stream, stream_starts
 from bib_jax.simulation.tiles import Layout
 
 DEFAULT_SAMPLES = 512

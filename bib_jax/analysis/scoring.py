@@ -22,12 +22,11 @@ from bib_jax.analysis.worst_scale import (
 )
 from bib_jax.backends.compiling import quick_jit
 from bib_jax.backends.retracing import Retraced, retraced
-from bib_jax.model import checks
-from bib_jax.model.leaps import Leaping
+from bib_jax.inputs import checks
+from bib_jax.model.capabilities.leaping import Leaping
+from bib_jax.model.capabilities.relaxing import Relaxing, why_no_relaxation
+from bib_jax.model.plans import Plan
 from bib_jax.model.protocols import Agent, Environment
-from bib_jax.model.records import Plan
-from bib_jax.model.relaxations import Relaxing, why_no_relaxation
-from bib_jax.model.streams import derived_seed, run_key
 from bib_jax.numerics.statistics import standard_error
 from bib_jax.numerics.trees import padded_blocks, replace
 from bib_jax.simulation.batch import Batch, execute
@@ -38,6 +37,7 @@ from bib_jax.simulation.driver import METRIC
 from bib_jax.simulation.experiment import Experiment, Setup
 from bib_jax.simulation.progress import progress
 from bib_jax.simulation.request import Request
+from bib_jax.simulation.streams import derived_seed, run_key
 from bib_jax.simulation.tiles import Points
 
 _PEAK_SEARCH = 1

@@ -6,7 +6,7 @@ import numpy as np
 
 from bib_jax.analysis.score import Score
 from bib_jax.analysis.scoring import Scorer
-from bib_jax.model import checks
+from bib_jax.inputs import checks
 from bib_jax.model.protocols import Agent, Environment
 from bib_jax.simulation.experiment import Experiment
 

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from bib_jax.model.tables import once_per_table
+from bib_jax.inputs.tables import once_per_table
 from bib_jax.numerics.precision import is_double
 
 _AXIS = "devices"

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from bib_jax.cli import cache, output
-from bib_jax.model import baselines
+from bib_jax.model.capabilities import baselines
 
 _MOST_PANELS = 12
 

@@ -6,7 +6,7 @@ from typing import Any
 import bib_jax as bib
 from bib_jax.cli import cache, output
 from bib_jax.files.arms import read_means
-from bib_jax.model import checks
+from bib_jax.inputs import checks
 from bib_jax.numerics.statistics import with_error
 from bib_jax.planning.bandit_plan import RetrainingPlan, make_plan
 

@@ -33,7 +33,7 @@ def rates(
     import numpy as np
 
     import bib_jax as bib
-    from bib_jax.model import checks
+    from bib_jax.inputs import checks
 
     first, last = (
         checks.integer(name, end, 2, 10**12)

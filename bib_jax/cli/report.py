@@ -38,7 +38,7 @@ def report(
     import bib_jax as bib
     from bib_jax.files.export import write_csv
     from bib_jax.files.labels import guessing_in, metric_of, tuned_in
-    from bib_jax.model import baselines
+    from bib_jax.model.capabilities import baselines
     from bib_jax.numerics.statistics import with_error
     from bib_jax.sweeps.report import joined, make_report
 
@@ -131,7 +131,7 @@ def _is_named_in(study: str, path: Path) -> bool:
 def _labels(summary: Any, given: list[str]) -> dict[Any, str]:
     """What `--label` replaces. A name may hold `=` too, so the longest that the sweep has is taken."""
     from bib_jax.files.labels import Labels, axes_in, metric_of
-    from bib_jax.model import plain_checks
+    from bib_jax.inputs import plain_checks
 
     names, paths = Labels(summary), axes_in(summary)
     texts = [

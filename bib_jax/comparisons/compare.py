@@ -13,17 +13,18 @@ import pyarrow as pa
 from bib_jax.analysis.cases import objective_for
 from bib_jax.comparisons.replay import ComparisonMaker
 from bib_jax.comparisons.rows import Comparison
-from bib_jax.model import checks, grid
-from bib_jax.model.descriptions import Fields, describe
-from bib_jax.model.parts import set_fields
+from bib_jax.inputs import checks
+from bib_jax.inputs.parts import set_fields
 from bib_jax.model.protocols import Agent, Environment
 from bib_jax.optimization.optimize import warn_of_ties
 from bib_jax.optimization.settings import checked_settings
 from bib_jax.optimization.tasks import case_for
+from bib_jax.simulation import grid
 from bib_jax.simulation.experiment import Experiment, shared_budget
 from bib_jax.simulation.progress import progress
 from bib_jax.sweeps import cluster, rows, store
 from bib_jax.sweeps.contents import Contents, Point, digest, distinct, fixed_parts
+from bib_jax.sweeps.descriptions import Fields, describe
 from bib_jax.sweeps.design import plain_schedule
 from bib_jax.sweeps.machine import Machine
 from bib_jax.sweeps.spans import Span, checked_shard

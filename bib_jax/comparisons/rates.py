@@ -15,17 +15,17 @@ from bib_jax.analysis.scoring import Scorer
 from bib_jax.analysis.worst_case import worst_case_scorer
 from bib_jax.backends.retracing import Retraced
 from bib_jax.comparisons.wide_gaps import scales_past_the_peak, widened
-from bib_jax.model import checks, limits
-from bib_jax.model.capabilities import why_undeclared
-from bib_jax.model.guarantees import Guaranteed
+from bib_jax.inputs import checks, limits
+from bib_jax.model.capabilities.declarations import why_undeclared
+from bib_jax.model.capabilities.guaranteed import Guaranteed
 from bib_jax.model.protocols import Agent, Environment
-from bib_jax.model.streams import derived_seed
 from bib_jax.model.wrapper import layers
 from bib_jax.optimization.optimize import Question
 from bib_jax.optimization.settings import Settings
 from bib_jax.schedules import STANDARD, ClosedFormSchedule, MinimaxSchedule
 from bib_jax.simulation.experiment import Experiment
 from bib_jax.simulation.progress import each_part, progress
+from bib_jax.simulation.streams import derived_seed
 from bib_jax.theory.models import has_closed_form, theorems_for
 
 _WIDENINGS = 3

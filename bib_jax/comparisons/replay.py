@@ -13,11 +13,11 @@ from bib_jax.analysis.expected import RelaxedRegret
 from bib_jax.analysis.worst_scale import WorstScale
 from bib_jax.backends.retracing import Trace, has_users_code
 from bib_jax.comparisons.rows import Comparison
-from bib_jax.model import grid
-from bib_jax.model.relaxations import why_no_relaxation
+from bib_jax.model.capabilities.relaxing import why_no_relaxation
 from bib_jax.numerics.precision import standard_promotion
 from bib_jax.numerics.trees import replace
 from bib_jax.optimization.robust import robust_cases
+from bib_jax.simulation import grid
 from bib_jax.simulation.choice import resolve_engine
 from bib_jax.simulation.experiment import Experiment
 from bib_jax.simulation.request import Request

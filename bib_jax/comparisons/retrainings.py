@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from bib_jax.analysis.cases import REGRETS, checked_case, default_times, objective_for
-from bib_jax.model import baselines, checks
+from bib_jax.inputs import checks
+from bib_jax.model.capabilities import baselines
 from bib_jax.model.protocols import Agent, Environment
 from bib_jax.optimization.optimize import Question, warn_of_ties
 from bib_jax.optimization.settings import checked_settings

@@ -10,7 +10,7 @@ import numpy as np
 from bib_jax.analysis.cases import padded, plain_times
 from bib_jax.analysis.score import Score
 from bib_jax.analysis.scoring import Scorer
-from bib_jax.model import checks, grid
+from bib_jax.inputs import checks
 from bib_jax.model.protocols import Environment
 from bib_jax.model.rules import ScheduleRule, unwrap_schedule
 from bib_jax.numerics.statistics import standard_error
@@ -19,6 +19,7 @@ from bib_jax.optimization.robust import ratio
 from bib_jax.optimization.settings import Settings
 from bib_jax.optimization.worst_case import LEAST_VALUE
 from bib_jax.schedules import ClosedFormSchedule
+from bib_jax.simulation import grid
 from bib_jax.simulation.costs import batch_bytes, check_memory
 from bib_jax.simulation.experiment import Experiment, planned_times
 from bib_jax.simulation.progress import progress

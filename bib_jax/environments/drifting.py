@@ -11,18 +11,20 @@ from jax import Array, lax
 from bib_jax.environments.means import centered, checked_means, magnitudes_of, traced_chances
 from bib_jax.environments.stationary import Stationary
 from bib_jax.environments.stochastic import ArmState, budget_field
-from bib_jax.model import checks, limits
-from bib_jax.model.capabilities import ManyRounds
-from bib_jax.model.parts import field, rechecked
+from bib_jax.inputs import checks, limits
+from bib_jax.inputs.parts import field, rechecked
+from bib_jax.model.capabilities.many_rounds import ManyRounds
+from bib_jax.model.context import Context, Tally
+from bib_jax.model.feedback import Feedback
+from bib_jax.model.problem import FEEDBACKS, Problem
 from bib_jax.model.protocols import Environment
-from bib_jax.model.records import FEEDBACKS, Context, Feedback, Problem, Tally
-from bib_jax.model.units import Magnitudes
 from bib_jax.numerics import random
 from bib_jax.numerics.arms import value_at
 from bib_jax.numerics.precision import is_traced, real
 from bib_jax.numerics.sums import Total
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import AnyArray, Key, PerArm, Scalar
+from bib_jax.numerics.units import Magnitudes
 
 
 class Piece(eqx.Module):

@@ -9,17 +9,20 @@ from jax import Array
 
 from bib_jax.environments.means import checked_means
 from bib_jax.environments.stochastic import ArmState, StochasticEnvironment, budget_field
-from bib_jax.model import checks
-from bib_jax.model.capabilities import InformationClock, ManyRounds
-from bib_jax.model.parts import field
+from bib_jax.inputs import checks
+from bib_jax.inputs.parts import field
+from bib_jax.model.capabilities.information_clock import InformationClock
+from bib_jax.model.capabilities.many_rounds import ManyRounds
+from bib_jax.model.context import Context, Tally
+from bib_jax.model.feedback import Feedback
+from bib_jax.model.problem import FEEDBACKS, Problem
 from bib_jax.model.profiles import PowerLaw, Profile, as_profile
-from bib_jax.model.records import FEEDBACKS, Context, Feedback, Problem, Tally
-from bib_jax.model.units import Magnitudes
 from bib_jax.numerics import random
 from bib_jax.numerics.arms import value_at
 from bib_jax.numerics.precision import is_traced, namespace, real
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import Key, Scalar
+from bib_jax.numerics.units import Magnitudes
 
 _DEFAULT_ALPHA = 0.5
 

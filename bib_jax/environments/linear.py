@@ -9,17 +9,19 @@ from jax import Array, lax
 
 from bib_jax.environments.means import Prior, checked_means, trial_draws
 from bib_jax.environments.stochastic import budget_field
-from bib_jax.model import checks, limits
-from bib_jax.model.parts import field
+from bib_jax.inputs import checks, limits
+from bib_jax.inputs.parts import field
+from bib_jax.model.context import Context, Tally
+from bib_jax.model.feedback import Feedback
+from bib_jax.model.problem import FEEDBACKS, Problem
 from bib_jax.model.protocols import Environment
-from bib_jax.model.records import FEEDBACKS, Context, Feedback, Problem, Tally
-from bib_jax.model.units import Magnitudes
 from bib_jax.numerics import random
 from bib_jax.numerics.arms import value_at
 from bib_jax.numerics.precision import is_traced, real
 from bib_jax.numerics.sums import Total
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import Key, PerArm, Scalar
+from bib_jax.numerics.units import Magnitudes
 
 
 class LinearWorld(eqx.Module):

@@ -8,14 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bib_jax.model import checks, limits
-from bib_jax.model.capabilities import defining_class, overridden
-from bib_jax.model.parts import Part, field
-from bib_jax.model.units import Magnitudes
+from bib_jax.inputs import checks, limits
+from bib_jax.inputs.parts import Part, field
+from bib_jax.model.capabilities.declarations import defining_class, overridden
 from bib_jax.numerics import random
 from bib_jax.numerics.precision import is_traced, namespace
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import AnyArray, Elementwise, Key, PerArm, Scalar
+from bib_jax.numerics.units import Magnitudes
 
 _FAR = 64
 """A prior that lies more than this many spreads from 0 is drawn around its own location."""

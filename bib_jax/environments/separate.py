@@ -5,8 +5,10 @@ from jax import Array
 
 from bib_jax.environments.improving import ImprovableArms
 from bib_jax.environments.stochastic import ArmState
-from bib_jax.model.capabilities import ManyRounds
-from bib_jax.model.records import Context, Feedback, Problem, Tally
+from bib_jax.model.capabilities.many_rounds import ManyRounds
+from bib_jax.model.context import Context, Tally
+from bib_jax.model.feedback import Feedback
+from bib_jax.model.problem import Problem
 from bib_jax.numerics.arms import add_at, one_hot, value_at
 from bib_jax.numerics.precision import real
 from bib_jax.numerics.trees import replace

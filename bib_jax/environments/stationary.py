@@ -8,10 +8,13 @@ from jax import Array, lax
 
 from bib_jax.environments.means import Gaps, checked_means, traced_chances
 from bib_jax.environments.stochastic import ArmState, StochasticEnvironment, budget_field
-from bib_jax.model import checks
-from bib_jax.model.capabilities import InformationClock, ManyRounds
-from bib_jax.model.parts import field
-from bib_jax.model.records import FEEDBACKS, Context, Feedback, Problem
+from bib_jax.inputs import checks
+from bib_jax.inputs.parts import field
+from bib_jax.model.capabilities.information_clock import InformationClock
+from bib_jax.model.capabilities.many_rounds import ManyRounds
+from bib_jax.model.context import Context
+from bib_jax.model.feedback import Feedback
+from bib_jax.model.problem import FEEDBACKS, Problem
 from bib_jax.numerics import random
 from bib_jax.numerics.arms import value_at
 from bib_jax.numerics.precision import is_traced, real

@@ -10,18 +10,20 @@ import numpy as np
 from jax import Array, lax
 
 from bib_jax.environments.means import Gaps, Prior, centered, drawn, magnitudes_of, trial_draws
-from bib_jax.model import checks, limits
-from bib_jax.model.capabilities import InformationClock, ManyRounds
-from bib_jax.model.parts import field
+from bib_jax.inputs import checks, limits
+from bib_jax.inputs.parts import field
+from bib_jax.model.capabilities.information_clock import InformationClock
+from bib_jax.model.capabilities.many_rounds import ManyRounds
+from bib_jax.model.context import Context, Tally
+from bib_jax.model.feedback import Feedback
 from bib_jax.model.protocols import Environment
-from bib_jax.model.records import Context, Feedback, Tally
-from bib_jax.model.units import FLOAT32_ENOUGH, FLOAT64_ENOUGH, Magnitudes
 from bib_jax.numerics import random
 from bib_jax.numerics.arms import value_at
 from bib_jax.numerics.gamma import gamma
 from bib_jax.numerics.precision import is_double, is_traced, real
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import Key, PerArm, Scalar
+from bib_jax.numerics.units import FLOAT32_ENOUGH, FLOAT64_ENOUGH, Magnitudes
 
 
 def budget_field() -> Any:

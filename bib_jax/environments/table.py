@@ -7,17 +7,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from bib_jax.model import checks, limits
-from bib_jax.model.parts import derived_field, field
+from bib_jax.inputs import checks, limits
+from bib_jax.inputs.parts import derived_field, field
+from bib_jax.inputs.tables import is_sealed, once_per_table, sealed
+from bib_jax.model.context import Context, Tally
+from bib_jax.model.feedback import Feedback
+from bib_jax.model.problem import FEEDBACKS, Problem
 from bib_jax.model.protocols import Environment
-from bib_jax.model.records import FEEDBACKS, Context, Feedback, Problem, Tally
-from bib_jax.model.tables import is_sealed, once_per_table, sealed
-from bib_jax.model.units import Magnitudes
 from bib_jax.numerics.arms import value_at
 from bib_jax.numerics.precision import is_traced, namespace
 from bib_jax.numerics.sums import Total
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import AnyArray, Key, PerArm, Scalar
+from bib_jax.numerics.units import Magnitudes
 
 _ROWS_INSPECTED = 997
 

@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 
 from bib_jax.files.cells import Cells
-from bib_jax.model import limits
+from bib_jax.inputs import limits
 
 _MOST_COLUMNS = limits.MAX_ARMS + 100
 _MOST_CELLS, _CELLS_AT_ONCE = limits.MAX_FILE_BYTES // 2, 2**19

@@ -20,7 +20,7 @@ from bib_jax.files.numbers import GAPS, MARKS
 from bib_jax.files.table import Table
 from bib_jax.files.tables import csv_layout
 from bib_jax.files.text import decoded
-from bib_jax.model import plain_checks
+from bib_jax.inputs import plain_checks
 
 _FIRST_CHARACTERS = 2**22
 

@@ -10,7 +10,8 @@ from typing import Any
 
 import pandas as pd
 
-from bib_jax.model import baselines, plain_checks
+from bib_jax.inputs import plain_checks
+from bib_jax.model.capabilities import baselines
 
 PARTS = ("agent", "schedule")
 """The axes whose values are rivals, to be compared and not averaged."""

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from bib_jax.files.cells import Cells, folded
 from bib_jax.files.numbers import MARKS, readings
-from bib_jax.model import plain_checks
+from bib_jax.inputs import plain_checks
 
 _LISTED = 10
 

@@ -14,7 +14,7 @@ from bib_jax.files.layout import header_row, table_under, without_totals
 from bib_jax.files.numbers import MARKS
 from bib_jax.files.table import Table
 from bib_jax.files.text import decoded, read_bytes
-from bib_jax.model import plain_checks
+from bib_jax.inputs import plain_checks
 
 _SAMPLED_ROWS, _FEW_ROWS = 1000, 5
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from bib_jax.model import limits
+from bib_jax.inputs import limits
 
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 

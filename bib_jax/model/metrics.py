@@ -8,10 +8,12 @@ from typing import Any, ClassVar, Self
 import equinox as eqx
 from jax import Array
 
-from bib_jax.model import checks
-from bib_jax.model.parts import Part, rechecked
+from bib_jax.inputs import checks
+from bib_jax.inputs.parts import Part, rechecked
+from bib_jax.model.context import Context
+from bib_jax.model.feedback import Feedback
+from bib_jax.model.problem import Problem
 from bib_jax.model.protocols import Agent, Environment
-from bib_jax.model.records import Context, Feedback, Problem
 from bib_jax.numerics.types import PerArm, Scalar, State
 
 _TAKEN = re.compile(

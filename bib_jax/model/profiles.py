@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bib_jax.model import checks
-from bib_jax.model.parts import Part, field
+from bib_jax.inputs import checks
+from bib_jax.inputs.parts import Part, field
 from bib_jax.numerics.precision import is_traced, namespace
 from bib_jax.numerics.types import AnyArray, Elementwise, Scalar
 

@@ -8,19 +8,17 @@ import jax
 import numpy as np
 from jax import Array
 
-from bib_jax.model.capabilities import (
-    InformationClock,
-    defining_class,
-    overridden,
-    shows_features,
-    why_undeclared,
-)
-from bib_jax.model.parts import Part
-from bib_jax.model.records import Context, Feedback, Plan, Problem, Tally
-from bib_jax.model.stopping import Stopping
-from bib_jax.model.units import Magnitudes
+from bib_jax.inputs.parts import Part
+from bib_jax.model.capabilities.declarations import defining_class, overridden, shows_features, why_undeclared
+from bib_jax.model.capabilities.information_clock import InformationClock
+from bib_jax.model.capabilities.stopping import Stopping
+from bib_jax.model.context import Context, Tally
+from bib_jax.model.feedback import Feedback
+from bib_jax.model.plans import Plan
+from bib_jax.model.problem import Problem
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import Key, PerArm, PerRetraining, Scalar, State
+from bib_jax.numerics.units import Magnitudes
 
 
 class Environment(Part):

@@ -3,10 +3,12 @@
 import abc
 from typing import Any, ClassVar
 
-from bib_jax.model import checks, limits
-from bib_jax.model.parts import field
+from bib_jax.inputs import checks, limits
+from bib_jax.inputs.parts import field
+from bib_jax.model.context import Context
+from bib_jax.model.feedback import Feedback
+from bib_jax.model.problem import Problem
 from bib_jax.model.protocols import Environment, Schedule
-from bib_jax.model.records import Context, Feedback, Problem
 from bib_jax.numerics.types import Key, PerRetraining, Scalar, State
 
 

@@ -5,11 +5,14 @@ from typing import Any, cast
 
 from jax import Array
 
-from bib_jax.model import checks
-from bib_jax.model.parts import field
+from bib_jax.inputs import checks
+from bib_jax.inputs.parts import field
+from bib_jax.model.capabilities.stopping import Stopping
+from bib_jax.model.context import Context
+from bib_jax.model.feedback import Feedback
+from bib_jax.model.plans import Plan
+from bib_jax.model.problem import Problem
 from bib_jax.model.protocols import Agent, Environment, checked_wish
-from bib_jax.model.records import Context, Feedback, Plan, Problem
-from bib_jax.model.stopping import Stopping
 from bib_jax.numerics.types import Key, PerArm, Scalar, State
 
 

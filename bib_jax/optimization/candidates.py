@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from bib_jax.model import checks
-from bib_jax.model.records import checked_times
+from bib_jax.inputs import checks
+from bib_jax.model.plans import checked_times
 from bib_jax.numerics.types import Scalar
 
 SPAN = 4.0

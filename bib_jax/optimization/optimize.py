@@ -11,9 +11,8 @@ import numpy as np
 from bib_jax.analysis.cases import objective_for
 from bib_jax.analysis.score import Score
 from bib_jax.analysis.scoring import Scorer
-from bib_jax.model import checks
+from bib_jax.inputs import checks
 from bib_jax.model.protocols import Agent, Environment
-from bib_jax.model.streams import derived_seed
 from bib_jax.numerics.precision import standard_promotion
 from bib_jax.optimization.goals import Goal
 from bib_jax.optimization.race import Verdict, finalists, judge
@@ -27,6 +26,7 @@ from bib_jax.optimization.tuning import values_at
 from bib_jax.simulation.costs import check_memory
 from bib_jax.simulation.experiment import Experiment
 from bib_jax.simulation.progress import each_part, progress
+from bib_jax.simulation.streams import derived_seed
 
 _SEARCH, _SELECTION = 3, 4
 _STEPPED_ROUNDS = 10**6

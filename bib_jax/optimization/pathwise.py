@@ -18,9 +18,8 @@ from bib_jax.analysis.expected import RelaxedRegret, default_samples
 from bib_jax.backends.compiling import quick_jit
 from bib_jax.backends.devices import local_devices, thread_pool, usable_cores
 from bib_jax.backends.retracing import retraced
-from bib_jax.model import checks
-from bib_jax.model.relaxations import Relaxing, why_no_relaxation
-from bib_jax.model.streams import run_key
+from bib_jax.inputs import checks
+from bib_jax.model.capabilities.relaxing import Relaxing, why_no_relaxation
 from bib_jax.numerics.precision import standard_promotion
 from bib_jax.numerics.trees import replace
 from bib_jax.optimization.candidates import Candidate
@@ -31,6 +30,7 @@ from bib_jax.optimization.tuning import Knob, tuned_agent
 from bib_jax.optimization.worst_case import LEAST_VALUE, log_worst_case, scales_at_once
 from bib_jax.simulation.costs import relaxation_bytes
 from bib_jax.simulation.experiment import Setup
+from bib_jax.simulation.streams import run_key
 from bib_jax.simulation.tiles import Layout
 from bib_jax.theory.schedules import bound_objective
 

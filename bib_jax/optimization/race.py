@@ -7,7 +7,7 @@ import numpy as np
 
 from bib_jax.analysis.cases import padded, plain_times
 from bib_jax.analysis.score import Score
-from bib_jax.model.records import snapped
+from bib_jax.model.plans import snapped
 from bib_jax.optimization.robust import ratio
 from bib_jax.optimization.search import NOISY_TOLERANCE, Found
 from bib_jax.optimization.trials import Probe, Rigour, Trial, trial

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bib_jax.analysis.score import range_of_gaps
-from bib_jax.model.baselines import beside_baseline
+from bib_jax.model.capabilities.baselines import beside_baseline
 from bib_jax.model.rules import ScheduleRule
 from bib_jax.numerics.statistics import with_error
 from bib_jax.simulation.result import against_budget

@@ -4,11 +4,12 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from bib_jax.analysis.cases import checked_case
-from bib_jax.model import checks, grid
+from bib_jax.inputs import checks
 from bib_jax.optimization.candidates import Candidate
 from bib_jax.optimization.estimators import SOFTNESS, GradientEstimator, Slope, annealed, scaled
 from bib_jax.optimization.settings import Settings
 from bib_jax.optimization.worst_case import LEAST_VALUE
+from bib_jax.simulation import grid
 from bib_jax.simulation.experiment import Experiment
 from bib_jax.simulation.progress import each_part
 

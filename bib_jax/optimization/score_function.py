@@ -10,8 +10,7 @@ from jax import Array
 
 from bib_jax.analysis.policy_gradient import DEFAULT_SAMPLES, check_policy_memory, policy_regret
 from bib_jax.backends.retracing import retraced
-from bib_jax.model.policies import why_no_policy
-from bib_jax.model.streams import run_key
+from bib_jax.model.capabilities.policy import why_no_policy
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import Key
 from bib_jax.optimization.candidates import Candidate
@@ -21,6 +20,7 @@ from bib_jax.optimization.tasks import Task
 from bib_jax.optimization.tuning import Knob, tuned_agent
 from bib_jax.optimization.worst_case import LEAST_VALUE
 from bib_jax.simulation.experiment import Experiment, Setup
+from bib_jax.simulation.streams import run_key
 from bib_jax.simulation.tiles import Layout
 
 

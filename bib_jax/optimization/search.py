@@ -7,8 +7,7 @@ import jax
 import numpy as np
 
 from bib_jax.analysis.cases import padded, plain_times
-from bib_jax.model import checks
-from bib_jax.model.streams import derived_seed
+from bib_jax.inputs import checks
 from bib_jax.numerics.precision import standard_promotion
 from bib_jax.numerics.trees import replace
 from bib_jax.optimization.candidates import SPAN, Candidate, ScheduleCoordinates
@@ -17,6 +16,7 @@ from bib_jax.optimization.estimators import GradientEstimator
 from bib_jax.optimization.goals import Goal
 from bib_jax.optimization.relocation import MOST_TIMES, Relocation
 from bib_jax.simulation.progress import Progress, progress
+from bib_jax.simulation.streams import derived_seed
 from bib_jax.theory.schedules import closed_form_times
 
 _TOLERANCE, NOISY_TOLERANCE = 2e-3, 0.02

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from bib_jax.analysis.cases import REGRETS
-from bib_jax.model import checks
+from bib_jax.inputs import checks
 from bib_jax.model.metrics import checked_metrics
 from bib_jax.model.protocols import Environment
 from bib_jax.optimization.tuning import checked_bounds

@@ -9,10 +9,10 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
-from bib_jax.model import checks
+from bib_jax.inputs import checks
+from bib_jax.inputs.ranges import Range, leaf_ranges
+from bib_jax.model.plans import Plan
 from bib_jax.model.protocols import Agent, Environment
-from bib_jax.model.ranges import Range, leaf_ranges
-from bib_jax.model.records import Plan
 from bib_jax.numerics import random
 from bib_jax.numerics.gradients import antithetic, nan_with, only_first_order, without_gradient
 from bib_jax.numerics.precision import standard_promotion

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from bib_jax.analysis.scoring import Scan
-from bib_jax.model.streams import derived_seed
 from bib_jax.numerics.gradients import antithetic
 from bib_jax.numerics.statistics import standard_error
 from bib_jax.optimization.candidates import SPAN, Candidate
@@ -15,6 +14,7 @@ from bib_jax.optimization.tasks import Task
 from bib_jax.optimization.worst_case import LEAST_VALUE
 from bib_jax.simulation.costs import batch_bytes
 from bib_jax.simulation.progress import each_part
+from bib_jax.simulation.streams import derived_seed
 
 
 class _Probing(NamedTuple):

@@ -8,10 +8,11 @@ import numpy as np
 
 from bib_jax.analysis.cases import checked_case, default_times, padded
 from bib_jax.analysis.scoring import Scorer
-from bib_jax.model import checks, grid
+from bib_jax.inputs import checks
 from bib_jax.optimization.candidates import Candidate
 from bib_jax.optimization.settings import Settings
 from bib_jax.optimization.tuning import Knob, knobs_for, values_at
+from bib_jax.simulation import grid
 from bib_jax.simulation.experiment import Experiment
 
 

@@ -10,11 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from bib_jax.analysis.policy_gradient import DEFAULT_SAMPLES
-from bib_jax.model import checks
-from bib_jax.model.parts import rechecked
-from bib_jax.model.policies import why_no_policy
+from bib_jax.inputs import checks
+from bib_jax.inputs.parts import rechecked
+from bib_jax.model.capabilities.policy import why_no_policy
 from bib_jax.model.protocols import Agent, Environment
-from bib_jax.model.streams import derived_seed
 from bib_jax.numerics.statistics import with_error
 from bib_jax.optimization.candidates import Coordinates
 from bib_jax.optimization.descent import CosineAdam, Descent
@@ -24,6 +23,7 @@ from bib_jax.optimization.tasks import Task
 from bib_jax.optimization.trials import Probe, Rigour, trial, warn_of_heavy_tail
 from bib_jax.simulation.experiment import Experiment
 from bib_jax.simulation.progress import progress
+from bib_jax.simulation.streams import derived_seed
 from bib_jax.simulation.tiles import settings_in
 
 _TRAINING, _JUDGING = 5, 6

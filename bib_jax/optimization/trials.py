@@ -14,11 +14,11 @@ import numpy as np
 from bib_jax.analysis.score import Score
 from bib_jax.analysis.scoring import Scorer
 from bib_jax.analysis.worst_scale import WorstScale
-from bib_jax.model.streams import derived_seed
 from bib_jax.numerics.statistics import standard_error, top_sum
 from bib_jax.optimization.candidates import Candidate
 from bib_jax.optimization.tasks import Task
 from bib_jax.simulation.progress import unwatched
+from bib_jax.simulation.streams import derived_seed
 
 _RARE = 0.01
 """The share of the runs that counts as a few."""

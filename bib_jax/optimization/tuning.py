@@ -9,9 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bib_jax.model import checks, grid
+from bib_jax.inputs import checks
 from bib_jax.numerics.precision import is_traced
 from bib_jax.numerics.types import AnyArray, Scalar
+from bib_jax.simulation import grid
 
 _MOST_KNOBS = 32
 

@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from bib_jax.analysis.expected import RelaxedRegret, by_formula
 from bib_jax.analysis.peaks import lowest_log_scale, traced_peaks
-from bib_jax.model import checks
+from bib_jax.inputs import checks
 from bib_jax.model.protocols import Agent, Environment
 from bib_jax.numerics.precision import standard_promotion
 from bib_jax.numerics.sharding import allows_sharding

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from bib_jax.files.cells import folded, words
 from bib_jax.files.table import Table, listing
-from bib_jax.model import plain_checks
+from bib_jax.inputs import plain_checks
 from bib_jax.planning import logs, measures
 from bib_jax.planning.ageing import Ageing, Estimate
 from bib_jax.planning.periods import ordered_periods

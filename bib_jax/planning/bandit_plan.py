@@ -9,10 +9,10 @@ import numpy as np
 
 from bib_jax.analysis.cases import REGRETS, checked_case, padded
 from bib_jax.analysis.scoring import Scorer
-from bib_jax.model import checks
-from bib_jax.model.parts import rechecked
+from bib_jax.inputs import checks
+from bib_jax.inputs.parts import rechecked
+from bib_jax.model.plans import Plan
 from bib_jax.model.protocols import Agent, Environment
-from bib_jax.model.records import Plan
 from bib_jax.numerics.types import PerRetraining
 from bib_jax.optimization.optimize import Question
 from bib_jax.optimization.settings import Objective, Settings

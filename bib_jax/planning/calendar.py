@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bib_jax.model import plain_checks
+from bib_jax.inputs import plain_checks
 from bib_jax.planning.fit import ProfileFit
 from bib_jax.planning.solver import Timeline, checked_allowance, spread
 from bib_jax.planning.traffic import MAX_DAYS, checked_traffic

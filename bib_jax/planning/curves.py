@@ -13,7 +13,7 @@ from scipy import special
 from bib_jax.files.cells import words
 from bib_jax.files.table import Table
 from bib_jax.files.tables import read_table
-from bib_jax.model import plain_checks
+from bib_jax.inputs import plain_checks
 from bib_jax.planning import logs, measures
 from bib_jax.planning.fit import misfit
 

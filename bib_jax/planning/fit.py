@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from scipy import interpolate, ndimage, optimize, special
 
-from bib_jax.model import limits, plain_checks
+from bib_jax.inputs import limits, plain_checks
 from bib_jax.planning.interval import Uncertainty
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ import pandas as pd
 from bib_jax.files.layout import without_totals
 from bib_jax.files.table import Table
 from bib_jax.files.tables import all_rows
-from bib_jax.model import plain_checks
+from bib_jax.inputs import plain_checks
 from bib_jax.planning.advice import Rule, best_rule, for_today
 from bib_jax.planning.backtests import Backtest, read_backtest
 from bib_jax.planning.forward import History, scored_rules

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from bib_jax.model import limits, plain_checks
+from bib_jax.inputs import limits, plain_checks
 
 _TIE = 1e-12
 """A retraining must save more than this share of the loss, or it is rounding."""

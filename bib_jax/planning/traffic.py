@@ -11,7 +11,7 @@ from bib_jax.files.cells import words
 from bib_jax.files.dates import date_readings
 from bib_jax.files.table import Table
 from bib_jax.files.tables import read_table
-from bib_jax.model import plain_checks
+from bib_jax.inputs import plain_checks
 
 MAX_DAYS = 10_000
 _DAYS = {"day", "days", "date", "ds", "time", "timestamp", "index"}

@@ -11,7 +11,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from bib_jax.files.labels import PARTS, Labels, axes_in, checked_axes, varied
-from bib_jax.model import plain_checks
+from bib_jax.inputs import plain_checks
 from bib_jax.plots import style
 
 Paths = str | Sequence[str] | None

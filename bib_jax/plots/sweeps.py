@@ -9,7 +9,7 @@ from matplotlib import colors, ticker
 from matplotlib.axes import Axes
 
 from bib_jax.files.labels import checked_axes, guessing_in, metric_of, varied
-from bib_jax.model import plain_checks
+from bib_jax.inputs import plain_checks
 from bib_jax.plots import style
 from bib_jax.plots.panels import Panels, Paths, combinations, is_numeric
 

@@ -4,11 +4,11 @@ import warnings
 
 import numpy as np
 
-from bib_jax.model import checks, limits
-from bib_jax.model.parts import field
+from bib_jax.inputs import checks, limits
+from bib_jax.inputs.parts import field
+from bib_jax.model.plans import snapped
 from bib_jax.model.profiles import PowerLaw
 from bib_jax.model.protocols import Environment, Schedule
-from bib_jax.model.records import snapped
 from bib_jax.numerics.precision import is_traced
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import PerRetraining, Scalar

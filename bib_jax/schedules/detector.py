@@ -7,10 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bib_jax.model import checks, limits
-from bib_jax.model.parts import field
+from bib_jax.inputs import checks, limits
+from bib_jax.inputs.parts import field
+from bib_jax.model.context import Context
+from bib_jax.model.feedback import Feedback
+from bib_jax.model.problem import Problem
 from bib_jax.model.protocols import Environment
-from bib_jax.model.records import Context, Feedback, Problem
 from bib_jax.model.rules import ScheduleRule
 from bib_jax.numerics.divergence import divergence
 from bib_jax.numerics.precision import is_double, is_traced, real

@@ -4,10 +4,12 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
-from bib_jax.model.estimators import SampleMeans, pooled_variance
-from bib_jax.model.holding import AveragedFeedback
+from bib_jax.memory.estimators import SampleMeans, pooled_variance
+from bib_jax.model.capabilities.averaged_feedback import AveragedFeedback
+from bib_jax.model.context import Context
+from bib_jax.model.feedback import Feedback
+from bib_jax.model.problem import Problem
 from bib_jax.model.protocols import Environment
-from bib_jax.model.records import Context, Feedback, Problem
 from bib_jax.model.rules import ScheduleRule
 from bib_jax.numerics.precision import real
 from bib_jax.numerics.types import Key

@@ -9,11 +9,12 @@ import jax
 from bib_jax.backends.backend import Backend
 from bib_jax.backends.devices import local_devices
 from bib_jax.backends.retracing import Trace, retraced
-from bib_jax.model.capabilities import moves_in_leaps, overridden, why_undeclared
-from bib_jax.model.holding import AveragedFeedback
-from bib_jax.model.leaps import Leaping, why_no_leaps
+from bib_jax.model.capabilities.averaged_feedback import AveragedFeedback
+from bib_jax.model.capabilities.declarations import overridden, why_undeclared
+from bib_jax.model.capabilities.leaping import Leaping, why_no_leaps
+from bib_jax.model.capabilities.many_rounds import moves_in_leaps
+from bib_jax.model.context import Tally
 from bib_jax.model.metrics import Metric
-from bib_jax.model.records import Tally
 from bib_jax.simulation import rounds
 from bib_jax.simulation.driver import Driver
 from bib_jax.simulation.engine import Engine

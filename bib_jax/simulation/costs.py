@@ -9,7 +9,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from bib_jax.model import limits
+from bib_jax.inputs import limits
 from bib_jax.simulation.experiment import Experiment
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")

@@ -11,7 +11,7 @@ from jax import Array, lax
 from bib_jax.backends.backend import Backend, Choice
 from bib_jax.backends.interface import any_run, least, most
 from bib_jax.backends.retracing import Trace
-from bib_jax.model.records import Tally
+from bib_jax.model.context import Tally
 from bib_jax.numerics import random
 from bib_jax.numerics.precision import real
 from bib_jax.numerics.trees import replace, select

@@ -11,14 +11,16 @@ import jax
 import numpy as np
 from jax import Array
 
-from bib_jax.model import checks, units
-from bib_jax.model.baselines import baseline_of
+from bib_jax.inputs import checks
+from bib_jax.inputs.parts import rechecked
+from bib_jax.inputs.ranges import checked_leaves
+from bib_jax.model.capabilities.baselines import baseline_of
 from bib_jax.model.metrics import checked_metrics
-from bib_jax.model.parts import rechecked
+from bib_jax.model.plans import Plan, budget_for, checked_times
+from bib_jax.model.problem import Problem
 from bib_jax.model.protocols import Agent, Environment, Schedule
-from bib_jax.model.ranges import checked_leaves
-from bib_jax.model.records import Plan, Problem, budget_for, checked_times
 from bib_jax.model.rules import ScheduleRule, unwrap_schedule
+from bib_jax.numerics import units
 from bib_jax.numerics.gradients import nan_with
 from bib_jax.numerics.precision import is_double, is_traced
 from bib_jax.numerics.types import PerRetraining, Scalar

@@ -6,12 +6,11 @@ from typing import Any, ClassVar, cast
 import jax.numpy as jnp
 from jax import Array
 
-from bib_jax.model.capabilities import ManyRounds, moves_in_leaps
-from bib_jax.model.leaps import Leaping, Lookahead, Stretch
+from bib_jax.model.capabilities.leaping import Leaping, Lookahead, Stretch
+from bib_jax.model.capabilities.many_rounds import ManyRounds, moves_in_leaps
+from bib_jax.model.feedback import Feedback
 from bib_jax.model.metrics import Round
 from bib_jax.model.protocols import checked_wish
-from bib_jax.model.records import Feedback
-from bib_jax.model.streams import Stream
 from bib_jax.numerics.arms import as_arm
 from bib_jax.numerics.precision import real
 from bib_jax.numerics.trees import as_arrays, replace, select
@@ -19,6 +18,7 @@ from bib_jax.numerics.types import PerArm
 from bib_jax.simulation import rounds
 from bib_jax.simulation.experiment import Setup
 from bib_jax.simulation.rounds import Epoch, States
+from bib_jax.simulation.streams import Stream
 
 
 class LeapRun(States):

@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bib_jax.model.holding import AveragedFeedback
+from bib_jax.model.capabilities.averaged_feedback import AveragedFeedback
 from bib_jax.model.metrics import Metric, Round, RunSoFar
+from bib_jax.model.problem import Problem
 from bib_jax.model.protocols import Agent, Environment
-from bib_jax.model.records import Problem
 from bib_jax.numerics.arms import value_at
 from bib_jax.numerics.precision import real
 from bib_jax.numerics.sums import Total

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bib_jax.backends.backend import BACKENDS
-from bib_jax.model import checks, limits
+from bib_jax.inputs import checks, limits
 
 _ENGINES = ("auto", "step", "leap")
 

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from bib_jax.model import baselines
-from bib_jax.model.baselines import beside_baseline
+from bib_jax.model.capabilities import baselines
+from bib_jax.model.capabilities.baselines import beside_baseline
 from bib_jax.numerics.statistics import standard_error, with_error
 from bib_jax.simulation.driver import FINAL, METRIC
 

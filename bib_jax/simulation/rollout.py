@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bib_jax.backends.batching import with_kernel_under_vmap
-from bib_jax.model import checks
+from bib_jax.inputs import checks
+from bib_jax.model.context import Tally
 from bib_jax.model.metrics import Round
 from bib_jax.model.protocols import Agent, Environment
-from bib_jax.model.records import Tally
 from bib_jax.numerics.gradients import without_gradient
 from bib_jax.numerics.precision import is_double, is_traced
 from bib_jax.numerics.sharding import allows_sharding

@@ -11,13 +11,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bib_jax.model.estimators import recentred_if_due
-from bib_jax.model.late_feedback import as_played_by
+from bib_jax.memory.estimators import recentred_if_due
+from bib_jax.model.capabilities.late_feedback import as_played_by
+from bib_jax.model.capabilities.stopping import Stopping
+from bib_jax.model.context import Context, Tally
 from bib_jax.model.metrics import Round, RunSoFar
 from bib_jax.model.protocols import checked_flag, checked_wish
-from bib_jax.model.records import Context, Tally
-from bib_jax.model.stopping import Stopping
-from bib_jax.model.streams import Stream, stream_starts
 from bib_jax.numerics import random
 from bib_jax.numerics.arms import add_at, as_arm
 from bib_jax.numerics.precision import is_traced, real
@@ -25,6 +24,7 @@ from bib_jax.numerics.trees import as_arrays, replace, select
 from bib_jax.numerics.types import Key, PerArm, Scalar, State
 from bib_jax.simulation.experiment import Setup
 from bib_jax.simulation.rule_state import RuleState
+from bib_jax.simulation.streams import Stream, stream_starts
 
 
 class Epoch(eqx.Module):

@@ -6,7 +6,9 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
-from bib_jax.model.records import Context, Feedback, Plan
+from bib_jax.model.context import Context
+from bib_jax.model.feedback import Feedback
+from bib_jax.model.plans import Plan
 from bib_jax.model.rules import ScheduleRule
 from bib_jax.numerics.precision import real
 from bib_jax.numerics.trees import as_arrays, replace, select

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bib_jax.model import checks
+from bib_jax.inputs import checks
 from bib_jax.model.protocols import Agent, Environment
 from bib_jax.simulation.batch import Batch, execute
 from bib_jax.simulation.choice import driver_for, engine_for, in_double, resolve_engine

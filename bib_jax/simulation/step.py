@@ -6,7 +6,7 @@ from typing import ClassVar
 import jax.numpy as jnp
 from jax import Array
 
-from bib_jax.model.estimators import RECENTRE_EVERY, has_sample_means
+from bib_jax.memory.estimators import RECENTRE_EVERY, has_sample_means
 from bib_jax.numerics.types import PerArm
 from bib_jax.simulation import rounds
 from bib_jax.simulation.experiment import Setup

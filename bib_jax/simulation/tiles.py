@@ -16,13 +16,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bib_jax.model.policies import Policy
-from bib_jax.model.records import Plan
-from bib_jax.model.streams import run_words
+from bib_jax.model.capabilities.policy import Policy
+from bib_jax.model.plans import Plan
 from bib_jax.numerics import random
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import AnyArray
 from bib_jax.simulation.experiment import Setup
+from bib_jax.simulation.streams import run_words
 
 
 class _Role(enum.StrEnum):

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from bib_jax.model import baselines
+from bib_jax.model.capabilities import baselines
 
 _TEXT, _REAL, _WHOLE, _FLAG = pa.string(), pa.float64(), pa.int64(), pa.bool_()
 _CURVES = {"checkpoints": pa.list_(_WHOLE), "curve": pa.list_(_REAL), "curve_stderr": pa.list_(_REAL)}

@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
 from bib_jax.backends.retracing import users_code
-from bib_jax.model import baselines, grid
-from bib_jax.model.descriptions import Fields, describe, kind_of
-from bib_jax.model.parts import set_fields
+from bib_jax.inputs.parts import set_fields
+from bib_jax.model.capabilities import baselines
+from bib_jax.simulation import grid
 from bib_jax.simulation.experiment import Experiment
+from bib_jax.sweeps.descriptions import Fields, describe, kind_of
 from bib_jax.sweeps.releases import former_contents
 
 _JSON = json.JSONEncoder(sort_keys=True)

@@ -6,16 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from bib_jax.model import checks, grid, limits
-from bib_jax.model.descriptions import Fields, describe
+from bib_jax.inputs import checks, limits
 from bib_jax.model.metrics import checked_metrics
 from bib_jax.model.protocols import Schedule
 from bib_jax.model.rules import unwrap_schedule
+from bib_jax.simulation import grid
 from bib_jax.simulation.choice import engine_for, metric_names, resolve_engine, with_metrics
 from bib_jax.simulation.costs import check_memory
 from bib_jax.simulation.experiment import Experiment, carried_budget, shared_budget
 from bib_jax.simulation.request import Request, checked_checkpoints
 from bib_jax.sweeps.contents import Contents, Point, digest, distinct, fixed_parts
+from bib_jax.sweeps.descriptions import Fields, describe
 from bib_jax.sweeps.size import grid_size
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bib_jax.files.labels import axes_in, tuned_in
-from bib_jax.model import baselines
+from bib_jax.model.capabilities import baselines
 from bib_jax.sweeps.comparisons import SCHEDULE_COLUMNS
 
 _RESULTS = re.compile(

@@ -11,7 +11,7 @@ from pylatexenc import latexencode
 
 from bib_jax.files.escaping import printable
 from bib_jax.files.labels import PARTS, Labels, checked_axes, gaps_up_to, guessing_in, metric_of, varied
-from bib_jax.model import plain_checks
+from bib_jax.inputs import plain_checks
 from bib_jax.sweeps.report import (
     UNLIKE,
     can_be_ranked,

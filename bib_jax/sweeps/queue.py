@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from bib_jax.backends.devices import local_devices
 from bib_jax.backends.retracing import Trace, has_users_code
-from bib_jax.model import limits
+from bib_jax.inputs import limits
 from bib_jax.simulation.batch import tiling_for
 from bib_jax.simulation.choice import engine_for, in_double
 from bib_jax.simulation.code import code_of

@@ -12,10 +12,10 @@ from bib_jax.agents.forgetting import Discounted
 from bib_jax.agents.linear.agents import LinearAgent
 from bib_jax.environments.classification.arms import ClassificationArms
 from bib_jax.environments.table import RewardTable
-from bib_jax.model.descriptions import Fields
-from bib_jax.model.parts import Part, set_fields
+from bib_jax.inputs.parts import Part, set_fields
 from bib_jax.schedules.detector import ChangeDetector
 from bib_jax.simulation.experiment import Experiment
+from bib_jax.sweeps.descriptions import Fields
 
 
 class Change(NamedTuple):

@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 from scipy import stats
 
 from bib_jax.files.labels import axes_in, metric_of, with_defaults
-from bib_jax.model import baselines, plain_checks
+from bib_jax.inputs import plain_checks
+from bib_jax.model.capabilities import baselines
 from bib_jax.numerics.statistics import standard_error
 from bib_jax.sweeps.comparisons import is_comparison
 from bib_jax.sweeps.joining import with_every_axis

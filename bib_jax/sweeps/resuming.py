@@ -20,10 +20,10 @@ import numpy as np
 
 from bib_jax import __version__
 from bib_jax.backends.retracing import Trace, users_code, without_addresses
-from bib_jax.model import tables
-from bib_jax.model.descriptions import kind_of
+from bib_jax.inputs import tables
 from bib_jax.simulation.experiment import Experiment
 from bib_jax.sweeps.contents import SAME_NAME, Contents, Point, digest
+from bib_jax.sweeps.descriptions import kind_of
 from bib_jax.sweeps.releases import Change, changes_since
 
 T = TypeVar("T")

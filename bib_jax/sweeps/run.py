@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, cast
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bib_jax.model import checks
-from bib_jax.model.holding import advice_to_hold
+from bib_jax.inputs import checks
+from bib_jax.model.capabilities.averaged_feedback import advice_to_hold
 from bib_jax.model.protocols import Agent, Environment
 from bib_jax.simulation.progress import LONG_SECONDS, duration, progress
 from bib_jax.sweeps import cluster, rows, spans, store

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from bib_jax.model import grid
+from bib_jax.simulation import grid
 from bib_jax.simulation.costs import result_bytes
 from bib_jax.simulation.experiment import Experiment
 from bib_jax.simulation.request import checked_checkpoints

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bib_jax.model import checks
+from bib_jax.inputs import checks
 
 
 class Span(NamedTuple):

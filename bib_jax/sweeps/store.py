@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bib_jax.model import baselines
+from bib_jax.model.capabilities import baselines
 from bib_jax.sweeps import comparisons, disk
 from bib_jax.sweeps.contents import Contents
 from bib_jax.sweeps.manifest import MANIFEST, check_belongs, read_manifest

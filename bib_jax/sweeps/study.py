@@ -18,14 +18,14 @@ from bib_jax.environments.table import RewardTable
 from bib_jax.files.arms import read_means, read_rewards
 from bib_jax.files.labelled import read_labelled
 from bib_jax.files.text import read_text
-from bib_jax.model import checks
-from bib_jax.model.descriptions import kind_of
+from bib_jax.inputs import checks
+from bib_jax.inputs.parts import Part
 from bib_jax.model.metrics import Metric
-from bib_jax.model.parts import Part
 from bib_jax.model.profiles import Profile
 from bib_jax.model.protocols import Agent, Environment, Schedule
 from bib_jax.model.wrapper import Wrapper
 from bib_jax.schedules import STANDARD, MinimaxSchedule
+from bib_jax.sweeps.descriptions import kind_of
 
 _BASES: dict[str, type] = {
     "environment": Environment,

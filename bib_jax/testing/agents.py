@@ -7,15 +7,16 @@ import numpy as np
 
 from bib_jax.analysis.expected import expected_regret
 from bib_jax.environments.improving import ImprovableArms
-from bib_jax.model.capabilities import shows_features, why_undeclared
-from bib_jax.model.holding import why_no_holds
-from bib_jax.model.late_feedback import why_no_late_feedback
-from bib_jax.model.leaps import Leaping
+from bib_jax.inputs.parts import rechecked
+from bib_jax.model.capabilities.averaged_feedback import why_no_holds
+from bib_jax.model.capabilities.declarations import shows_features, why_undeclared
+from bib_jax.model.capabilities.late_feedback import why_no_late_feedback
+from bib_jax.model.capabilities.leaping import Leaping
+from bib_jax.model.capabilities.relaxing import Relaxing, why_no_relaxation
+from bib_jax.model.context import Context
+from bib_jax.model.feedback import Feedback
 from bib_jax.model.metrics import Round
-from bib_jax.model.parts import rechecked
 from bib_jax.model.protocols import Agent, Environment
-from bib_jax.model.records import Context, Feedback
-from bib_jax.model.relaxations import Relaxing, why_no_relaxation
 from bib_jax.simulation.choice import why_not_leaping
 from bib_jax.simulation.experiment import Experiment
 from bib_jax.testing import laws

@@ -13,11 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from bib_jax.inputs.parts import Part
+from bib_jax.model.context import Tally
 from bib_jax.model.metrics import Round
-from bib_jax.model.parts import Part
 from bib_jax.model.protocols import checked_wish
-from bib_jax.model.records import Tally
-from bib_jax.model.streams import run_key
 from bib_jax.numerics.trees import replace
 from bib_jax.simulation import rounds
 from bib_jax.simulation.experiment import Experiment
@@ -25,6 +24,7 @@ from bib_jax.simulation.result import SimulationResult
 from bib_jax.simulation.rollout import rollout
 from bib_jax.simulation.rounds import Epoch
 from bib_jax.simulation.simulate import simulate
+from bib_jax.simulation.streams import run_key
 from bib_jax.testing.backends import check_backends
 
 _RUNS, _LONG_HORIZON = 4, 3000

@@ -12,14 +12,16 @@ from bib_jax.agents.elimination.agent import SuccessiveElimination
 from bib_jax.agents.hold import Hold
 from bib_jax.agents.index import UCB
 from bib_jax.analysis.peaks import initial_gaps
-from bib_jax.model import checks
-from bib_jax.model.capabilities import moves_in_leaps, why_no_clock, why_no_many_rounds
-from bib_jax.model.holding import AveragedFeedback
-from bib_jax.model.leaps import Lookahead
+from bib_jax.inputs import checks
+from bib_jax.model.capabilities.averaged_feedback import AveragedFeedback
+from bib_jax.model.capabilities.information_clock import why_no_clock
+from bib_jax.model.capabilities.leaping import Lookahead
+from bib_jax.model.capabilities.many_rounds import moves_in_leaps, why_no_many_rounds
+from bib_jax.model.context import Context
+from bib_jax.model.feedback import Feedback
 from bib_jax.model.metrics import Round
+from bib_jax.model.problem import Problem
 from bib_jax.model.protocols import Agent, Environment
-from bib_jax.model.records import Context, Feedback, Problem
-from bib_jax.model.streams import Stream, run_key
 from bib_jax.numerics import random
 from bib_jax.numerics.arms import argmax, one_hot
 from bib_jax.numerics.trees import select
@@ -28,6 +30,7 @@ from bib_jax.schedules import UniformSchedule
 from bib_jax.simulation import rounds
 from bib_jax.simulation.experiment import Experiment
 from bib_jax.simulation.rounds import Epoch
+from bib_jax.simulation.streams import Stream, run_key
 from bib_jax.testing import laws
 from bib_jax.testing.contract import check_runs, clause, lengthened, numbers
 

@@ -10,8 +10,9 @@ from jax import Array, lax
 from scipy import stats
 
 from bib_jax.agents.hold import Withheld
+from bib_jax.model.context import Context
+from bib_jax.model.feedback import Feedback
 from bib_jax.model.metrics import Round
-from bib_jax.model.records import Context, Feedback
 from bib_jax.numerics import random
 from bib_jax.numerics.trees import as_arrays
 from bib_jax.numerics.types import Key, State

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bib_jax.model.records import snapped
+from bib_jax.model.plans import snapped
 from bib_jax.numerics.types import PerRetraining, Scalar
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from bib_jax.model import checks, limits
+from bib_jax.inputs import checks, limits
 from bib_jax.theory.radii import CONFIDENCES, confidence_function
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from bib_jax.model import checks
-from bib_jax.model.records import Problem
+from bib_jax.inputs import checks
+from bib_jax.model.problem import Problem
 from bib_jax.numerics.precision import namespace
 from bib_jax.numerics.types import AnyArray, PerRetraining, Scalar
 from bib_jax.theory.theorems import Theorems, partial_sums

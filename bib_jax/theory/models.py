@@ -1,6 +1,6 @@
 """Which of the paper's two models a problem falls under. No other formula asks."""
 
-from bib_jax.model.records import Problem
+from bib_jax.model.problem import Problem
 from bib_jax.theory.decreasing_biases import DecreasingBiasesTheorems
 from bib_jax.theory.improvable_arms import ImprovableArmsTheorems
 from bib_jax.theory.theorems import Theorems

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from bib_jax.model.records import Problem
-from bib_jax.model.units import least_variance
+from bib_jax.model.problem import Problem
 from bib_jax.numerics.precision import namespace
 from bib_jax.numerics.types import AnyArray, Elementwise, Scalar
+from bib_jax.numerics.units import least_variance
 
 CONFIDENCES = ("default", "simple")
 

@@ -8,8 +8,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from bib_jax.model import checks, limits
-from bib_jax.model.records import Plan, Problem, budget_for, checked_times
+from bib_jax.inputs import checks, limits
+from bib_jax.model.plans import Plan, budget_for, checked_times
+from bib_jax.model.problem import Problem
 from bib_jax.theory.models import theorems_for
 
 

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from bib_jax.model import checks
-from bib_jax.model.records import Problem, snapped
+from bib_jax.inputs import checks
+from bib_jax.model.plans import snapped
+from bib_jax.model.problem import Problem
 from bib_jax.numerics.precision import namespace
 from bib_jax.numerics.types import PerRetraining, Scalar
 from bib_jax.theory.models import theorems_for

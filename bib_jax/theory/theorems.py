@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from bib_jax.model.records import Problem
+from bib_jax.model.problem import Problem
 from bib_jax.numerics.precision import namespace
 from bib_jax.numerics.types import AnyArray, PerRetraining, Scalar
 

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import bib_jax as bib
-from bib_jax.model.descriptions import describe
 from bib_jax.simulation.tiles import Layout
+from bib_jax.sweeps.descriptions import describe
 from bib_jax.sweeps.study import read_study
 from tests.helpers import real_data
 

@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 
 import bib_jax as bib
-from bib_jax.model.streams import Stream
 from bib_jax.simulation.experiment import Experiment
 from bib_jax.simulation.rounds import Epoch
+from bib_jax.simulation.streams import Stream
 from tests.helpers import TIGHT
 
 HORIZON, TIMES, RUNS, CHECKPOINTS = 90, [10, 30, 80], 40, [5, 31, 60, 90]

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bib_jax as bib
-from bib_jax.model.descriptions import kind_of
+from bib_jax.sweeps.descriptions import kind_of
 from bib_jax.sweeps.design import design
 from bib_jax.sweeps.study import read_study
 from tests.agents.test_contract import AGENTS

@@ -8,8 +8,8 @@ import pytest
 
 import bib_jax as bib
 from bib_jax.files.export import write_csv
-from bib_jax.model import checks, grid
-from bib_jax.simulation import progress
+from bib_jax.inputs import checks
+from bib_jax.simulation import grid, progress
 from bib_jax.sweeps import run
 from bib_jax.sweeps.chunks import Workers
 from bib_jax.sweeps.design import design

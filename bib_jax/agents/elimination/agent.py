@@ -13,14 +13,17 @@ from bib_jax.agents.elimination.leap import LeapState
 from bib_jax.agents.elimination.loop import EliminationState
 from bib_jax.agents.elimination.relaxation import RELIABLE_RHO, EliminationRelaxation
 from bib_jax.agents.elimination.scores import drop_margin
-from bib_jax.model import checks
-from bib_jax.model.capabilities import why_no_clock
-from bib_jax.model.guarantees import Guaranteed
-from bib_jax.model.leaps import Leaping, Lookahead, Stretch
-from bib_jax.model.parts import field
+from bib_jax.inputs import checks
+from bib_jax.inputs.parts import field
+from bib_jax.model.capabilities.guaranteed import Guaranteed
+from bib_jax.model.capabilities.information_clock import why_no_clock
+from bib_jax.model.capabilities.leaping import Leaping, Lookahead, Stretch
+from bib_jax.model.capabilities.relaxing import Instances, Relaxing
+from bib_jax.model.context import Context
+from bib_jax.model.feedback import Feedback
+from bib_jax.model.plans import Plan
+from bib_jax.model.problem import Problem
 from bib_jax.model.protocols import Environment
-from bib_jax.model.records import Context, Feedback, Plan, Problem
-from bib_jax.model.relaxations import Instances, Relaxing
 from bib_jax.numerics.gradients import without_gradient
 from bib_jax.numerics.precision import is_traced, real
 from bib_jax.numerics.trees import replace

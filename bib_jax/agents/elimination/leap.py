@@ -11,8 +11,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from bib_jax.agents.elimination.scores import brownian_step, drop_margin, safe_information
-from bib_jax.model.leaps import Lookahead, Stretch
-from bib_jax.model.records import Context, Variances
+from bib_jax.model.capabilities.leaping import Lookahead, Stretch
+from bib_jax.model.context import Context
+from bib_jax.model.problem import Variances
 from bib_jax.numerics import random
 from bib_jax.numerics.precision import real
 from bib_jax.numerics.trees import replace

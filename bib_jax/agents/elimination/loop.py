@@ -8,7 +8,7 @@ from jax import Array
 
 from bib_jax.agents.balanced import BalancedEstimator
 from bib_jax.agents.elimination.scores import drop_margin
-from bib_jax.model.records import Problem
+from bib_jax.model.problem import Problem
 from bib_jax.numerics.arms import first_arm, one_hot, value_at
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import PerArm

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bib_jax.agents.elimination.scores import brownian_step, drop_margin, safe_information
-from bib_jax.model.records import Problem
-from bib_jax.model.relaxations import Relaxation
+from bib_jax.model.capabilities.relaxing import Relaxation
+from bib_jax.model.problem import Problem
 from bib_jax.numerics import random
 from bib_jax.numerics.gradients import only_first_order
 from bib_jax.numerics.precision import standard_promotion

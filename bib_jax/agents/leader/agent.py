@@ -7,13 +7,15 @@ from jax import Array
 
 from bib_jax.agents.balanced import BalancedEstimator, BelievingAgent
 from bib_jax.agents.leader.relaxation import LeaderRelaxation
-from bib_jax.model import checks
-from bib_jax.model.guarantees import Guaranteed
-from bib_jax.model.holding import AveragedFeedback
-from bib_jax.model.late_feedback import LateFeedback
+from bib_jax.inputs import checks
+from bib_jax.model.capabilities.averaged_feedback import AveragedFeedback
+from bib_jax.model.capabilities.guaranteed import Guaranteed
+from bib_jax.model.capabilities.late_feedback import LateFeedback
+from bib_jax.model.capabilities.relaxing import Instances, Relaxing
+from bib_jax.model.context import Context
+from bib_jax.model.feedback import Feedback
+from bib_jax.model.problem import Problem
 from bib_jax.model.protocols import Environment
-from bib_jax.model.records import Context, Feedback, Problem
-from bib_jax.model.relaxations import Instances, Relaxing
 from bib_jax.numerics.arms import argmax
 from bib_jax.numerics.types import Key
 from bib_jax.theory.rates import leader_upper_bound

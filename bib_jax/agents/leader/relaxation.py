@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.special import ndtr
 
-from bib_jax.model.records import Problem
-from bib_jax.model.relaxations import Relaxation
+from bib_jax.model.capabilities.relaxing import Relaxation
+from bib_jax.model.problem import Problem
 from bib_jax.numerics.gradients import only_first_order
 from bib_jax.numerics.precision import standard_promotion
 from bib_jax.numerics.trees import replace

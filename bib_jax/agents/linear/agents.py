@@ -8,11 +8,13 @@ import jax
 from jax import Array, lax
 
 from bib_jax.agents.linear.ridge import Ridge, Sums, times
-from bib_jax.model import checks
-from bib_jax.model.late_feedback import LateFeedback
-from bib_jax.model.parts import field
+from bib_jax.inputs import checks
+from bib_jax.inputs.parts import field
+from bib_jax.model.capabilities.late_feedback import LateFeedback
+from bib_jax.model.context import Context
+from bib_jax.model.feedback import Feedback
+from bib_jax.model.problem import Problem
 from bib_jax.model.protocols import Agent, Environment
-from bib_jax.model.records import Context, Feedback, Problem
 from bib_jax.numerics import random
 from bib_jax.numerics.arms import argmax
 from bib_jax.numerics.precision import is_traced, real

@@ -11,12 +11,14 @@ from bib_jax.environments.classification.features import prepared, without
 from bib_jax.environments.classification.labels import numbered, separated
 from bib_jax.environments.classification.order import refuse_order_of_time
 from bib_jax.environments.stochastic import budget_field
-from bib_jax.model import checks
-from bib_jax.model.baselines import HasCommonestClass
-from bib_jax.model.parts import field
+from bib_jax.inputs import checks
+from bib_jax.inputs.parts import field
+from bib_jax.inputs.tables import as_frame, checked_table, once_per_table, sealed
+from bib_jax.model.capabilities.baselines import HasCommonestClass
+from bib_jax.model.context import Context, Tally
+from bib_jax.model.feedback import Feedback
+from bib_jax.model.problem import FEEDBACKS, Problem
 from bib_jax.model.protocols import Environment
-from bib_jax.model.records import FEEDBACKS, Context, Feedback, Problem, Tally
-from bib_jax.model.tables import as_frame, checked_table, once_per_table, sealed
 from bib_jax.numerics import random
 from bib_jax.numerics.arms import one_hot
 from bib_jax.numerics.precision import is_traced, real

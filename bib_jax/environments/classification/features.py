@@ -9,8 +9,8 @@ import pandas as pd
 from bib_jax.environments.classification.labels import spelled_alike
 from bib_jax.files.dates import date_readings
 from bib_jax.files.numbers import GAPS
-from bib_jax.model import checks, limits
-from bib_jax.model.tables import cell_name
+from bib_jax.inputs import checks, limits
+from bib_jax.inputs.tables import cell_name
 
 _FEW_ROWS, _SAMPLED = 12, 100
 """In fewer rows, a column may count them or match the labels by chance."""

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bib_jax.files.numbers import GAPS
-from bib_jax.model import checks, limits
+from bib_jax.inputs import checks, limits
 from bib_jax.numerics.precision import is_traced
 
 _MANY_CLASSES, _FEW_ROWS = 20, 10

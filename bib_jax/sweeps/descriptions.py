@@ -9,9 +9,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from bib_jax.model import checks
-from bib_jax.model.parts import set_fields
-from bib_jax.model.tables import digest
+from bib_jax.inputs import checks
+from bib_jax.inputs.parts import set_fields
+from bib_jax.inputs.tables import digest
 
 _LONGEST_LISTED = 1_000
 Fields = Callable[[Any], dict[str, Any]]

@@ -11,7 +11,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from bib_jax.model.tables import digest
+from bib_jax.inputs.tables import digest
 from bib_jax.numerics.precision import is_traced
 from bib_jax.numerics.trees import default_of, replace
 

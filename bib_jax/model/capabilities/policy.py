@@ -5,8 +5,8 @@ from typing import Any
 
 import equinox as eqx
 
-from bib_jax.model.capabilities import overridden
-from bib_jax.model.records import Context
+from bib_jax.model.capabilities.declarations import overridden
+from bib_jax.model.context import Context
 from bib_jax.numerics.types import PerArm, State
 
 

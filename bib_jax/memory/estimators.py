@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bib_jax.model.records import Feedback, Variances
+from bib_jax.model.feedback import Feedback
+from bib_jax.model.problem import Variances
 from bib_jax.numerics.precision import real
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import Elementwise, PerArm, Scalar, State

@@ -8,9 +8,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bib_jax.model.capabilities import moves_in_leaps, why_features_forbid, why_no_many_rounds, why_undeclared
+from bib_jax.model.capabilities.declarations import why_features_forbid, why_undeclared
+from bib_jax.model.capabilities.many_rounds import moves_in_leaps, why_no_many_rounds
+from bib_jax.model.context import Context
+from bib_jax.model.feedback import Feedback
+from bib_jax.model.problem import Problem
 from bib_jax.model.protocols import Agent, Environment
-from bib_jax.model.records import Context, Feedback, Problem
 from bib_jax.numerics.arms import one_hot
 from bib_jax.numerics.precision import real
 from bib_jax.numerics.trees import replace

@@ -7,11 +7,12 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bib_jax.model.capabilities import why_no_clock, why_undeclared
+from bib_jax.model.capabilities.declarations import why_undeclared
+from bib_jax.model.capabilities.information_clock import why_no_clock
+from bib_jax.model.problem import Problem
 from bib_jax.model.protocols import Agent, Environment
-from bib_jax.model.records import Problem
-from bib_jax.model.units import standard_unit
 from bib_jax.numerics.types import Key, Scalar
+from bib_jax.numerics.units import standard_unit
 
 
 class Instances(eqx.Module):

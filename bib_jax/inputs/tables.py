@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from bib_jax.model import limits
-from bib_jax.model.plain_checks import refuse
+from bib_jax.inputs import limits
+from bib_jax.inputs.plain_checks import refuse
 
 T = TypeVar("T")
 _facts: dict[int, dict[Any, Any]] = {}

@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bib_jax.model.capabilities import defining_class, overridden, why_no_many_rounds, why_undeclared
+from bib_jax.model.capabilities.declarations import defining_class, overridden, why_undeclared
+from bib_jax.model.capabilities.many_rounds import why_no_many_rounds
+from bib_jax.model.context import Context
 from bib_jax.model.protocols import Agent, Environment
-from bib_jax.model.records import Context
 from bib_jax.model.wrapper import Wrapper
 from bib_jax.numerics import random
 from bib_jax.numerics.arms import draw_arm

@@ -5,7 +5,7 @@ import abc
 import equinox as eqx
 from jax import Array
 
-from bib_jax.model.records import Context
+from bib_jax.model.context import Context
 from bib_jax.numerics.types import State
 
 

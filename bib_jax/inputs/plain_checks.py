@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from bib_jax.model import limits
+from bib_jax.inputs import limits
 
 
 def refuse(name: str, value: Any, allowed: str, hint: str = "") -> NoReturn:

@@ -12,8 +12,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from bib_jax.model import checks, limits
-from bib_jax.model.parts import Part, default_texts, rechecked, text_of
+from bib_jax.inputs import checks, limits
+from bib_jax.inputs.parts import Part, default_texts, rechecked, text_of
 from bib_jax.model.protocols import Environment
 from bib_jax.numerics.precision import namespace
 

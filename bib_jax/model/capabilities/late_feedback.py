@@ -4,9 +4,11 @@ from typing import Any, ClassVar
 
 import equinox as eqx
 
-from bib_jax.model.capabilities import why_undeclared
+from bib_jax.model.capabilities.declarations import why_undeclared
+from bib_jax.model.context import Context
+from bib_jax.model.feedback import Feedback
+from bib_jax.model.problem import Problem
 from bib_jax.model.protocols import Agent
-from bib_jax.model.records import Context, Feedback, Problem
 from bib_jax.model.wrapper import layers
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import State

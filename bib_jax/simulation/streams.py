@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from bib_jax.model import checks
+from bib_jax.inputs import checks
 from bib_jax.numerics import random
 from bib_jax.numerics.precision import is_traced
 from bib_jax.numerics.types import Key

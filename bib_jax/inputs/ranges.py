@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 
-from bib_jax.model.parts import Part
+from bib_jax.inputs.parts import Part
 
 Range = tuple[float, float]
 

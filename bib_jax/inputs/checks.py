@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bib_jax.model import limits, plain_checks
-from bib_jax.model.plain_checks import choice as choice
-from bib_jax.model.plain_checks import flag as flag
-from bib_jax.model.plain_checks import refuse as refuse
-from bib_jax.model.plain_checks import suggestion as suggestion
+from bib_jax.inputs import limits, plain_checks
+from bib_jax.inputs.plain_checks import choice as choice
+from bib_jax.inputs.plain_checks import flag as flag
+from bib_jax.inputs.plain_checks import refuse as refuse
+from bib_jax.inputs.plain_checks import suggestion as suggestion
 from bib_jax.numerics.precision import is_traced
 
 

@@ -3,7 +3,7 @@
 import equinox as eqx
 import numpy as np
 
-from bib_jax.model.records import Problem
+from bib_jax.model.problem import Problem
 
 
 class Guaranteed(eqx.Module):

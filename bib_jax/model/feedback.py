@@ -1,0 +1,70 @@
+"""What one round showed."""
+
+from typing import Self
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import Array
+
+from bib_jax.numerics.arms import as_arm, one_hot, value_at
+from bib_jax.numerics.trees import replace
+from bib_jax.numerics.types import Elementwise, PerArm
+
+
+class Feedback(eqx.Module):
+    """What one round showed. An environment makes one with `Feedback.bandit` or `Feedback.full`.
+
+    Attributes:
+        arm: the arm that was played.
+        observation: what was seen of that arm. It and the reward are NaN if there is no such arm.
+        observations: what was seen of each arm, shape (arms,). Only the entries where `seen` is true count.
+        seen: which arms were observed, shape (arms,).
+        reward: what the round paid. It differs from the observation only under a bias. An agent must not
+            learn that bias, so in the feedback that it gets, `reward` is the observation.
+        rounds: how many rounds the observations and the reward are the mean of. It is 1 except under `Hold`.
+        spread: for each arm seen, the root mean square of those rounds' distances from their mean. It is
+            None if the environment drew many rounds at once, and did not say.
+
+    Examples:
+        >>> feedback = bib.Feedback.bandit(arm=1, arms=3, observation=0.5)
+        >>> feedback.seen.tolist(), feedback.observations.tolist()
+        ([False, True, False], [0.0, 0.5, 0.0])
+    """
+
+    arm: Array
+    observation: Array
+    observations: PerArm
+    seen: PerArm
+    reward: Array
+    rounds: int | Array = 1
+    spread: Elementwise | None = 0.0
+
+    @classmethod
+    def bandit(cls, arm: Array, arms: int, observation: Array, reward: Array | None = None) -> Self:
+        """Only the played arm is seen."""
+        seen = one_hot(arm, arms)
+        paid = observation if reward is None else reward
+        observations = jnp.where(seen, observation, 0)
+        return cls(arm, _if_played(observation, arm, arms), observations, seen, _if_played(paid, arm, arms))
+
+    @classmethod
+    def full(cls, arm: Array, observations: PerArm, reward: Array | None = None) -> Self:
+        """Every arm is seen."""
+        observation, arms = value_at(observations, arm), len(observations)
+        paid, seen = observation if reward is None else reward, jnp.ones(arms, bool)
+        return cls(arm, _if_played(observation, arm, arms), observations, seen, _if_played(paid, arm, arms))
+
+    def as_observed(self) -> Self:
+        """The same round as an agent may see it, with the observation in place of the reward."""
+        return replace(self, reward=self.observation)
+
+    def played_only(self) -> Self:
+        """The same round under bandit feedback."""
+        seen = one_hot(self.arm, len(self.seen))
+        return replace(self, observations=jnp.where(seen, self.observation, 0), seen=seen)
+
+
+def _if_played(value: Array, arm: Array, arms: int) -> Array:
+    """NaN in place of a real number, if there is no such arm."""
+    is_real = jnp.issubdtype(jnp.result_type(value), jnp.floating)
+    return jnp.where(as_arm(arm).astype(jnp.uint32) < arms, value, jnp.nan) if is_real else value
