@@ -80,6 +80,7 @@ from .model.protocols import Agent as Agent
 from .model.protocols import Environment as Environment
 from .model.protocols import Schedule as Schedule
 from .model.rules import ScheduleRule as ScheduleRule
+from .model.traits import Traits as Traits
 from .model.wrapper import Wrapper as Wrapper
 from .numerics.arms import add_at as add_at
 from .numerics.arms import argmax as argmax

@@ -10,7 +10,7 @@ from bib_jax.inputs import checks
 from bib_jax.inputs.parts import field
 from bib_jax.memory.estimators import Pooled
 from bib_jax.model.problem import Problem, Variances
-from bib_jax.model.profiles import PowerLaw
+from bib_jax.model.profiles import PowerLaw, on_same_clock
 from bib_jax.model.protocols import Agent
 from bib_jax.numerics.precision import is_traced, real
 from bib_jax.numerics.trees import replace
@@ -64,7 +64,7 @@ class BelievingAgent(Agent):
 
     def believed(self, problem: Problem) -> Problem:
         """The problem as this agent takes it to be."""
-        profile = None if self.alpha is None else PowerLaw(self.alpha)
+        profile = None if self.alpha is None else on_same_clock(PowerLaw(self.alpha), problem.profile)
         beliefs = {"sigma": self.sigma, "phi": self.phi, "profile": profile}
         return replace(problem, **{name: value for name, value in beliefs.items() if value is not None})
 

@@ -1,7 +1,5 @@
 """More baselines on plain sample means. Increments mislead those: see `Restart`."""
 
-from typing import ClassVar
-
 import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
@@ -15,6 +13,7 @@ from bib_jax.model.context import Context
 from bib_jax.model.feedback import Feedback
 from bib_jax.model.problem import Problem
 from bib_jax.model.protocols import Agent
+from bib_jax.model.traits import Traits
 from bib_jax.numerics.arms import argmax
 from bib_jax.numerics.divergence import divergence
 from bib_jax.numerics.precision import real
@@ -105,11 +104,12 @@ class ExploreThenCommit(Agent, AveragedFeedback):
         Lattimore and Szepesvári, *Bandit Algorithms*, 2020, chapter 6.
     """
 
-    why_feedback_must_be_prompt: ClassVar[str] = (
-        "commits in `act`; BatchedElimination with one retraining is its batched form"
-    )
-
     pulls: Scalar | None = field(checks.number, 1, limits.MAX_HORIZON, default=None)
+
+    @property
+    def traits(self) -> Traits:
+        reason = f"{type(self).__name__} commits in `act` (its batched form is BatchedElimination)"
+        return super().traits.prompt_because(reason)
 
     def init(self, problem: Problem, key: Key) -> Commitment:
         return Commitment(SampleMeans.empty(problem.arms), jnp.int32(0), jnp.zeros((), bool))

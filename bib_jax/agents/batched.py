@@ -8,10 +8,11 @@ from jax import Array
 
 from bib_jax.model.capabilities.averaged_feedback import AveragedFeedback, is_randomised
 from bib_jax.model.capabilities.guaranteed import Guaranteed
-from bib_jax.model.capabilities.late_feedback import LateFeedback, LearnsInBatches, why_no_late_feedback
+from bib_jax.model.capabilities.late_feedback import LateFeedback
 from bib_jax.model.context import Context
 from bib_jax.model.feedback import Feedback
 from bib_jax.model.problem import Problem
+from bib_jax.model.traits import Traits
 from bib_jax.model.wrapper import Wrapper
 from bib_jax.numerics import random
 from bib_jax.numerics.arms import value_at
@@ -27,12 +28,12 @@ class BatchedState(eqx.Module):
     live: State
 
 
-class Batched(Wrapper, LateFeedback, AveragedFeedback, Guaranteed, LearnsInBatches):
+class Batched(Wrapper, LateFeedback, AveragedFeedback, Guaranteed):
     """An agent that learns only when it retrains. M retrainings cut a run into M + 1 batches.
 
-    It acts on the state that it had at the last retraining. That state still sees the true round, and a
-    randomised agent draws afresh in each. The feedback goes to a live state, which a retraining copies.
-    Watching is free: the live state decides whether to retrain or to stop, and what to recommend.
+    It acts on the state that it had at the last retraining. That frozen state is still told the true round,
+    and a randomised agent makes a new draw in every round. The feedback goes to a live state, which each
+    retraining copies. The live state also decides whether to retrain or to stop, and what to recommend.
 
     Args:
         inner: an agent that declares `LateFeedback`, as every index and weighted agent does.
@@ -47,11 +48,14 @@ class Batched(Wrapper, LateFeedback, AveragedFeedback, Guaranteed, LearnsInBatch
         Perchet, Rigollet, Chassang and Snowberg, *Batched bandit problems*, 2016.
     """
 
-    def validate(self) -> None:
-        if reason := why_no_late_feedback(self.inner):
-            raise ValueError(
-                f"Batched gives its agent feedback on arms that an older state chose, but {reason}"
-            )
+    @property
+    def traits(self) -> Traits:
+        refuses = {
+            "needs_prompt_feedback": "it gives its agent feedback on arms that an older state chose",
+            "holds": "a frozen state cannot count the rounds of a hold",
+            "restarts": "each batch would be forgotten before it was acted on (under drift, use Discounted)",
+        }
+        return super().traits.changed(batched=True, refuses=refuses)
 
     def inner_state(self, state: BatchedState) -> State:
         return state.live

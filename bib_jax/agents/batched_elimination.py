@@ -13,11 +13,11 @@ from bib_jax.inputs import checks
 from bib_jax.inputs.parts import field
 from bib_jax.memory.estimators import SampleMeans
 from bib_jax.model.capabilities.guaranteed import Guaranteed
-from bib_jax.model.capabilities.late_feedback import LearnsInBatches
 from bib_jax.model.capabilities.leaping import Leaping, Lookahead, Stretch
 from bib_jax.model.context import Context
 from bib_jax.model.feedback import Feedback
 from bib_jax.model.problem import Problem
+from bib_jax.model.traits import Traits
 from bib_jax.numerics.arms import argmax, first_arm, one_hot
 from bib_jax.numerics.precision import real
 from bib_jax.numerics.trees import replace
@@ -40,7 +40,7 @@ class Survivors(eqx.Module):
         return jnp.where(self.active & (self.samples.counts > 0), self.samples.means, -jnp.inf)
 
 
-class BatchedElimination(ScaledAgent, Leaping, Guaranteed, LearnsInBatches):
+class BatchedElimination(ScaledAgent, Leaping, Guaranteed):
     """The batched bandit's textbook agent, BaSE. In each batch the active arms take turns, from the lowest.
 
     It retrains exactly when that is due. With m the sample means, and n the fewest observations of an active
@@ -65,9 +65,13 @@ class BatchedElimination(ScaledAgent, Leaping, Guaranteed, LearnsInBatches):
     """
 
     sample_factor: ClassVar[int] = 32
-    why_feedback_must_be_prompt: ClassVar[str] = "takes its turns in `update`, and is batched already"
 
     gamma: Scalar = field(checks.number, 0, default=1.0)
+
+    @property
+    def traits(self) -> Traits:
+        reason = f"{type(self).__name__} moves on to the next arm in `update`"
+        return super().traits.prompt_because(reason).changed(batched=True)
 
     def init(self, problem: Problem, key: Key) -> Survivors:
         return Survivors(SampleMeans.empty(problem.arms), jnp.ones(problem.arms, bool), jnp.int32(0))

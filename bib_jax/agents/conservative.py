@@ -1,7 +1,5 @@
 """Conservative UCB, and the two baselines of its paper. Arm 0 is the default."""
 
-from typing import ClassVar
-
 import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
@@ -16,6 +14,7 @@ from bib_jax.model.context import Context
 from bib_jax.model.feedback import Feedback
 from bib_jax.model.problem import Problem
 from bib_jax.model.protocols import Environment
+from bib_jax.model.traits import Traits
 from bib_jax.numerics.arms import argmax, one_hot, value_at
 from bib_jax.numerics.precision import real
 from bib_jax.numerics.types import Key, PerArm, Scalar
@@ -37,15 +36,16 @@ class _IntervalAgent(ScaledAgent):
     confidence: str = field(checks.choice, CONFIDENCES, default="default", static=True, kw_only=True)
     check_promise: bool = safety.opt_out_field()
 
-    why_feedback_must_be_prompt: ClassVar[str] = (
-        "must see each round at once to keep its promise; put ConservativeGuard outside Batched"
-    )
+    @property
+    def traits(self) -> Traits:
+        reason = f"{type(self).__name__} must see each round at once to keep its promise"
+        return super().traits.prompt_because(reason).changed(keeps_promise=self.check_promise)
 
     def check(self, environment: Environment, problem: Problem) -> None:
         safety.check_promise(
             self,
             safety.why_plain_means_fail(problem),
-            safety.why_intervals_fail(self.scale(problem), problem),
+            safety.why_intervals_fail(self.scale(problem), environment, problem),
             safety.why_default_is_false(self.default_mean, environment),
         )
 

@@ -1,7 +1,5 @@
 """A learner for adversarial rewards."""
 
-from typing import ClassVar
-
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +10,7 @@ from bib_jax.model.context import Context
 from bib_jax.model.feedback import Feedback
 from bib_jax.model.problem import Problem
 from bib_jax.model.protocols import Agent, Environment
+from bib_jax.model.traits import Traits
 from bib_jax.numerics import random
 from bib_jax.numerics.arms import add_at, draw_arm, value_at
 from bib_jax.numerics.precision import real
@@ -40,7 +39,10 @@ class Exp3IX(Agent):
         Neu, *Explore no more: improved high-probability regret bounds for non-stochastic bandits*, 2015.
     """
 
-    why_feedback_must_be_prompt: ClassVar[str] = "weighs each reward by the chance with which it last acted"
+    @property
+    def traits(self) -> Traits:
+        reason = f"{type(self).__name__} weighs each reward by the chance with which it last acted"
+        return super().traits.prompt_because(reason)
 
     def check(self, environment: Environment, problem: Problem) -> None:
         if problem.payoff is None:
@@ -59,7 +61,9 @@ class Exp3IX(Agent):
     def update(self, state: Exp3State, context: Context, feedback: Feedback) -> Exp3State:
         reward = context.problem.as_share(feedback.observation)
         loss = (1 - reward) / (state.probability + _rate(context) / 2)
-        return Exp3State(add_at(state.losses, feedback.arm, loss), state.probability)
+        return Exp3State(
+            add_at(state.losses, feedback.arm, jnp.where(feedback.is_seen, loss, 0)), state.probability
+        )
 
 
 def _rate(context: Context) -> Array:

@@ -1,14 +1,11 @@
 """Forced exploration, so that a change detector sees every arm."""
 
-from typing import ClassVar, cast
-
 import jax.numpy as jnp
 from jax import Array
 
-from bib_jax.agents.restart import Restart
-from bib_jax.model.capabilities.late_feedback import LateFeedback, why_no_late_feedback
+from bib_jax.model.capabilities.late_feedback import LateFeedback
 from bib_jax.model.context import Context
-from bib_jax.model.feedback import Feedback
+from bib_jax.model.traits import Traits
 from bib_jax.model.wrapper import Wrapper
 from bib_jax.numerics.precision import real
 from bib_jax.numerics.types import Key, State
@@ -21,7 +18,7 @@ class Exploring(Wrapper, LateFeedback):
     t mod ⌊K/a⌋, if there is such an arm. The inner agent plays the other rounds, and learns from all.
 
     Args:
-        inner: an agent that declares `LateFeedback`, as every index agent does; or a `Restart` of one.
+        inner: an agent that declares `LateFeedback`, as every index agent does.
 
     Examples:
         >>> noiseless, agent = bib.Stationary([0.1, 0.9], sigma=0), bib.Exploring(bib.UCB())
@@ -33,14 +30,12 @@ class Exploring(Wrapper, LateFeedback):
         piecewise-stationary bandits*, 2022.
     """
 
-    round_methods: ClassVar[tuple[str, ...]] = (*Wrapper.round_methods, "accumulate", "fit")
-
-    def validate(self) -> None:
-        learner = self.inner.inner if isinstance(self.inner, Restart) else self.inner
-        if reason := why_no_late_feedback(learner):
-            raise ValueError(
-                f"Exploring gives its agent feedback on arms that it did not choose, but {reason}"
-            )
+    @property
+    def traits(self) -> Traits:
+        refuses = {
+            "needs_prompt_feedback": "it gives its agent feedback on arms that the agent did not choose"
+        }
+        return super().traits.changed(refuses=refuses)
 
     def act(self, state: State, context: Context, key: Key) -> tuple[State, Array]:
         arms, horizon = context.problem.arms, context.problem.horizon
@@ -50,9 +45,3 @@ class Exploring(Wrapper, LateFeedback):
         state, arm = super().act(state, context, key)
         has_chosen = arm < arms  # An agent that met a NaN names no arm, which must not be hidden.
         return state, jnp.where((turn < arms) & has_chosen, turn, jnp.asarray(arm, jnp.int32))
-
-    def accumulate(self, state: State, context: Context, feedback: Feedback) -> State:
-        return cast(LateFeedback, self.inner).accumulate(state, context, feedback)
-
-    def fit(self, state: State, context: Context) -> State:
-        return cast(LateFeedback, self.inner).fit(state, context)

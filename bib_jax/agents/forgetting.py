@@ -1,27 +1,31 @@
 """A short memory for any agent that keeps its data in `SampleMeans`."""
 
+import abc
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from bib_jax.agents.index import UCB
+from bib_jax.agents.restart import Restart
 from bib_jax.inputs import checks
 from bib_jax.inputs.parts import derived_field, field
 from bib_jax.memory.estimators import SampleMeans, has_sample_means, is_sample_means
 from bib_jax.memory.recent import RecentRounds
-from bib_jax.model.capabilities.declarations import overridden
 from bib_jax.model.capabilities.late_feedback import LateFeedback
 from bib_jax.model.context import Context
 from bib_jax.model.feedback import Feedback
 from bib_jax.model.problem import Problem
-from bib_jax.model.protocols import Agent, Environment
+from bib_jax.model.protocols import Environment
+from bib_jax.model.traits import Traits
 from bib_jax.model.wrapper import Wrapper
 from bib_jax.numerics.precision import is_traced, real
 from bib_jax.numerics.trees import as_arrays, replace
 from bib_jax.numerics.types import Key, PerArm, Scalar, State
+from bib_jax.theory.models import has_closed_form
 
 _LONGEST_WINDOW = 10**7
 _LONGEST_IN_FLOAT32 = 10**4
@@ -29,27 +33,52 @@ _LONGEST_IN_FLOAT32 = 10**4
 
 
 class _Forgetting(Wrapper):
-    """It keeps the inner agent's `SampleMeans` itself. To learn what a round adds to them, it shows that
-    round to a copy of the state in which they are empty. So the agent may store whatever it likes there."""
+    """It keeps the inner agent's `SampleMeans` itself. To learn what a row adds to them, it shows that row to
+    a copy of the state in which they are empty. So the agent may store whatever it likes there."""
 
     order_matters: ClassVar[bool] = True
 
+    @property
+    def traits(self) -> Traits:
+        refuses = {
+            "wraps": "it shortens the memory of an agent's own SampleMeans, so it goes inside other wrappers",
+            "retrains_its_data": "that agent changes its data when it retrains, unlike UCB or WeightedMOSS",
+            "keeps_promise": "a promise of safety needs all the agent's pulls",
+        }
+        return super().traits.changed(refuses=refuses)
+
+    @abc.abstractmethod
+    def _including(
+        self, learn: Callable[..., State], state: State, context: Context, feedback: Feedback
+    ) -> State:
+        """The state with this row added and old rows forgotten. The inner agent takes the row by `learn`."""
+
     def check(self, environment: Environment, problem: Problem) -> None:
         super().check(environment, problem)
-        inner, reason = self.inner, None
-        if isinstance(inner, Wrapper):
-            reason = "is a wrapper, which goes outside"
-        elif overridden(type(inner), Agent, ["retrain"]):
-            reason = "changes its data at a retraining"
-        elif vars(inner).get("check_promise"):
-            reason = "needs all its pulls to keep its promise"
-        elif not has_sample_means(jax.eval_shape(lambda: inner.init(problem, jax.random.key(0)))):
-            reason = "has none (the linear agents take a `discount` of their own)"
-        if reason:
+        own, inner = type(self).__name__, type(self.inner).__name__
+        if not has_sample_means(jax.eval_shape(lambda: self.inner.init(problem, jax.random.key(0)))):
             raise ValueError(
-                f"{type(self).__name__} shortens the memory of an agent's SampleMeans, but "
-                f"{type(inner).__name__} {reason}"
+                f"{own} shortens the memory of an agent's SampleMeans, but {inner} has none (the linear "
+                "agents take a `discount` of their own)"
             )
+        if self.inner.traits.weighs_epochs and (is_traced(problem.profile) or has_closed_form(problem)):
+            plain = repr(Restart(replace(self, inner=UCB()))).replace("(inner=", "(")
+            raise ValueError(
+                f"{own} cannot shorten the memory of {inner} where a retraining changes the arms, since that "
+                f"agent then merges its past epochs. Use {plain}."
+            )
+
+    def retrain(self, state: State, context: Context, key: Key) -> State:
+        """A retraining changes nothing here, so a weighted agent may keep all its rows in one epoch."""
+        return state
+
+    def update(self, state: State, context: Context, feedback: Feedback) -> State:
+        if self.inner.traits.needs_prompt_feedback:  # Then it has no separate `fit`.
+            return self._including(self.inner.update, state, context, feedback)
+        return self.fit(self.accumulate(state, context, feedback), context)
+
+    def accumulate(self, state: State, context: Context, feedback: Feedback) -> State:
+        return self._including(cast(LateFeedback, self.inner).accumulate, state, context, feedback)
 
     def _added(self, state: State, context: Context, feedback: Feedback) -> list[SampleMeans]:
         empty = _map_samples(lambda samples: SampleMeans.empty(len(samples.counts)), state)
@@ -94,7 +123,8 @@ class SlidingWindow(_Forgetting, LateFeedback):
     A round takes the same time whatever the window, and memory grows in proportion to the capacity.
 
     Args:
-        inner: an agent that keeps its data in `SampleMeans`, such as `UCB`, `KLUCB` or your own.
+        inner: an agent that keeps its data in `SampleMeans`, such as `UCB`, `KLUCB` or your own. A
+            weighted agent will do wherever a retraining does not change the arms.
         window: how many rounds it remembers.
         capacity: the longest window that runs without compiling again. By default it is the window, and a
             sweep or a search takes the largest that it needs. Give it if the window is traced.
@@ -114,6 +144,7 @@ class SlidingWindow(_Forgetting, LateFeedback):
     """The capacity in use. Without one given, it is the longest window that this agent has had."""
 
     def validate(self) -> None:
+        super().validate()
         known = 0 if is_traced(self.window) else int(self.window)
         if self.capacity and known > self.capacity:
             checks.refuse("window", known, f"at most the capacity of {self.capacity:,}")
@@ -146,7 +177,9 @@ class SlidingWindow(_Forgetting, LateFeedback):
         fits = (self._rounds >= 1) & (self._rounds <= self.room)  # A traced window could not be checked.
         return state, jnp.where(fits, arm, context.problem.arms)
 
-    def update(self, state: WindowState, context: Context, feedback: Feedback) -> WindowState:
+    def _including(
+        self, learn: Callable[..., State], state: WindowState, context: Context, feedback: Feedback
+    ) -> WindowState:
         now, (then, old) = self.inner_context(state, context), state.recent.recalled(context, self._rounds)
         entering = self._added(state.inner, now, feedback)
         leaving = self._added(state.inner, self.inner_context(state, then), old)
@@ -155,9 +188,7 @@ class SlidingWindow(_Forgetting, LateFeedback):
             kept.plus(jax.tree.map(lambda leaf: jnp.where(is_full, leaf, 0), gone), -1).plus(new, 1)
             for kept, gone, new in zip(state.sums, leaving, entering, strict=True)
         ]
-        inner = _with_samples(
-            self.inner.update(state.inner, now, feedback), [one.as_samples() for one in sums]
-        )
+        inner = _with_samples(learn(state.inner, now, feedback), [one.as_samples() for one in sums])
         return WindowState(inner, sums, state.recent.including(context, feedback))
 
 
@@ -168,7 +199,8 @@ class Discounted(_Forgetting, LateFeedback):
     1 + g + … + g^(t−1). Its counts are real numbers, and may be under 1.
 
     Args:
-        inner: an agent that keeps its data in `SampleMeans`, such as `UCB`, `KLUCB` or your own.
+        inner: an agent that keeps its data in `SampleMeans`, such as `UCB`, `KLUCB` or your own. A
+            weighted agent will do wherever a retraining does not change the arms.
         discount: g, in (0, 1].
 
     Examples:
@@ -195,7 +227,9 @@ class Discounted(_Forgetting, LateFeedback):
     def init(self, problem: Problem, key: Key) -> State:
         return _map_samples(lambda one: replace(one, counts=real(one.counts)), self.inner.init(problem, key))
 
-    def update(self, state: State, context: Context, feedback: Feedback) -> State:
+    def _including(
+        self, learn: Callable[..., State], state: State, context: Context, feedback: Feedback
+    ) -> State:
         def faded(old: SampleMeans, new: SampleMeans) -> SampleMeans:
             # The mean is kept as it is, since a sum would vanish with its count.
             counts = self.discount * old.counts + real(new.counts)
@@ -204,7 +238,7 @@ class Discounted(_Forgetting, LateFeedback):
 
         now = self.inner_context(state, context)
         samples = list(map(faded, _samples_in(state), self._added(state, now, feedback)))
-        return _with_samples(self.inner.update(state, now, feedback), samples)
+        return _with_samples(learn(state, now, feedback), samples)
 
 
 def _map_samples(function: Callable[[SampleMeans], SampleMeans], state: State) -> State:

@@ -1,7 +1,6 @@
 """What `SafePlay` and `ConservativeGuard` share: pausing an agent whenever its choice is not safe."""
 
 import abc
-from typing import ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -11,6 +10,7 @@ from bib_jax.model.context import Context
 from bib_jax.model.feedback import Feedback
 from bib_jax.model.problem import Problem
 from bib_jax.model.protocols import checked_wish
+from bib_jax.model.traits import Traits
 from bib_jax.model.wrapper import Wrapper
 from bib_jax.numerics.trees import replace, select
 from bib_jax.numerics.types import Key, State
@@ -38,15 +38,15 @@ class Gate(Wrapper):
     If it picks its own times, the gate asks it in every round, and shows it the true round for that.
     """
 
-    why_feedback_must_be_prompt: ClassVar[str] = (
-        "must see each round at once to keep its promise, so it goes outside"
-    )
+    check_promise: eqx.AbstractVar[bool]  # type: ignore[misc]
 
-    def validate(self) -> None:
-        if delay := self.inner.feedback_delay:
-            raise ValueError(
-                f"{type(self).__name__} would see each round's feedback {delay} rounds before it arrives"
-            )
+    @property
+    def traits(self) -> Traits:
+        traits = super().traits.prompt_because(
+            f"{type(self).__name__} must see each round at once to keep its promise"
+        )
+        refuses = {"delay": "it would see each round's feedback before that arrives"}
+        return traits.changed(keeps_promise=self.check_promise or traits.keeps_promise, refuses=refuses)
 
     @abc.abstractmethod
     def open_ledger(self, problem: Problem) -> State:
@@ -74,21 +74,22 @@ class Gate(Wrapper):
         return GateState(inner, jnp.ones((), int), jnp.ones((), bool), self.open_ledger(problem))
 
     def wants_retraining(self, state: GateState, context: Context) -> Array:
-        if self.inner.waits_for_plan:
+        traits = self.inner.traits
+        if traits.waits_for_plan:
             return context.due
         wanted = checked_wish(self.inner, self.inner.wants_retraining(state.inner, context))
         # A paused agent's state stands still, so a wish that comes from that state would recur in every
         # round of the pause, and spend the whole budget. Count it once.
         wanted_before = self.inner.wants_retraining(state.inner, context.at(context.round - 1))
         own = wanted & (state.free | context.due | jnp.logical_not(wanted_before))
-        return own | (context.due & self.inner.retrains_when_due)
+        return own | (context.due & traits.retrains_when_due)
 
     @property
     def waits_for_plan(self) -> bool:
-        return self.inner.waits_for_plan
+        return self.inner.traits.waits_for_plan
 
-    def is_holding(self, state: GateState) -> Array:
-        return state.free & super().is_holding(state)
+    def in_hold(self, state: GateState) -> Array:
+        return state.free & super().in_hold(state)
 
     def is_done(self, state: GateState, context: Context) -> Array:
         return state.free & super().is_done(replace(state, round=state.round - 1), context)

@@ -82,7 +82,7 @@ class ConservativeGuard(Gate, AveragedFeedback):
 
     def check(self, environment: Environment, problem: Problem) -> None:
         safety.check_means_are_nonnegative(self, environment)
-        noise = safety.why_intervals_fail(problem.noise_scale, problem)
+        noise = safety.why_intervals_fail(problem.noise_scale, environment, problem)
         safety.check_promise(self, noise, safety.why_default_is_false(self.default_mean, environment))
         super().check(environment, problem)
 

@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from bib_jax.inputs import checks
 from bib_jax.inputs.parts import field
-from bib_jax.model.capabilities.averaged_feedback import AveragedFeedback, why_no_holds
+from bib_jax.model.capabilities.averaged_feedback import AveragedFeedback
 from bib_jax.model.capabilities.declarations import why_features_forbid
 from bib_jax.model.capabilities.leaping import Leaping, Lookahead, Stretch
 from bib_jax.model.capabilities.stopping import Stopping
@@ -16,6 +16,7 @@ from bib_jax.model.context import Context
 from bib_jax.model.feedback import Feedback
 from bib_jax.model.problem import Problem
 from bib_jax.model.protocols import Environment
+from bib_jax.model.traits import Traits
 from bib_jax.model.wrapper import Wrapper
 from bib_jax.numerics.arms import one_hot, value_at
 from bib_jax.numerics.precision import real
@@ -104,18 +105,14 @@ class Hold(Wrapper, Leaping):
     """
 
     leaps_show_feedback: ClassVar[bool] = True
-    why_feedback_must_be_prompt: ClassVar[str] = (
-        "counts the rounds of a hold as they are played, so it goes outside"
-    )
 
     growth: Scalar = field(checks.number, 0, 1, default=0.01)
 
-    def validate(self) -> None:
-        if reason := why_no_holds(self.inner):
-            hint = ""
-            if isinstance(self.inner, Leaping):
-                hint = f"; {type(self.inner).__name__} leaps by itself, and needs no Hold"
-            raise ValueError(f"Hold gives its agent the mean of many rounds at once, but {reason}{hint}")
+    @property
+    def traits(self) -> Traits:
+        refuses = {"needs_single_rounds": "it gives its agent the mean of many rounds at once"}
+        late = self.inner.traits.needs_prompt_feedback
+        return super().traits.changed(holds=True, needs_prompt_feedback=late, refuses=refuses)
 
     def inner_state(self, state: HoldState) -> State:
         return state.inner
@@ -127,13 +124,13 @@ class Hold(Wrapper, Leaping):
         inner, counts = as_arrays(self.inner.init(problem, key)), jnp.zeros(problem.arms)
         return HoldState(inner, counts, jnp.int32(0), jnp.zeros((), int), Withheld.nothing(problem))
 
-    def is_holding(self, state: HoldState) -> Array:
+    def in_hold(self, state: HoldState) -> Array:
         return state.left > 0
 
     def is_done(self, state: HoldState, context: Context) -> Array:
         """The inner agent is asked after each of its own updates, and so between two holds."""
         done = super().is_done(state, context)
-        return done if state.left is None else done & ~self.is_holding(state)
+        return done if state.left is None else done & ~self.in_hold(state)
 
     @property
     def leaps_end_when_done(self) -> bool:
@@ -149,21 +146,29 @@ class Hold(Wrapper, Leaping):
             started, arm, rounds = self._start(state, context, key)
             return replace(started, arm=arm, left=rounds.astype(int))
 
-        state = lax.cond(self.is_holding(state), lambda: state, start)
-        return state, state.arm
+        state = lax.cond(self.in_hold(state), lambda: state, start)
+        # Late feedback cannot count the rounds of a hold, so then they are counted here.
+        return (replace(state, left=state.left - 1) if context.problem.delay else state), state.arm
 
     def update(self, state: HoldState, context: Context, feedback: Feedback) -> HoldState:
+        if context.problem.delay:  # A late row belongs to an earlier hold, so there is nothing to wait for.
+            return self._learn(state, context, feedback)
         # A wrapper around this one may have played another arm, which must not be averaged with ours.
         state = self._deliver(feedback.arm != state.withheld.arm, state, context.at(context.round - 1))
-        withheld = state.withheld.including(feedback, context.problem)
-        return self._deliver(state.left <= 1, replace(state, left=state.left - 1, withheld=withheld), context)
+        # Only rows that show the same arms can be averaged. Any other row goes straight to the inner agent.
+        state = lax.cond(
+            feedback.seen.all() if context.problem.feedback == "full" else feedback.is_seen,
+            lambda: replace(state, withheld=state.withheld.including(feedback, context.problem)),
+            lambda: self._learn(state, context, feedback),
+        )
+        return self._deliver(state.left <= 1, replace(state, left=state.left - 1), context)
 
     def retrain(self, state: HoldState, context: Context, key: Key) -> HoldState:
         state = self._deliver(True, state, _before_retraining(context))
         return replace(self.leap_retrain(state, context, key), left=jnp.zeros_like(state.left))
 
     def why_no_leaps(self, environment: Environment, problem: Problem) -> str | None:
-        if not self.inner.waits_for_plan:
+        if not self.inner.traits.waits_for_plan:
             return f"{type(self.inner).__name__} picks its own retraining times, perhaps within a hold"
         return super().why_no_leaps(environment, problem)
 
@@ -197,9 +202,8 @@ class Hold(Wrapper, Leaping):
 
     def _learn(self, state: HoldState, context: Context, feedback: Feedback) -> HoldState:
         counts = state.counts + jnp.where(feedback.seen, real(feedback.rounds), 0)
-        return replace(
-            state, inner=as_arrays(self.inner.update(state.inner, context, feedback)), counts=counts
-        )
+        inner = self.inner.update(state.inner, context, feedback.in_round(context))
+        return replace(state, inner=as_arrays(inner), counts=counts)
 
     def _deliver(self, now: bool | Array, state: HoldState, context: Context) -> HoldState:
         """Tell the inner agent what was withheld, if it is time and there is something."""

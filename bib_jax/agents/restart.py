@@ -1,18 +1,18 @@
 """Forgetting at each retraining."""
 
-from typing import ClassVar
-
 import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
-from bib_jax.agents.batched import Batched
 from bib_jax.model.capabilities.averaged_feedback import AveragedFeedback
+from bib_jax.model.capabilities.late_feedback import LateFeedback
 from bib_jax.model.context import Context
+from bib_jax.model.feedback import Feedback
 from bib_jax.model.problem import Problem
-from bib_jax.model.wrapper import Wrapper, layers
+from bib_jax.model.traits import Traits
+from bib_jax.model.wrapper import Wrapper
 from bib_jax.numerics import random
-from bib_jax.numerics.trees import replace
+from bib_jax.numerics.trees import replace, select
 from bib_jax.numerics.types import Key, State
 
 
@@ -23,14 +23,14 @@ class RestartState(eqx.Module):
     rounds_before: Array
 
 
-class Restart(Wrapper, AveragedFeedback):
+class Restart(Wrapper, AveragedFeedback, LateFeedback):
     """Runs an agent afresh after each retraining, with its clock back at round 1.
 
     Use it around agents that keep plain sample means, such as `UCB`. Under increments those would favour an
     arm just for having been played later.
 
     Args:
-        inner: any agent but a `Batched` one.
+        inner: any agent that does not learn in batches.
 
     Examples:
         >>> environment, agent = bib.ImprovableArms([0.5, 0.4]), bib.Restart(bib.UCB())
@@ -39,16 +39,12 @@ class Restart(Wrapper, AveragedFeedback):
         10
     """
 
-    why_feedback_must_be_prompt: ClassVar[str] = (
-        "would forget each batch before acting on it, and keep late feedback; under drift, use Discounted"
-    )
-
-    def validate(self) -> None:
-        if any(isinstance(agent, Batched) for agent in layers(self.inner)):
-            raise ValueError(
-                "Restart forgets at each retraining, which is just when Batched learns, so together they "
-                "never would; under drift, use Batched(Discounted(...))"
-            )
+    @property
+    def traits(self) -> Traits:
+        reason = (
+            "it forgets at each retraining, just when a batched agent learns (under drift, use Discounted)"
+        )
+        return super().traits.changed(restarts=True, refuses={"batched": reason})
 
     def inner_state(self, state: RestartState) -> State:
         return state.inner
@@ -61,6 +57,13 @@ class Restart(Wrapper, AveragedFeedback):
 
     def init(self, problem: Problem, key: Key) -> RestartState:
         return RestartState(self.inner.init(problem, key), jnp.zeros((), int))
+
+    def update(self, state: RestartState, context: Context, feedback: Feedback) -> RestartState:
+        updated = super().update(state, context, feedback)
+        # A late row may be from before the restart.
+        return (
+            select(context.round > state.rounds_before, updated, state) if context.problem.delay else updated
+        )
 
     def retrain(self, state: RestartState, context: Context, key: Key) -> RestartState:
         fresh = RestartState(self.inner.init(context.problem, random.branch(key, 0)), context.round - 1)

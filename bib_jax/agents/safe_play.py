@@ -1,5 +1,6 @@
 """Safety on realised rewards, for any learner."""
 
+import jax.numpy as jnp
 from jax import Array
 
 from bib_jax.agents import safety
@@ -59,4 +60,5 @@ class SafePlay(Gate):
         return ledger.value <= (safety.allowance(self.allowed_loss, context.round) - 1) * self.default_mean
 
     def record(self, ledger: Total, feedback: Feedback) -> Total:
-        return ledger.plus(self.default_mean - feedback.observation)
+        unseen = jnp.where(feedback.arm == 0, self.default_mean, 0)  # The least that the round can have paid.
+        return ledger.plus(self.default_mean - jnp.where(feedback.is_seen, feedback.observation, unseen))

@@ -8,6 +8,7 @@ from jax import Array
 
 from bib_jax.inputs import checks
 from bib_jax.inputs.parts import field
+from bib_jax.model.capabilities.information_clock import why_no_clock
 from bib_jax.model.problem import Problem
 from bib_jax.model.protocols import Agent, Environment
 from bib_jax.numerics.arms import add_at, one_hot
@@ -96,12 +97,16 @@ def why_default_is_false(default_mean: Scalar | None, environment: Environment) 
     return f"default_mean is {default_mean:g}, but arm 0's mean {mean}"
 
 
-def why_intervals_fail(noise_scale: Scalar, problem: Problem) -> str | None:
+def why_intervals_fail(noise_scale: Scalar, environment: Environment, problem: Problem) -> str | None:
     """None if confidence intervals for this noise scale hold."""
     if problem.fixed_rewards:
         return "a table's rewards need not be random; use SafePlay"
-    if not problem.fixed_gaps:
-        return "its intervals are for arms whose gaps stay the same, and these change"
+    if not problem.fixed_gaps and why_no_clock(environment):
+        reason = "its intervals are for arms whose gaps stay the same, and"
+        if problem.model == "unknown":
+            advice = "if they do, give its Problem model='stationary'"
+            return f"{reason} the environment does not promise that ({advice})"
+        return f"{reason} these change"
     needed = 0.5 if problem.noise == "bernoulli" else problem.noise_scale
     if not is_traced(noise_scale, needed) and noise_scale < needed * (1 - 1e-6):
         return f"its intervals are for a noise scale of {noise_scale:g}, but the noise needs {needed:g}"

@@ -1,5 +1,7 @@
 """Choosing which arm a retraining goes to."""
 
+from typing import cast
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -26,6 +28,9 @@ class TargetedState(eqx.Module):
 
     inner: State
     pulls: PerArm
+
+    def after(self, inner: State, feedback: Feedback) -> "TargetedState":
+        return TargetedState(inner, add_at(self.pulls, feedback.arm, feedback.rounds))
 
 
 class Targeted(Wrapper, AveragedFeedback, LateFeedback):
@@ -74,8 +79,12 @@ class Targeted(Wrapper, AveragedFeedback, LateFeedback):
         return argmax(state.pulls, key)
 
     def update(self, state: TargetedState, context: Context, feedback: Feedback) -> TargetedState:
-        state = super().update(state, context, feedback)
-        return replace(state, pulls=add_at(state.pulls, feedback.arm, feedback.rounds))
+        return state.after(self.inner.update(state.inner, context, feedback), feedback)
+
+    def accumulate(self, state: TargetedState, context: Context, feedback: Feedback) -> TargetedState:
+        return state.after(
+            cast(LateFeedback, self.inner).accumulate(state.inner, context, feedback), feedback
+        )
 
 
 def _is_estimator(node: object) -> bool:

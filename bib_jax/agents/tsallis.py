@@ -1,7 +1,5 @@
 """A learner for rewards that may be stochastic or adversarial."""
 
-from typing import ClassVar
-
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -13,6 +11,7 @@ from bib_jax.model.context import Context
 from bib_jax.model.feedback import Feedback
 from bib_jax.model.problem import Problem
 from bib_jax.model.protocols import Agent, Environment
+from bib_jax.model.traits import Traits
 from bib_jax.numerics import random
 from bib_jax.numerics.arms import add_at, draw_arm, value_at
 from bib_jax.numerics.precision import real
@@ -40,7 +39,10 @@ class TsallisINF(Agent):
 
     reduced_variance: bool = field(checks.flag, default=True, static=True)
 
-    why_feedback_must_be_prompt: ClassVar[str] = "weighs each reward by the chance with which it last acted"
+    @property
+    def traits(self) -> Traits:
+        reason = f"{type(self).__name__} weighs each reward by the chance with which it last acted"
+        return super().traits.prompt_because(reason)
 
     def check(self, environment: Environment, problem: Problem) -> None:
         if problem.payoff is None:
@@ -60,7 +62,9 @@ class TsallisINF(Agent):
     def update(self, state: Exp3State, context: Context, feedback: Feedback) -> Exp3State:
         reward = context.problem.as_share(feedback.observation)
         loss = (1 - reward - self._baseline(state.probability, context)) / state.probability
-        return Exp3State(add_at(state.losses, feedback.arm, loss), state.probability)
+        return Exp3State(
+            add_at(state.losses, feedback.arm, jnp.where(feedback.is_seen, loss, 0)), state.probability
+        )
 
     def _rate(self, context: Context) -> Array:
         return (4 if self.reduced_variance else 2) * lax.rsqrt(real(context.round))

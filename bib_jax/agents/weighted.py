@@ -14,11 +14,13 @@ from bib_jax.inputs import checks
 from bib_jax.inputs.parts import field
 from bib_jax.memory.estimators import Pooled, SampleMeans, WeightedEstimator, pooled_variance
 from bib_jax.model.capabilities.averaged_feedback import AveragedFeedback
+from bib_jax.model.capabilities.declarations import overridden
 from bib_jax.model.capabilities.late_feedback import LateFeedback
 from bib_jax.model.context import Context
 from bib_jax.model.feedback import Feedback
 from bib_jax.model.problem import Problem, Variances
 from bib_jax.model.protocols import Environment
+from bib_jax.model.traits import Traits
 from bib_jax.numerics import random
 from bib_jax.numerics.arms import argmax, one_hot
 from bib_jax.numerics.precision import real
@@ -106,6 +108,8 @@ class WeightedAgent(BelievingAgent, AveragedFeedback, LateFeedback):
     `index` is given `estimates`, with each arm's `means`, `deviations`, `information`, and the fresh `pulls`
     that those are worth. These agents were found by simulation, and have no proof.
 
+    Under `Delayed`, it leaves out a row that arrives only after a retraining has changed the arms.
+
     Args:
         measure_noise: measure each epoch's noise, and never read α. With Q the squared deviations from each
             arm's own mean, on d degrees of freedom, it weighs epoch j by v_j = (Q + 4 v_{j−1})/(d + 4), from
@@ -126,6 +130,11 @@ class WeightedAgent(BelievingAgent, AveragedFeedback, LateFeedback):
     @abc.abstractmethod
     def index(self, estimates: Estimates, context: Context, key: Key) -> PerArm:
         """Each arm's index, shape (arms,). Arms never seen go first, whatever it gives them."""
+
+    @property
+    def traits(self) -> Traits:
+        only_weighs = not (self.measure_noise or overridden(type(self), WeightedAgent, ["retrain"]))
+        return super().traits.changed(weighs_epochs=only_weighs, retrains_its_data=not only_weighs)
 
     def check(self, environment: Environment, problem: Problem) -> None:
         if self.measure_noise and problem.biased:
@@ -171,6 +180,7 @@ class WeightedAgent(BelievingAgent, AveragedFeedback, LateFeedback):
         )
 
     def update(self, state: WeightedState, context: Context, feedback: Feedback) -> WeightedState:
+        feedback = feedback.unless(feedback.outdated)
         measured, unit = state.measured, self.believed(context.problem).unit
         if measured is not None:
             measured = pooled_variance(measured, state.estimator.epoch, feedback, unit)

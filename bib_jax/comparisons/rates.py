@@ -18,8 +18,8 @@ from bib_jax.comparisons.wide_gaps import scales_past_the_peak, widened
 from bib_jax.inputs import checks, limits
 from bib_jax.model.capabilities.declarations import why_undeclared
 from bib_jax.model.capabilities.guaranteed import Guaranteed
+from bib_jax.model.combinations import layers
 from bib_jax.model.protocols import Agent, Environment
-from bib_jax.model.wrapper import layers
 from bib_jax.optimization.optimize import Question
 from bib_jax.optimization.settings import Settings
 from bib_jax.schedules import STANDARD, ClosedFormSchedule, MinimaxSchedule

@@ -99,14 +99,11 @@ class LinearArms(Environment):
     def reward_range(self) -> tuple[float, float]:
         return -np.inf, np.inf
 
-    def feature_size(self) -> float:
-        return 1.0
-
     def magnitudes(self, horizon: int, budget: int) -> Magnitudes | None:
         if is_traced(self):
             return None
         size = float(np.abs(trial_draws(self.theta) if isinstance(self.theta, Prior) else self.theta).max())
-        return Magnitudes(size, float(self.sigma), size)
+        return Magnitudes(size, float(self.sigma), size, features=1.0)
 
     def with_arms(self, arms: int) -> Self:
         return replace(self, arms=arms)

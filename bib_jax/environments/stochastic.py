@@ -23,7 +23,7 @@ from bib_jax.numerics.gamma import gamma
 from bib_jax.numerics.precision import is_double, is_traced, real
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import Key, PerArm, Scalar
-from bib_jax.numerics.units import FLOAT32_ENOUGH, FLOAT64_ENOUGH, Magnitudes
+from bib_jax.numerics.units import FLOAT32_ENOUGH, FLOAT64_ENOUGH, ChecksItsDigits, Magnitudes
 
 
 def budget_field() -> Any:
@@ -45,7 +45,7 @@ class ArmState(eqx.Module):
         return self.offsets + self.gaps
 
 
-class StochasticEnvironment(Environment, InformationClock, ManyRounds):
+class StochasticEnvironment(Environment, InformationClock, ManyRounds, ChecksItsDigits):
     """Arms whose means all move together."""
 
     round_methods: ClassVar[tuple[str, ...]] = (*Environment.round_methods, "deviation", "_observe")
@@ -141,7 +141,7 @@ class StochasticEnvironment(Environment, InformationClock, ManyRounds):
             noise = max(problem.sigma * float(problem.profile(horizon)), problem.phi)
         return magnitudes_of(self.means)._replace(noise=float(noise))
 
-    def is_resolved(self, state: ArmState, horizon: int) -> bool | Array:
+    def has_enough_digits(self, state: ArmState, horizon: int) -> bool | Array:
         problem, (bits, _) = self.problem(horizon), FLOAT64_ENOUGH if is_double() else FLOAT32_ENOUGH
         noise = jnp.maximum(problem.sigma * problem.profile(float(horizon)), problem.phi)
         return (noise == 0) | (noise * 2.0**bits >= jnp.abs(state.best))

@@ -5,7 +5,7 @@ import functools
 import hashlib
 import inspect
 from collections.abc import Callable, Collection, Iterator
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import equinox as eqx
 import jax
@@ -52,7 +52,24 @@ def derived_field(default: Any) -> Any:
     return eqx.field(static=True, default=default, init=False, metadata={"derived": True})
 
 
-class Part(eqx.Module):
+if TYPE_CHECKING:
+    _BasesInAnyOrder = type
+else:
+
+    class _BasesInAnyOrder(type(eqx.Module)):
+        """Lets a class list again, in any order, the capabilities that its parent already has.
+
+        Python would insist on the parent's order, so those bases go last, and in that order.
+        """
+
+        def __new__(mcs, name: str, bases: tuple[type, ...], *arguments: Any, **options: Any) -> type:
+            inherited = dict.fromkeys(parent for base in bases for parent in base.__mro__[1:])
+            ordered = [base for base in bases if base not in inherited]
+            ordered += [parent for parent in inherited if parent in bases]
+            return super().__new__(mcs, name, tuple(ordered), *arguments, **options)
+
+
+class Part(eqx.Module, metaclass=_BasesInAnyOrder):
     """An immutable pytree whose numbers are leaves, and whose fields are checked when it is built."""
 
     def __check_init__(self) -> None:

@@ -143,8 +143,8 @@ class WeightedEstimator(eqx.Module):
         return cls(Pooled(jnp.zeros(arms), jnp.zeros(arms)), SampleMeans.empty(arms), variances)
 
     def update(self, feedback: Feedback) -> Self:
-        """Add the observation of every arm that was seen."""
-        return replace(self, epoch=self.epoch.update(feedback))
+        """Add the observation of every arm that was seen. An `outdated` row is left out."""
+        return replace(self, epoch=self.epoch.update(feedback.unless(feedback.outdated)))
 
     def next_epoch(self, variances: Variances) -> Self:
         """Close the epoch; `variances` is `context.problem.variances(context.last_retraining)`."""

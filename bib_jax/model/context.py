@@ -8,7 +8,9 @@ from jax import Array
 
 from bib_jax.model.plans import Plan, budget_for, checked_times
 from bib_jax.model.problem import Problem
+from bib_jax.model.profiles import RetimedProfile
 from bib_jax.numerics.arms import one_hot, value_at
+from bib_jax.numerics.precision import real
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import PerArm
 
@@ -100,8 +102,28 @@ class Context(eqx.Module):
         return replace(self, choice=choice)
 
     def with_clock(self, round: Array) -> Self:
-        """The same context with another round number: for a wrapper whose inner agent keeps its own time."""
-        return replace(self, round=round)
+        """The context for an inner agent that keeps its own time, in which this round has that number.
+
+        Every other round in the context moves with it, so the time since the last retraining and the time
+        until the next stay true. The last retraining is never put before round 1, and `problem.profile` and
+        `problem.variances` still give its true quality. The horizon stays as it is.
+        """
+        clock = jnp.asarray(round)
+
+        def moved(rounds: Any) -> Array:
+            return clock + (rounds - self.round).astype(clock.dtype)
+
+        last = jnp.where(self.last_retraining > 0, jnp.maximum(moved(self.last_retraining), 1), 0)
+        profile = RetimedProfile(self.problem.profile, last, self.last_retraining)
+        return replace(
+            self,
+            problem=replace(self.problem, profile=profile),
+            plan=Plan(self.plan.edges + (real(clock) - real(self.round)), moved(self.plan.due)),
+            round=clock,
+            last_retraining=last,
+            retrain_times=moved(self.retrain_times),
+            next_due=moved(self.next_due),
+        )
 
     def retrained(self) -> Self:
         """The context once a retraining has taken effect before this round."""

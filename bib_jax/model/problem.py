@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from bib_jax.inputs import checks
 from bib_jax.model.profiles import PowerLaw, Profile
 from bib_jax.numerics.precision import is_double, namespace, real
 from bib_jax.numerics.types import Elementwise, Scalar
@@ -15,22 +16,40 @@ from bib_jax.numerics.units import least_variance, standard_unit
 FEEDBACKS = ("bandit", "full")
 
 
-class _Traits(NamedTuple):
+_NOISES = ("gaussian", "bernoulli", "uniform", "rademacher", "adversarial")
+
+
+class _Model(NamedTuple):
     biased: bool = False
     means_rise: bool = False
     fixed_rewards: bool = False
-    fixed_gaps: bool = True
+    fixed_gaps: bool = False
     separate: bool = False
 
 
-_TRAITS = {
-    "improvable_arms": _Traits(means_rise=True),
-    "decreasing_biases": _Traits(biased=True),
-    "separate_models": _Traits(fixed_gaps=False, separate=True),
-    "reward_table": _Traits(fixed_rewards=True),
-    "moving": _Traits(fixed_gaps=False),
+_MODELS = {
+    "unknown": _Model(),
+    "stationary": _Model(fixed_gaps=True),
+    "improvable_arms": _Model(fixed_gaps=True, means_rise=True),
+    "decreasing_biases": _Model(fixed_gaps=True, biased=True),
+    "separate_models": _Model(separate=True),
+    "reward_table": _Model(fixed_rewards=True),
+    "moving": _Model(),
 }
-"""What a model's name stands for. Other code asks a `Problem` for one of these, never for its name."""
+"""What each model's name stands for. Other code asks a `Problem` for these facts, and never for the name."""
+
+
+def feature_shapes(features: Any) -> Any:
+    """The shape and the type of each array in a pytree. A whole number, or a tuple of them, is one shape."""
+    shape = (features,) if isinstance(features, int) else features
+    if isinstance(shape, tuple) and shape and all(isinstance(size, int) for size in shape):
+        return jax.ShapeDtypeStruct(shape, jnp.result_type(float))
+    if not all(hasattr(leaf, "shape") for leaf in jax.tree.leaves(features)):
+        checks.refuse("features", features, "a shape such as (3,), an example array, or a pytree of arrays")
+    return jax.tree.map(
+        lambda leaf: jax.ShapeDtypeStruct(leaf.shape, jax.dtypes.canonicalize_dtype(leaf.dtype, True)),
+        features,
+    )
 
 
 class Variances(eqx.Module):
@@ -63,10 +82,12 @@ class Problem(eqx.Module):
     Args:
         arms: the number of arms, K.
         horizon: the number of rounds, T.
-        model: what a retraining does. Under `"improvable_arms"` it shrinks the noise and may raise the
-            means, and under `"decreasing_biases"` it shrinks a bias. Under `"separate_models"` it improves
-            one arm. It changes nothing in `"stationary"`, the classic bandit; in `"reward_table"`, whose
-            rewards are set in advance; or in `"moving"`, whose means change with the features or with time.
+        model: how the arms behave. Three models promise that the gaps between the means never change:
+            `"stationary"`, the classic bandit; `"improvable_arms"`, where a retraining shrinks the noise and
+            may raise all the means; and `"decreasing_biases"`, where it shrinks a bias. The others promise
+            no such thing: `"separate_models"`, where a retraining improves one arm; `"reward_table"`, whose
+            rewards are set in advance; `"moving"`, whose means follow the features or the time; and the
+            default, `"unknown"`.
         feedback: `"bandit"` shows the played arm's observation, and `"full"` shows every arm's.
         noise: the name of the noise's distribution, such as `"gaussian"` or `"bernoulli"`.
         budget: the most retrainings allowed, M. With None, the schedule's length is the budget.
@@ -74,18 +95,24 @@ class Problem(eqx.Module):
         phi: under decreasing biases, the noise's standard deviation.
         increment_bound: c̄, the most that one retraining adds to the means.
         profile: s(t). A retraining at round t leaves a standard deviation of σ s(t).
+        features: what `context.features` is like: a shape such as `(3,)`, an example array, or a pytree of
+            arrays. It is kept as a `shape` and a `dtype` for each array. A simulation takes it from
+            `observe`, so give it only to drive an agent with no environment.
         payoff: what a success pays on Bernoulli arms, if that is not 1. Agents divide by it with `as_share`.
         batched: whether the agent learns only when it retrains. The simulation sets this.
+        delay: how many rounds late the feedback arrives. The simulation sets this too.
 
     Examples:
         >>> problem = bib.ImprovableArms([0.5, 0.4], sigma=2.0, alpha=0.5).problem(1000)
         >>> problem.arms, float(problem.variances(16).noise)
         (2, 1.0)
+        >>> bib.Problem(arms=2, horizon=100, features=(3,)).features.shape
+        (3,)
     """
 
     arms: int = eqx.field(static=True)
     horizon: Scalar
-    model: str = eqx.field(static=True, default="stationary")
+    model: str = eqx.field(static=True, default="unknown")
     feedback: str = eqx.field(static=True, default="bandit")
     noise: str = eqx.field(static=True, default="gaussian")
     budget: int | None = eqx.field(static=True, default=None)
@@ -93,44 +120,51 @@ class Problem(eqx.Module):
     phi: Scalar = 0.0
     increment_bound: Scalar = 0.0
     profile: Profile = eqx.field(default_factory=lambda: PowerLaw(0.0))
-    flat_features: Any = eqx.field(static=True, default=None, repr=False)
-    """`features`, as its structure and its leaves, since a static field must be hashable."""
+    features: Any = eqx.field(static=True, default=None, converter=feature_shapes)
     payoff: Scalar | None = None
     batched: bool = eqx.field(static=True, default=False)
+    delay: int = eqx.field(static=True, default=0)
+
+    def __check_init__(self) -> None:
+        checks.choice("model", self.model, _MODELS)
+        checks.choice("feedback", self.feedback, FEEDBACKS)
+        # Noise may have any name, but a misspelt "bernoulli" would silently get the formulas for Gaussians.
+        if self.noise not in _NOISES and checks.suggestion(self.noise, ["bernoulli"]):
+            checks.choice("noise", self.noise, _NOISES)
 
     def as_share(self, reward: Elementwise) -> Elementwise:
         """A reward as a share of the `payoff`. So the mean of a Bernoulli arm becomes its chance."""
         return reward if self.payoff is None else reward / self.payoff
 
     @property
-    def features(self) -> Any:
-        """What `context.features` will be like, with a `shape` and a `dtype` for each array; or None."""
-        return self.flat_features and jax.tree.unflatten(*self.flat_features)
-
-    @property
     def biased(self) -> bool:
         """Whether retraining shrinks a bias, and not the noise."""
-        return _TRAITS.get(self.model, _Traits()).biased
+        return _MODELS[self.model].biased
 
     @property
     def means_rise(self) -> bool:
         """Whether a retraining may raise every mean, by at most `increment_bound`."""
-        return _TRAITS.get(self.model, _Traits()).means_rise
+        return _MODELS[self.model].means_rise
 
     @property
     def fixed_rewards(self) -> bool:
         """Whether all rewards are set in advance, so that none is random."""
-        return _TRAITS.get(self.model, _Traits()).fixed_rewards
+        return _MODELS[self.model].fixed_rewards
 
     @property
     def fixed_gaps(self) -> bool:
         """Whether the differences between the arms' means are the same in every round."""
-        return _TRAITS.get(self.model, _Traits()).fixed_gaps
+        return _MODELS[self.model].fixed_gaps
 
     @property
     def separate(self) -> bool:
         """Whether a retraining improves only the arm that `context.choice` names."""
-        return _TRAITS.get(self.model, _Traits()).separate
+        return _MODELS[self.model].separate
+
+    @property
+    def improves(self) -> bool:
+        """Whether a retraining changes the arms."""
+        return self.means_rise or self.biased or self.separate
 
     @property
     def alpha(self) -> Scalar:

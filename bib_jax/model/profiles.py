@@ -11,7 +11,8 @@ import numpy as np
 
 from bib_jax.inputs import checks
 from bib_jax.inputs.parts import Part, field
-from bib_jax.numerics.precision import is_traced, namespace
+from bib_jax.numerics.precision import is_traced, namespace, real
+from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import AnyArray, Elementwise, Scalar
 
 
@@ -169,3 +170,32 @@ def as_profile(name: str, value: Any) -> Profile:
     if not callable(value) or isinstance(value, type):
         checks.refuse(name, value, "a Profile, or a function from a round to a scale")
     return _FunctionProfile(value)
+
+
+class RetimedProfile(Profile):
+    """A profile for an agent on a clock of its own, whose round `shown` is the run's round `true`."""
+
+    profile: Profile
+    shown: Any
+    true: Any
+
+    def scale(self, time: Elementwise) -> Elementwise:
+        return self(time)
+
+    def __call__(self, time: Elementwise) -> Elementwise:
+        return self.profile(real(time) - real(self.shown) + real(self.true))
+
+    def exponent(self, horizon: Scalar) -> Scalar:
+        return self.profile.exponent(horizon)
+
+    def __getattr__(self, name: str) -> Any:
+        """The fields of the true profile, such as `alpha`, can still be read."""
+        if name.startswith("_") or name == "profile":
+            raise AttributeError(name)
+        return getattr(self.profile, name)
+
+
+def on_same_clock(profile: Profile, like: Profile) -> Profile:
+    """The profile, for an agent that was shown the profile `like` in its place."""
+    is_retimed = isinstance(like, RetimedProfile)
+    return replace(like, profile=on_same_clock(profile, like.profile)) if is_retimed else profile  # type: ignore[attr-defined]

@@ -9,16 +9,38 @@ import numpy as np
 from jax import Array
 
 from bib_jax.inputs.parts import Part
-from bib_jax.model.capabilities.declarations import defining_class, overridden, shows_features, why_undeclared
-from bib_jax.model.capabilities.information_clock import InformationClock
+from bib_jax.model.capabilities.averaged_feedback import why_not_averaging
+from bib_jax.model.capabilities.declarations import (
+    defining_class,
+    overridden,
+    refuse_removed_hooks,
+    shows_features,
+    why_undeclared,
+)
+from bib_jax.model.capabilities.late_feedback import LateFeedback
 from bib_jax.model.capabilities.stopping import Stopping
 from bib_jax.model.context import Context, Tally
 from bib_jax.model.feedback import Feedback
-from bib_jax.model.plans import Plan
-from bib_jax.model.problem import Problem
+from bib_jax.model.problem import Problem, feature_shapes
+from bib_jax.model.traits import Traits
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import Key, PerArm, PerRetraining, Scalar, State
 from bib_jax.numerics.units import Magnitudes
+
+_REMOVED_FROM_ENVIRONMENTS = {
+    "feature_size": "return that length from `magnitudes`, as its field `features`",
+    "is_resolved": "delete it, and set jax_enable_x64 where float32 is too coarse",
+}
+_REMOVED_FROM_AGENTS = {
+    "can_stop": "list bib_jax.Stopping among its bases",
+    "check_schedule": "make that check in `check`, or in the rule's `check`",
+    "feedback_delay": "state `delay` in its `traits`",
+    "is_holding": "wrap it in bib_jax.Hold",
+    "promised_loss": "state `promised_loss` in its `traits`",
+    "retrains_when_due": "state `retrains_when_due` in its `traits`",
+    "review_plan": "state `review_plan` in its `traits`",
+    "why_feedback_must_be_prompt": "state `needs_prompt_feedback` in its `traits`",
+}
 
 
 class Environment(Part):
@@ -60,6 +82,10 @@ class Environment(Part):
     """The methods that decide what happens in a round. A subclass that overrides one loses the capabilities
     that it would inherit. Add the names of your own helpers, if others may override them."""
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        refuse_removed_hooks(cls, _REMOVED_FROM_ENVIRONMENTS)
+
     @abc.abstractmethod
     def problem(self, horizon: Scalar) -> Problem:
         """What agents and schedules may know."""
@@ -77,16 +103,18 @@ class Environment(Part):
         return state, None
 
     def problem_with_features(self, horizon: Scalar) -> Problem:
-        """`problem`, with the shapes of what `observe` shows. A run is given this one."""
+        """`problem`, with the shapes of the features that `observe` shows. Every run is given this one."""
         problem = self.problem(horizon)
         if not shows_features(self):
+            if problem.features is not None:
+                raise ValueError(f"{type(self).__name__}'s problem has features, so it must define `observe`")
             return problem
-        shapes = jax.eval_shape(
-            lambda: self.observe(self.init(key := jax.random.key(0)), Context.start(problem), key)[1]
-        )
-        leaves, structure = jax.tree.flatten(shapes)
-        plain = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
-        return replace(problem, flat_features=(structure, plain))
+
+        def first_features(key: Key) -> Any:
+            return self.observe(self.init(key), Context.start(problem), key)[1]
+
+        shapes = jax.eval_shape(lambda: first_features(jax.random.key(0)))
+        return replace(problem, features=feature_shapes(shapes))
 
     @abc.abstractmethod
     def step(self, state: State, context: Context, arm: Array, key: Key) -> tuple[State, Feedback]:
@@ -115,10 +143,6 @@ class Environment(Part):
         """The least and the greatest observation, or None if unknown."""
         return None
 
-    def feature_size(self) -> float | None:
-        """About the largest length of a vector of features, by which a precision is chosen; or None."""
-        return None
-
     def centered(self) -> Self:
         """The same environment in a form that survives a cast to float32."""
         return self
@@ -126,11 +150,6 @@ class Environment(Part):
     def magnitudes(self, horizon: int, budget: int) -> Magnitudes | None:
         """The sizes of its numbers over a run, from which a precision is chosen; or None if unknown."""
         return None
-
-    def is_resolved(self, state: State, horizon: int) -> bool | Array:
-        """Whether this precision held a run's rewards well enough. If not, `rollout` gives NaN. It stands in
-        for `magnitudes` where the environment's numbers are traced."""
-        return True
 
     @property
     def scalable(self) -> bool:
@@ -149,18 +168,14 @@ class Environment(Part):
         """Each arm's distance from the best mean, shape (arms,). The worst case and the clock need it."""
         raise ValueError(f"{type(self).__name__} does not define gaps")
 
-    def why_no_clock(self) -> str | None:
-        """None if this environment follows the `InformationClock`; otherwise, the reason why not."""
-        return why_undeclared(self, InformationClock)
-
 
 class Agent(Part):
     """A bandit algorithm: it picks an arm in each round, and learns from what it sees.
 
     A subclass defines `init`, `act` and `update`; the rest is optional. Parameters go in fields, and
     whatever changes during a run goes in the state. Methods are pure and written for one run.
-    `testing.check_agent` checks a new one. For long horizons see `AveragedFeedback` and `Leaping`, and for
-    gradients `Relaxing`. To end a run early, see `Stopping`, and for batches and delays `LateFeedback`.
+    `testing.check_agent` checks a new agent. For long horizons see `AveragedFeedback` and `Leaping`, and for
+    gradients see `Relaxing`. To end a run early see `Stopping`, and for batches and delays `LateFeedback`.
 
     Examples:
         >>> class Greedy(bib.Agent):
@@ -186,15 +201,10 @@ class Agent(Part):
         "update",
     )
     """As for `Environment`."""
-    why_feedback_must_be_prompt: ClassVar[str] = ""
-    """For an agent without `LateFeedback`, the reason that a refusal gives after its name."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if overridden(cls, defining_class(cls, "waits_for_plan"), ["wants_retraining"]):
-            cls.waits_for_plan = False  # type: ignore[method-assign, assignment]
-        if overridden(cls, defining_class(cls, "retrains_when_due"), ["wants_retraining"]):
-            cls.retrains_when_due = property(lambda self: self.waits_for_plan)  # type: ignore[method-assign, assignment]
+        refuse_removed_hooks(cls, _REMOVED_FROM_AGENTS)
 
     @abc.abstractmethod
     def init(self, problem: Problem, key: Key) -> State:
@@ -219,56 +229,47 @@ class Agent(Part):
 
     @abc.abstractmethod
     def update(self, state: State, context: Context, feedback: Feedback) -> State:
-        """The state after seeing the round's feedback."""
+        """The state after one row of feedback. Learn only from the arms that `feedback.seen` marks."""
 
     def check(self, environment: Environment, problem: Problem) -> None:
         """Raise a ValueError if this agent cannot run there. Numbers may be tracers."""
 
-    def check_schedule(self, environment: Environment, schedule: Any) -> None:
-        """Raise a ValueError if it cannot follow this `ScheduleRule` there, or these times."""
-
     def needs_float64(self, environment: Environment, horizon: int) -> bool:
         """Whether host functions should run it in float64 there, since float32 may lose its digits."""
         return False
-
-    def review_plan(self, environment: Environment, problem: Problem, plan: Plan) -> None:
-        """Warn of what the user may want to know about this plan. Numbers are never tracers."""
 
     def suggested_times(self, problem: Problem, retrainings: int) -> dict[str, Any]:
         """Schedules that suit this agent, by name. The search starts from them, and `compare` scores them."""
         return {}
 
     @property
-    def waits_for_plan(self) -> bool:
-        """A promise to retrain only when the plan says that one is due, so that nobody need ask in between.
+    def traits(self) -> Traits:
+        """What the simulation and any wrapper need to know about this agent.
 
-        It is false in a subclass that overrides `wants_retraining`, unless that subclass sets it again.
+        Most of it follows from the capabilities that the class declares. A field `allowed_loss` gives the
+        `promised_loss`. A class that overrides `wants_retraining` is taken to pick its own times, unless
+        it also sets `waits_for_plan = True`.
         """
-        return True
+        return Traits(
+            waits_for_plan=bool(promise_to_wait(self)),
+            can_stop=isinstance(self, Stopping),
+            promised_loss=vars(self).get("allowed_loss", 0.0),
+            retrains_its_data=bool(overridden(type(self), Agent, ["retrain"])),
+            needs_prompt_feedback=why_undeclared(self, LateFeedback) or "",
+            needs_single_rounds=why_not_averaging(self) or "",
+        )
 
-    @property
-    def retrains_when_due(self) -> bool:
-        """Whether it wants every retraining that the plan asks for, even if it also picks its own times."""
-        return self.waits_for_plan
 
-    @property
-    def can_stop(self) -> bool:
-        """Whether it declares `Stopping`, or wraps an agent that does."""
-        return isinstance(self, Stopping)
+def promise_to_wait(agent: Any, unchanged: type = Agent) -> bool | None:
+    """The `waits_for_plan` that goes with an agent's `wants_retraining`, or None if that comes with none.
 
-    @property
-    def promised_loss(self) -> Scalar:
-        """The loss that its safety budget allows for. By default it is the field `allowed_loss`, or 0."""
-        return vars(self).get("allowed_loss", 0.0)
-
-    @property
-    def feedback_delay(self) -> int:
-        """How many rounds late its feedback arrives."""
-        return 0
-
-    def is_holding(self, state: State) -> bool | Array:
-        """Whether it is in the middle of a hold. Until that ends, a `ScheduleRule` cannot move its time."""
-        return False
+    It is true if the agent still has the `wants_retraining` of the class `unchanged`.
+    """
+    kind = type(agent)
+    decider = defining_class(kind, "wants_retraining")
+    if any("waits_for_plan" in vars(base) for base in kind.__mro__[: kind.__mro__.index(decider) + 1]):
+        return agent.waits_for_plan
+    return decider is unchanged or None
 
 
 def checked_flag(agent: Agent, method: str, flag: Any) -> Any:

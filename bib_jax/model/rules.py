@@ -15,8 +15,9 @@ from bib_jax.numerics.types import Key, PerRetraining, Scalar, State
 class ScheduleRule(Schedule):
     """A schedule that reacts to the data. A subclass defines `init`, `update` and `next_time`.
 
-    Like an agent, a rule has a state, and pure methods that are written for one run. It sees the feedback of
-    every round, whoever chose the arm, and only proposes: the agent still decides when to retrain.
+    Like an agent, a rule has a state, and pure methods that are written for one run. It gets the feedback of
+    every round, whoever chose the arm, and under `Delayed` it gets that when the agent does. It only proposes
+    a time: the agent still decides when to retrain.
 
     Under `Hold`, `next_time` is read only between two holds. A rule that declares `AveragedFeedback` can then
     leap too.

@@ -4,7 +4,7 @@ Formulas that square a reward work in a standard unit, so that they neither unde
 Agents see observations as they are, so those need enough digits; `Magnitudes` says how many.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,12 +35,14 @@ class Magnitudes(NamedTuple):
         noise: the least standard deviation of an observation's error, or 0 for none.
         gap: the size of the gaps that matter, or 0 for none.
         gap_level: the size of the rounded numbers whose differences give the gaps, or 0 for exact gaps.
+        features: about the greatest length of a vector of features, or None if unknown.
     """
 
     level: float
     noise: float
     gap: float
     gap_level: float = 0.0
+    features: float | None = None
 
     @property
     def finest(self) -> float:
@@ -63,3 +65,12 @@ FLOAT32_ENOUGH = (12, 1e-14)
 """With more bits, regrets begin to be wrong. Smaller sizes take a variance to the end of float32's range."""
 FLOAT32_FOR_GAPS = (18, 1e-30)
 FLOAT64_ENOUGH = (44, 1e-130)
+
+
+class ChecksItsDigits:
+    """An environment that can tell after a run whether the precision was enough. That stands in for its
+    `Magnitudes` where its numbers are traced."""
+
+    def has_enough_digits(self, state: Any, horizon: int) -> Any:
+        """If this is false, `rollout` gives a regret of NaN."""
+        raise NotImplementedError

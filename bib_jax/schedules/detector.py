@@ -16,7 +16,7 @@ from bib_jax.model.protocols import Environment
 from bib_jax.model.rules import ScheduleRule
 from bib_jax.numerics.divergence import divergence
 from bib_jax.numerics.precision import is_double, is_traced, real
-from bib_jax.numerics.trees import replace
+from bib_jax.numerics.trees import replace, select
 from bib_jax.numerics.types import Key, Scalar
 from bib_jax.theory.batches import minimax_exponent
 
@@ -90,7 +90,7 @@ class ChangeDetector(ScheduleRule):
 
     A `Batched` agent knows nothing of a world until it is fitted to data from that world. So it is also
     retrained one batch after the start, and one batch after each alarm. The last retraining of the budget
-    is kept for that second fit.
+    is kept for that second fit. Under `Delayed`, each such fit waits until its batch has arrived.
 
     Args:
         retrainings: the most that it asks for, M.
@@ -131,11 +131,11 @@ class ChangeDetector(ScheduleRule):
             Splits(zeros.astype(int), zeros, jnp.zeros((len(zeros), levels))),
             self._batch(problem),
         )
-        return Watch(splits, real(jnp.inf), real(jnp.inf if batch is None else 1 + batch))
+        return Watch(splits, real(jnp.inf), real(jnp.inf if batch is None else 1 + batch + problem.delay))
 
     def retrain(self, state: Watch, context: Context, key: Key) -> Watch:
         batch = self._batch(context.problem)
-        fit = real(jnp.inf) if batch is None else state.alarm + batch
+        fit = real(jnp.inf) if batch is None else state.alarm + batch + context.problem.delay
         return Watch(jax.tree.map(jnp.zeros_like, state.splits), real(jnp.inf), fit)
 
     def update(self, state: Watch, context: Context, feedback: Feedback) -> Watch:
@@ -146,20 +146,23 @@ class ChangeDetector(ScheduleRule):
         delta = (1 if is_bernoulli else 0.5) * problem.horizon**-0.5 if self.delta is None else self.delta
         watches_earnings = problem.features is not None
 
-        def watched(splits: Splits, observation: Array) -> tuple[Splits, Array]:
-            splits = splits.including(real(problem.as_share(observation)), is_centred=not is_bernoulli)
-            threshold = 1.5 * jnp.log(real(splits.count)) - jnp.log(delta)
-            return splits, splits.evidence(variance, only_falls=watches_earnings) > threshold
+        if problem.delay:  # A late row may be from before the last retraining.
+            feedback = feedback.unless(context.round < context.last_retraining)
+
+        def watched(splits: Splits, observation: Array, seen: Array) -> tuple[Splits, Array]:
+            longer = splits.including(real(problem.as_share(observation)), is_centred=not is_bernoulli)
+            threshold = 1.5 * jnp.log(real(longer.count)) - jnp.log(delta)
+            changed = longer.evidence(variance, only_falls=watches_earnings) > threshold
+            return select(seen, longer, splits), seen & changed
 
         if problem.feedback == "full" and not watches_earnings:
-            splits, changed = jax.vmap(watched)(state.splits, feedback.observations)
+            splits, changed = jax.vmap(watched)(state.splits, feedback.observations, feedback.seen)
         else:
             stream = 0 if watches_earnings else feedback.arm
-            new, changed = watched(
-                jax.tree.map(lambda stack: stack[stream], state.splits), feedback.observation
-            )
+            own = jax.tree.map(lambda stack: stack[stream], state.splits)
+            new, changed = watched(own, feedback.observation, feedback.is_seen)
             splits = jax.tree.map(lambda stack, one: stack.at[stream].set(one), state.splits, new)
-        alarm = jnp.where(changed.any(), real(context.round + 1), jnp.inf)
+        alarm = jnp.where(changed.any(), real(context.round + 1 + problem.delay), jnp.inf)
         return replace(state, splits=splits, alarm=jnp.minimum(state.alarm, alarm))
 
     def next_time(self, state: Watch, context: Context) -> Scalar:

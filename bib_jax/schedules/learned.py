@@ -64,6 +64,7 @@ class LearnedSchedule(ScheduleRule, AveragedFeedback):
         return self.init(context.problem, key)
 
     def update(self, state: Noise, context: Context, feedback: Feedback) -> Noise:
+        feedback = feedback.unless(feedback.outdated)
         variance = pooled_variance(state.variance, state.samples, feedback, context.problem.unit)
         return Noise(state.samples.update(feedback), variance)
 

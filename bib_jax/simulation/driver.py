@@ -134,7 +134,7 @@ def play_until(
     Retraining is rare, so it happens in an outer loop, and the inner one holds nothing but moves.
     """
     can_retrain = len(epoch.context.retrain_times) > 0
-    watched = engine.uneven or setup.agent.can_stop or (can_retrain and not setup.waits_for_plan)
+    watched = engine.uneven or setup.agent.traits.can_stop or (can_retrain and not setup.waits_for_plan)
 
     def behind(run: Any, moves: Array) -> Array:
         return engine.played(run, moves) < run.last_round(checkpoint)

@@ -45,7 +45,7 @@ class Setup(eqx.Module):
     @property
     def waits_for_plan(self) -> bool:
         """Whether no retraining comes before the round that the plan names."""
-        return self.rule is None and self.agent.waits_for_plan
+        return self.rule is None and self.agent.traits.waits_for_plan
 
     @property
     def scaled_environment(self) -> Environment:
@@ -86,7 +86,7 @@ class Experiment:
         agent = rechecked(checks.instance("agent", agent, Agent))
         problem = environment.problem_with_features(horizon)
         agent.check(environment, problem)
-        if schedule is None and problem.budget is None and not agent.waits_for_plan:
+        if schedule is None and problem.budget is None and not agent.traits.waits_for_plan:
             raise ValueError(
                 f"{type(agent).__name__} picks its own retraining times, but nothing says how many; give the "
                 "environment a `budget`, or pass a schedule of that length, such as [] for none"
@@ -96,7 +96,6 @@ class Experiment:
             schedule.check(environment, problem)
             schedule, rule = np.full(schedule.retrainings, np.inf), schedule
         times = planned_times(schedule, environment, horizon)
-        agent.check_schedule(environment, rule or times)
         budget = budget_for(problem, max(len(times), carried if problem.budget is None else 0))
         environment.check(1 if is_traced(horizon) else horizon, budget)
         return cls(environment, agent, times, horizon, problem, budget, rule).measuring()
@@ -108,7 +107,7 @@ class Experiment:
         if safety and (default := self.environment.default_range()) and default[0] < 0:
             checks.refuse("arm 0's mean", default[0], "at least 0 for safety=True")
         measured = Metrics.of(
-            checked_metrics(metrics), reward=reward, safety=safety, stops=self.agent.can_stop
+            checked_metrics(metrics), reward=reward, safety=safety, stops=self.agent.traits.can_stop
         )
         return dataclasses.replace(self, metrics=measured)
 
@@ -181,8 +180,8 @@ class Experiment:
     def reviewed(self) -> Self:
         """The experiment, checked as far as a host function can: its numbers are concrete."""
         self._check_integers(double=True)
-        if self.rule is None:
-            self.agent.review_plan(self.environment, self.problem, self.setup.plan)
+        if self.rule is None and (review := self.agent.traits.review_plan):
+            review(self.environment, self.problem, self.setup.plan)
         self._check_precision(double=True)
         return self
 
@@ -228,7 +227,7 @@ def shared_budget(experiments: Sequence[Experiment]) -> int:
     budgets = {one.budget for one in unset}
     if len(budgets) < 2 or not any(one.has_increments for one in unset):
         return 0
-    for one in (one for one in unset if one.budget < max(budgets) and not one.agent.waits_for_plan):
+    for one in (one for one in unset if one.budget < max(budgets) and not one.agent.traits.waits_for_plan):
         raise ValueError(
             f"under increments, regrets compare only under one budget, and {type(one.agent).__name__} picks "
             "its own times, so it could spend all of that; give the environment a `budget`"

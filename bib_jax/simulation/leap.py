@@ -106,7 +106,14 @@ class LeapEngine:
                     run.environment, context, arm, feedback.rounds
                 )
                 after = rounds.with_states(setup, after, moved, after.agent)
-            played = Round(at_the_end, feedback, after.agent, after.environment, run.agent, run.environment)
+            played = Round(
+                at_the_end,
+                feedback.in_round(at_the_end),
+                after.agent,
+                after.environment,
+                run.agent,
+                run.environment,
+            )
             after = rounds.update_metrics_and_rule(setup, after, played)
         after = rounds.stop_if_done(setup, after, at_the_end)
         return select(run.played >= real(run.last_round(checkpoint)), run, after)

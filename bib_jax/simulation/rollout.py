@@ -18,6 +18,7 @@ from bib_jax.numerics.precision import is_double, is_traced
 from bib_jax.numerics.sharding import allows_sharding
 from bib_jax.numerics.trees import replace, select
 from bib_jax.numerics.types import Key, PerArm, State
+from bib_jax.numerics.units import ChecksItsDigits
 from bib_jax.simulation import rounds
 from bib_jax.simulation.choice import engine_for, resolve_engine
 from bib_jax.simulation.driver import play_until
@@ -99,7 +100,7 @@ def rollout(
         setup, records = layout.join(*inputs[0]), None
         epoch = Epoch.first(setup, horizon, inputs[1])
         first = jnp.ones((), int), epoch, rounds.start(setup, epoch)
-        if setup.agent.can_stop and not record:
+        if setup.agent.traits.can_stop and not record:
             _, epoch, run = lax.while_loop(
                 lambda state: (state[0] <= horizon) & state[2].plays(state[0]),
                 lambda state: _one_round(setup, None, *state)[0],
@@ -119,8 +120,8 @@ def rollout(
 
     inputs, alone = (leaves, key), by_the_driver if method.uneven else round_by_round
     run = alone(inputs) if record else with_kernel_under_vmap(alone, by_the_driver, inputs)
-    if is_traced(environment):
-        resolved = experiment.environment.is_resolved(run.environment_state, horizon)
+    if is_traced(environment) and isinstance(experiment.environment, ChecksItsDigits):
+        resolved = experiment.environment.has_enough_digits(run.environment_state, horizon)
         run = replace(run, choice_regret=jnp.where(resolved, run.choice_regret, jnp.nan))
 
     def guarded(value: Array) -> Array:

@@ -12,11 +12,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bib_jax.memory.estimators import recentred_if_due
-from bib_jax.model.capabilities.late_feedback import as_played_by
 from bib_jax.model.capabilities.stopping import Stopping
 from bib_jax.model.context import Context, Tally
 from bib_jax.model.metrics import Round, RunSoFar
 from bib_jax.model.protocols import checked_flag, checked_wish
+from bib_jax.model.wrapper import Wrapper
 from bib_jax.numerics import random
 from bib_jax.numerics.arms import add_at, as_arm
 from bib_jax.numerics.precision import is_traced, real
@@ -38,7 +38,8 @@ class Epoch(eqx.Module):
         problem = setup.scaled_environment.problem_with_features(
             real(horizon) if is_traced(horizon) else float(horizon)
         )
-        problem = as_played_by(setup.agent, problem)
+        traits = setup.agent.traits
+        problem = replace(problem, batched=traits.batched, delay=traits.delay)
         return as_arrays(cls(Context.following(problem, setup.plan), stream_starts(key)))
 
     def key(self, stream: Stream, position: int | Array) -> Key:
@@ -94,9 +95,9 @@ def first_states(setup: Setup, epoch: Epoch) -> dict[str, Any]:
     context, rule, rule_key = epoch.context, setup.rule, epoch.key(Stream.RULE_EPOCH, 0)
     return {
         "environment": setup.scaled_environment.init(epoch.key(Stream.ENVIRONMENT_EPOCH, 0)),
-        "rule_state": rule and RuleState.of(rule, rule.init(context.problem, rule_key), context),
+        "rule_state": rule and RuleState.first(rule, context, rule_key),
         "metrics": tuple(metric.init(context.problem) for metric in setup.bound_metrics.metrics),
-        "stop_round": context.plan.never if setup.agent.can_stop else None,
+        "stop_round": context.plan.never if setup.agent.traits.can_stop else None,
     }
 
 
@@ -151,7 +152,7 @@ def _retrain_rule(setup: Setup, run: AnyStates, context: Context, choice: Any, k
         return run
     state = setup.rule.retrain(run.rule_state.state, context.with_choice(choice), key)
     state = _like(run.rule_state.state, state, setup.rule)
-    return replace(run, rule_state=RuleState.of(setup.rule, state, context, run.rule_state.valid))
+    return replace(run, rule_state=run.rule_state.asked(setup.rule, state, context))
 
 
 def play(setup: Setup, epoch: Epoch, run: Run, round: Array) -> tuple[Run, Round]:
@@ -162,6 +163,7 @@ def play(setup: Setup, epoch: Epoch, run: Run, round: Array) -> tuple[Run, Round
     acted, arm = agent.act(run.agent, context, epoch.key(Stream.AGENT_ROUND, round))
     arm = _checked_arm(agent, arm)
     answered, feedback = environment.step(shown, context, arm, epoch.key(Stream.ENVIRONMENT_ROUND, round))
+    feedback = feedback.in_round(context)
     learned = agent.update(acted, context, feedback.as_observed())
 
     after = with_states(setup, run, answered, learned)
@@ -173,7 +175,8 @@ def play(setup: Setup, epoch: Epoch, run: Run, round: Array) -> tuple[Run, Round
         agent_state_before=run.agent,
         environment_state_before=shown,
     )
-    after = update_metrics_and_rule(setup, after, played, agent.is_holding(learned))
+    holding = agent.traits.holds and cast(Wrapper, agent).in_hold(learned)
+    after = update_metrics_and_rule(setup, after, played, holding)
     after = stop_if_done(setup, after, context.with_features(None))
     # If a rule has named a NaN, the pull is not counted, and so the regret is NaN.
     pulls = add_at(run.pulls, arm, run.rule_state.valid.astype(int) if run.rule_state else 1)

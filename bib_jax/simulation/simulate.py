@@ -86,7 +86,7 @@ def simulate(
         horizon=experiment.horizon,
         seed=seed,
         engine=request.engine,
-        allowed_loss=float(experiment.agent.promised_loss),
+        allowed_loss=float(experiment.agent.traits.promised_loss),
         has_increments=experiment.has_increments,
         commonest_class_mistakes=experiment.commonest_class_mistakes,
     )

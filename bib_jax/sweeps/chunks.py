@@ -95,7 +95,9 @@ class Chunk:
             horizon=self.points[0].experiment.horizon,
             seed=self.seed,
             engine=self.request.engine,
-            allowed_loss=np.array([one.experiment.agent.promised_loss for one in self.points])[point, None],
+            allowed_loss=np.array([one.experiment.agent.traits.promised_loss for one in self.points])[
+                point, None
+            ],
         )
         if result.backend == "xla" != self.request.backend:
             warnings.warn(f"this sweep runs on XLA, which is slower: {result.backend_reason}", stacklevel=1)

@@ -9,6 +9,7 @@ from packaging.version import Version
 
 from bib_jax.agents.conservative import BudgetFirst, UnbalancedMOSS
 from bib_jax.agents.forgetting import Discounted
+from bib_jax.agents.hold import Hold
 from bib_jax.agents.linear.agents import LinearAgent
 from bib_jax.environments.classification.arms import ClassificationArms
 from bib_jax.environments.table import RewardTable
@@ -43,6 +44,7 @@ CHANGES = (
     Change("0.3.0", (ChangeDetector,), "the detector fits batched agents, and has fewer false alarms"),
     Change("0.3.0", (ClassificationArms,), "a table is shuffled and prepared", (("order", "random"),)),
     Change("0.3.0", (Discounted,), "a discount gives no NaN"),
+    Change("0.3.0", (Hold,), "a hold inside another wrapper ends at the next retraining"),
 )
 
 

@@ -8,9 +8,7 @@ import numpy as np
 from bib_jax.analysis.expected import expected_regret
 from bib_jax.environments.improving import ImprovableArms
 from bib_jax.inputs.parts import rechecked
-from bib_jax.model.capabilities.averaged_feedback import why_no_holds
 from bib_jax.model.capabilities.declarations import shows_features, why_undeclared
-from bib_jax.model.capabilities.late_feedback import why_no_late_feedback
 from bib_jax.model.capabilities.leaping import Leaping
 from bib_jax.model.capabilities.relaxing import Relaxing, why_no_relaxation
 from bib_jax.model.context import Context
@@ -23,6 +21,7 @@ from bib_jax.testing import laws
 from bib_jax.testing.contract import check_runs, clause, lengthened, simulated
 from bib_jax.testing.holding import check_averaging
 from bib_jax.testing.late_feedback import check_late_feedback
+from bib_jax.testing.unseen import check_unseen
 
 _MEANS = [0.5, 0.6, 0.3]
 _APPROXIMATION = 0.1
@@ -38,6 +37,8 @@ def check_agent(
     - A run is the same eagerly, under `jit`, under `vmap` and in `simulate`.
     - The kernel plays it as XLA does, in float32 and float64. If not, the error says that we are at fault.
     - New values of its numbers compile nothing.
+    - It learns nothing from an arm that the feedback does not mark as `seen`. For the arm that was played,
+      a breach is only a warning, unless the agent declares `LateFeedback` or the environment hides rounds.
     - It never asks to retrain beyond the budget, and it waits for the plan if it promises to.
     - If it declares `AveragedFeedback`, one update for n rounds equals n updates, and it either acts without
       random numbers or gives the `probabilities` that it acts with.
@@ -67,9 +68,10 @@ def check_agent(
         visited.append(played)
 
     check_runs(short, "agent", inspect)
-    if not (why_no_holds(agent) or shows_features(short.environment)):
+    if not (agent.traits.needs_single_rounds or shows_features(short.environment)):
         check_averaging(short.setup, visited)
-    if not why_no_late_feedback(agent):
+    check_unseen(agent, visited)
+    if not (agent.traits.needs_prompt_feedback or agent.traits.holds):
         check_late_feedback(agent, visited)
 
     gaussian = ImprovableArms(_MEANS, sigma=0.5, increments=1e-3, feedback="full")

@@ -117,7 +117,9 @@ def _run_eagerly(experiment: Experiment, key: Array, inspect: Callable[[Round, i
                 f"it asked to retrain in round {round} with none left"
             )
         with clause("it must wait for the plan, as waits_for_plan promises"):
-            assert not (wanted and setup.agent.waits_for_plan) or context.due, f"it did not in round {round}"
+            assert not (wanted and setup.agent.traits.waits_for_plan) or context.due, (
+                f"it did not in round {round}"
+            )
         with clause("its state's types must be stable, and its arm one integer"):
             epoch, before = rounds.retrain(setup, epoch, run, round) if wanted else (epoch, run)
             run, played = rounds.play(setup, epoch, before, round)

@@ -29,12 +29,13 @@ from bib_jax.numerics.types import Key
 from bib_jax.schedules import UniformSchedule
 from bib_jax.simulation import rounds
 from bib_jax.simulation.experiment import Experiment
+from bib_jax.simulation.rollout import rollout
 from bib_jax.simulation.rounds import Epoch
 from bib_jax.simulation.streams import Stream, run_key
 from bib_jax.testing import laws
 from bib_jax.testing.contract import check_runs, clause, lengthened, numbers
 
-_AVERAGED_ROUNDS = 16
+_AVERAGED_ROUNDS, _PROBED_ROUNDS, _PROBED_ARMS, _DRAWS = 16, 12, 16, 512
 
 
 class _RandomPlay(Agent):
@@ -71,6 +72,7 @@ def check_environment(
     - A run is the same eagerly, under `jit`, under `vmap` and in `simulate`.
     - The kernel plays it as XLA does, in float32 and float64. If not, the error says that we are at fault.
     - New values of its numbers compile nothing.
+    - If its problem's `model` promises fixed gaps, they are the same late in a run as early in it.
     - If it is `scalable`, then `scaled` scales its gaps.
     - If it declares `InformationClock`, elimination's leaps have the law of its rounds there.
     - If it declares `ManyRounds`, `mean_of_rounds` has the law of the mean, and any spread, of that many
@@ -91,10 +93,11 @@ def check_environment(
         times = UniformSchedule(2 if budget is None else budget)
     experiment = Experiment.of(environment, _RandomPlay(choice), times, horizon)
     has_clock, has_many_rounds = not why_no_clock(environment), not why_no_many_rounds(environment)
-    moves = has_many_rounds and moves_in_leaps(environment)
+    moves, shown = has_many_rounds and moves_in_leaps(environment), list[int]()
 
     def inspect(played: Round, arm: int) -> None:
         _check_feedback(played.context.problem, arm, played.feedback)
+        shown.append(int(played.feedback.seen.sum()))
         if has_clock or (has_many_rounds and not moves):
             with clause("a round must not change its state, as InformationClock and ManyRounds promise"):
                 chex.assert_trees_all_equal(
@@ -102,6 +105,13 @@ def check_environment(
                 )
 
     check_runs(experiment, "environment", inspect)
+    with clause(f"its feedback must be {experiment.problem.feedback!r} feedback, as its problem says"):
+        assert experiment.problem.feedback == "bandit" or max(shown) > 1 or experiment.problem.arms == 1, (
+            "it never shows a second arm"
+        )
+    if experiment.problem.fixed_gaps:
+        with clause(f"its gaps must stay the same, as its model {experiment.problem.model!r} promises"):
+            _check_fixed_gaps(lengthened(experiment))
     if environment.scalable:
         with clause("scaled must multiply its gaps"):
             halved = initial_gaps(environment.scaled(0.5))
@@ -119,11 +129,48 @@ def check_environment(
 def _check_feedback(problem: Problem, arm: int, feedback: Feedback) -> None:
     with clause(f"its feedback must be {problem.feedback!r} feedback on the arm played, as its problem says"):
         assert feedback.arm == arm, f"it reports arm {feedback.arm} for arm {arm}"
-        np.testing.assert_array_equal(
-            feedback.seen, one_hot(feedback.arm, problem.arms) | (problem.feedback == "full")
-        )
+        assert feedback.seen.shape == (problem.arms,), f"`seen` has shape {feedback.seen.shape}"
+        others = feedback.seen & ~one_hot(feedback.arm, problem.arms)
+        assert problem.feedback == "full" or not others.any(), "it shows an arm that was not played"
+        if not feedback.is_seen:
+            return
         assert jnp.isfinite(feedback.observation), f"the observation is {feedback.observation}"
         assert feedback.observations[arm] == feedback.observation, "observations[arm] is not the observation"
+
+
+def _check_fixed_gaps(experiment: Experiment) -> None:
+    """At rounds all through one run, draw each arm's reward many times. The draws share their keys, so
+    additive noise cancels, and even a small change of a gap shows."""
+    environment, horizon, arms = experiment.setup.environment, experiment.horizon, experiment.problem.arms
+    rounds = np.linspace(0, horizon - 1, _PROBED_ROUNDS).astype(int)
+    probed = np.unique(np.linspace(0, arms - 1, _PROBED_ARMS).astype(np.int32))
+
+    def record(played: Round) -> tuple[Any, Context]:
+        return played.environment_state_before, played.context
+
+    @jax.jit
+    def rewards(key: Key) -> Array:
+        run = rollout(
+            experiment.environment, experiment.agent, experiment.schedule, horizon, key, record=record
+        )
+
+        def reward(round: Any, arm: Any, key: Key) -> Array:
+            state, context = jax.tree.map(lambda leaf: leaf[round], run.records)
+            return environment.step(state, context, arm, key)[1].reward
+
+        by_arm = jax.vmap(jax.vmap(reward, (None, None, 0)), (None, 0, None))
+        return jax.vmap(by_arm, (0, None, None))(rounds, probed, jax.random.split(key, _DRAWS))
+
+    paid = np.asarray(rewards(run_key(0, 0)), float)
+    leads = paid - paid[:, :1]
+    changes = leads - leads[:1]
+    means, errors = changes.mean(axis=-1), changes.std(axis=-1) / _DRAWS**0.5
+    excess = np.abs(means) - 6 * errors - 1e-5 * np.abs(paid).max()
+    at, arm = np.unravel_index(excess.argmax(), excess.shape)
+    assert not excess.max() > 0, (
+        f"by round {rounds[at] + 1}, arm {probed[arm]}'s lead over arm 0 has moved by {means[at, arm]:.3g}. "
+        "If that is meant, give its Problem model='moving'"
+    )
 
 
 def _check_clock(experiment: Experiment) -> None:

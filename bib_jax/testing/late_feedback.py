@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bib_jax.model.combinations import layers
 from bib_jax.model.feedback import Feedback
 from bib_jax.model.metrics import Round
-from bib_jax.model.wrapper import layers
 from bib_jax.numerics.types import State
 from bib_jax.testing.contract import clause, numbers
 

@@ -8,7 +8,7 @@ from bib_jax.theory.theorems import Theorems
 
 def has_closed_form(problem: Problem) -> bool:
     """Whether a retraining improves the environment, as the closed forms assume."""
-    return problem.means_rise or problem.biased or problem.separate or bool(problem.alpha > 0)
+    return problem.improves or bool(problem.alpha > 0)
 
 
 def theorems_for(problem: Problem) -> Theorems:

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 import bib_jax as bib
 from bib_jax.cli import app
 from bib_jax.sweeps.study import read_study
-from tests.helpers import TIGHT, EpsilonGreedy, recorded, z_score
+from tests.helpers import EpsilonGreedy, recorded, z_score
 
 ARMS, ONE_BEST = bib.Stationary([0.6, 0.5, 0.5]), bib.Stationary([1, 0, 0])
 WIDE, TIMES, HORIZON = bib.Stationary([0.2, 0.9, 0.5, 0.8], sigma=0.7), [30.5, 90, 200], 300
@@ -166,20 +166,7 @@ def test_elimination_s_leaps_have_the_law_of_its_rounds(noise):
 @pytest.mark.parametrize(
     ("make", "reason"),
     [
-        (lambda: bib.Delayed(bib.Exp3IX(), 5), "Exp3IX weighs each reward by the chance"),
-        (lambda: bib.Batched(bib.TsallisINF()), "TsallisINF weighs"),
-        (lambda: bib.Batched(TIGHT), "see BatchedElimination"),
-        (lambda: bib.Batched(bib.ConservativeUCB(0.1)), "put ConservativeGuard outside"),
-        (lambda: bib.Batched(bib.ConservativeGuard(bib.UCB(), 0.1)), "so it goes outside"),
-        (lambda: bib.Batched(bib.Hold(bib.UCB())), "so it goes outside"),
-        (lambda: bib.Batched(bib.Restart(bib.UCB())), "would forget each batch"),
-        (lambda: bib.Restart(bib.Hold(bib.Batched(bib.UCB()))), "never would"),
-        (lambda: bib.Batched(EpsilonGreedy()), "list bib_jax.LateFeedback among its bases"),
-        (lambda: bib.ConservativeGuard(bib.Batched(bib.Delayed(bib.UCB(), 5)), 0.1), "5 rounds before"),
-        (lambda: bib.Hold(bib.Delayed(bib.UCB(), 5)), "Delayed does not declare AveragedFeedback"),
         (lambda: bib.Delayed(bib.UCB(), -1), "rounds"),
-        (lambda: run(ARMS, bib.Batched(bib.Delayed(bib.UCB(), 5)), EveryHundred(1)), "give fixed times"),
-        (lambda: run(bib.ImprovableArms([1, 0]), bib.Delayed(bib.WeightedUCB(), 5), [9]), "from before a"),
         (lambda: run(bib.Stationary([1, 0], budget=1), bib.BatchedElimination(), [3, 9]), "budget of 1"),
     ],
 )

@@ -179,7 +179,7 @@ def test_every_wrapper_keeps_what_it_does_not_mean_to_change(agent):
     (retrain_times, arms), *wrapped = runs(jax.random.key(0))
     assert retrain_times[1] <= 120
     for wrap, (its_times, its_arms) in zip(WRAPPERS, wrapped, strict=True):
-        assert wrap(agent).waits_for_plan == agent.waits_for_plan
+        assert wrap(agent).traits.waits_for_plan == agent.traits.waits_for_plan
         # A restarted agent is meant to differ, and so is one whose loop a gate's retraining cuts short.
         parting = its_times if wrap is bib.Restart else its_times[its_times != retrain_times]
         kept = slice(min(parting, default=121) - 1)

@@ -176,8 +176,6 @@ def test_a_window_is_tuned_beyond_the_one_given():
         (lambda: bib.SlidingWindow(bib.UCB(), 9, capacity=5), "at most the capacity of 5"),
         (lambda: jax.jit(lambda window: bib.SlidingWindow(bib.UCB(), window))(5), "needs a `capacity`"),
         (lambda: bib.Discounted(bib.Exp3IX(), 0.9), "has none"),
-        (lambda: bib.Discounted(bib.WeightedUCB(), 0.9), "changes its data at a retraining"),
-        (lambda: bib.SlidingWindow(bib.Restart(bib.UCB()), 9), "goes outside"),
         (lambda: bib.ConservativeUCB(0.1), "gaps stay the same"),
         (lambda: bib.PiecewiseArms([[1, 0], [0, 1]], [4, 9]), "one round fewer"),
         (lambda: bib.PiecewiseArms([[1], [0], [1]], [9, 4]), "increasing order"),

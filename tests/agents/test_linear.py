@@ -19,7 +19,7 @@ LABELS = (ROWS @ np.random.default_rng(1).normal(size=(4, 3))).argmax(axis=1)
 def taught(agent, arms, rounds):
     """The state after rounds of (features, arm, reward), and a function from features to a context."""
     features = jax.ShapeDtypeStruct(np.shape(rounds[0][0]), jnp.float32)
-    problem = replace(bib.Problem(arms, 1000), flat_features=jax.tree.flatten(features)[::-1])
+    problem = bib.Problem(arms, 1000, features=features)
     problem = replace(problem, flat_features=(problem.flat_features[0], (features,)))
 
     def showing(x):

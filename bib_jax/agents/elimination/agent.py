@@ -1,7 +1,7 @@
 """Algorithm 2 of Budgeted Improving Bandits."""
 
 import warnings
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,7 @@ from bib_jax.agents.elimination.relaxation import RELIABLE_RHO, EliminationRelax
 from bib_jax.agents.elimination.scores import drop_margin
 from bib_jax.inputs import checks
 from bib_jax.inputs.parts import field
+from bib_jax.model.capabilities.declarations import overridden
 from bib_jax.model.capabilities.guaranteed import Guaranteed
 from bib_jax.model.capabilities.information_clock import why_no_clock
 from bib_jax.model.capabilities.leaping import Leaping, Lookahead, Stretch
@@ -24,9 +25,10 @@ from bib_jax.model.feedback import Feedback
 from bib_jax.model.plans import Plan
 from bib_jax.model.problem import Problem
 from bib_jax.model.protocols import Environment
+from bib_jax.model.traits import Traits
 from bib_jax.numerics.gradients import without_gradient
 from bib_jax.numerics.precision import is_traced, real
-from bib_jax.numerics.trees import replace
+from bib_jax.numerics.trees import replace, select
 from bib_jax.numerics.types import Key, PerArm, Scalar
 from bib_jax.theory import radii
 from bib_jax.theory.models import theorems_for
@@ -72,8 +74,6 @@ class SuccessiveElimination(BelievingAgent, Leaping, Relaxing, Guaranteed):
         Tullii, Merlis and Perchet, *Budgeted Improving Bandits*, Algorithm 2.
     """
 
-    why_feedback_must_be_prompt: ClassVar[str] = "takes its turns in `update`; see BatchedElimination"
-
     radius: Any = field(_checked_radius, default="paper")
     observation_bound: Scalar | None = field(checks.number, 0, above=True, default=None, kw_only=True)
     retrain_when_settled: bool = field(checks.flag, default=False, static=True, kw_only=True)
@@ -113,8 +113,11 @@ class SuccessiveElimination(BelievingAgent, Leaping, Relaxing, Guaranteed):
         return not self.retrain_when_settled
 
     @property
-    def retrains_when_due(self) -> bool:
-        return True
+    def traits(self) -> Traits:
+        reason = f"{type(self).__name__} moves on to the next arm in `update` (BatchedElimination is batched)"
+        keeps_times = not overridden(type(self), SuccessiveElimination, ["wants_retraining"])
+        traits = super().traits.prompt_because(reason)
+        return traits.changed(retrains_when_due=keeps_times, review_plan=self._warn_of_wide_radius)
 
     def retrain(self, state: EliminationState, context: Context, key: Key) -> EliminationState:
         return state.next_epoch(self.believed(context.problem), context.last_retraining)
@@ -123,7 +126,11 @@ class SuccessiveElimination(BelievingAgent, Leaping, Relaxing, Guaranteed):
         return state, state.arm
 
     def update(self, state: EliminationState, context: Context, feedback: Feedback) -> EliminationState:
-        state, problem = state.after_pull(feedback.observation), context.problem
+        # An arm that was not seen is played again, so that every arm has one observation in each loop.
+        state, problem = (
+            select(feedback.is_seen, state.after_pull(feedback.observation), state),
+            context.problem,
+        )
         rho, cap = self.rho_and_cap(problem, context.planned_length)
         unit, counts = real(self.believed(problem).unit), real(state.estimator.count) < cap
         loop_is_over = state.arm == problem.arms
@@ -138,7 +145,7 @@ class SuccessiveElimination(BelievingAgent, Leaping, Relaxing, Guaranteed):
             np.any(largest_gap / problem.unit * np.sqrt(information) + 6 * np.sqrt(2) > drop_margin(rho, 1.0))
         )
 
-    def review_plan(self, environment: Environment, problem: Problem, plan: Plan) -> None:
+    def _warn_of_wide_radius(self, environment: Environment, problem: Problem, plan: Plan) -> None:
         means = self.is_capped(problem) and environment.mean_range()
         with jax.enable_x64(True):
             if means and means[1] > means[0] and not self.can_drop(problem, plan, means[1] - means[0]):

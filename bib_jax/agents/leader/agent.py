@@ -2,6 +2,7 @@
 
 from typing import ClassVar
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -57,8 +58,12 @@ class FollowTheLeader(BelievingAgent, Relaxing, Guaranteed, AveragedFeedback, La
         return state, argmax(state.pooled.estimate, key)
 
     def update(self, state: BalancedEstimator, context: Context, feedback: Feedback) -> BalancedEstimator:
+        # Its estimates compare the arms round by round, so it needs a row that shows them all.
+        is_whole = feedback.unless(feedback.outdated).seen.all()
         differences = feedback.observations - feedback.observation
-        return state.observe(True, differences, feedback.rounds).counted(feedback.rounds)
+        return state.observe(is_whole, differences, feedback.rounds).counted(
+            jnp.where(is_whole, feedback.rounds, 0)
+        )
 
     def relaxation(self, problem: Problem, instances: Instances) -> LeaderRelaxation:
         gaps = instances.gaps[:1] if instances.identical else instances.gaps

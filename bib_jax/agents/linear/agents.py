@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 from jax import Array, lax
 
 from bib_jax.agents.linear.ridge import Ridge, Sums, times
@@ -54,7 +55,8 @@ class LinearAgent(Agent, LateFeedback):
             checks.refuse(f"the features that {type(environment).__name__} shows", problem.features, allowed)
 
     def needs_float64(self, environment: Environment, horizon: int) -> bool:
-        size = environment.feature_size()
+        sizes = environment.magnitudes(horizon, 0)
+        size = sizes.features if sizes else None
         is_small = size is not None and not is_traced(self) and size <= _LARGEST_IN_FLOAT32 * self.ridge**0.5
         return self.discount is not None or not is_small
 
@@ -158,10 +160,12 @@ def _for_each_arm(function: Any, model: Ridge, context: Context) -> PerArm:
 
 
 def _including(data: Any, context: Context, feedback: Feedback) -> Any:
-    """A `Ridge` or `Sums`, or one for each arm, with what the round showed."""
-    x, rewards, include = real(context.features), real(feedback.observations), type(data).including
+    """A `Ridge` or `Sums`, or one for each arm, with what the row showed."""
+    x, include = real(feedback.in_round(context).features), type(data).including
+    rewards = jnp.where(feedback.seen, real(feedback.observations), 0)
     if not _is_shared(context.problem):
         return jax.vmap(include, (0, None, 0, 0))(data, x, rewards, feedback.seen)
     if context.problem.feedback == "bandit":
-        return include(data, x[feedback.arm], real(feedback.observation), True)
-    return lax.scan(lambda data, row: (include(data, *row, True), None), data, (x, rewards))[0]
+        reward = jnp.where(feedback.is_seen, real(feedback.observation), 0)
+        return include(data, x[feedback.arm], reward, feedback.is_seen)
+    return lax.scan(lambda data, row: (include(data, *row), None), data, (x, rewards, feedback.seen))[0]

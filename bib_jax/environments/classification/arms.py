@@ -25,6 +25,7 @@ from bib_jax.numerics.precision import is_traced, real
 from bib_jax.numerics.shuffle import shuffled
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import AnyArray, Key, PerArm, Scalar
+from bib_jax.numerics.units import Magnitudes
 
 
 class Case(eqx.Module):
@@ -151,8 +152,8 @@ class ClassificationArms(Environment, HasCommonestClass):
     def reward_range(self) -> tuple[float, float]:
         return 0.0, 1.0
 
-    def feature_size(self) -> float | None:
-        return None if is_traced(self.features) else _longest_row(self.features)
+    def magnitudes(self, horizon: int, budget: int) -> Magnitudes | None:
+        return None if is_traced(self.features) else Magnitudes(1, 0, 1, features=_longest_row(self.features))
 
 
 @once_per_table

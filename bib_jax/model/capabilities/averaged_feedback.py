@@ -8,10 +8,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bib_jax.model.capabilities.declarations import defining_class, overridden, why_undeclared
+from bib_jax.model.capabilities.leaping import Leaping
 from bib_jax.model.capabilities.many_rounds import why_no_many_rounds
 from bib_jax.model.context import Context
-from bib_jax.model.protocols import Agent, Environment
-from bib_jax.model.wrapper import Wrapper
 from bib_jax.numerics import random
 from bib_jax.numerics.arms import draw_arm
 from bib_jax.numerics.types import Key, PerArm, State
@@ -72,27 +71,32 @@ class AveragedFeedback(eqx.Module):
         return state, lax.cond(lengths.min() < lengths.max(), reweighted, lambda: jnp.asarray(arm, jnp.int32))
 
 
-def why_no_holds(agent: Agent) -> str | None:
-    """None if `Hold` can wrap this agent, else what is missing."""
+def why_not_averaging(agent: Any) -> str | None:
+    """None if the agent's own class can work under `Hold`; otherwise, what is missing."""
     if reason := why_undeclared(agent, AveragedFeedback):
-        return reason
+        leaps = isinstance(agent, Leaping)
+        return (
+            f"{type(agent).__name__} plays many rounds at once by itself, so needs no Hold"
+            if leaps
+            else reason
+        )
     chooser = defining_class(type(agent), "start_hold")
     if chooser is not AveragedFeedback and (changed := overridden(type(agent), chooser, ("act", "index"))):
         return (
             f"{type(agent).__name__} overrides {', '.join(changed)}, so it must also override "
             f"{chooser.__name__}.start_hold"
         )
-    return why_no_holds(agent.inner) if isinstance(agent, Wrapper) else None
+    return None
 
 
-def advice_to_hold(environment: Environment, agent: Agent) -> str:
+def advice_to_hold(environment: Any, agent: Any) -> str:
     """The end of a warning about many single rounds, if `Hold` would make them unnecessary."""
-    if why_no_holds(agent) or why_no_many_rounds(environment):
+    if agent.traits.needs_single_rounds or why_no_many_rounds(environment):
         return ""
     return "; Hold(agent) has nearly the same regret, and a cost that grows only with log T"
 
 
-def is_randomised(agent: Agent, state: State, context: Context, key: Key) -> bool:
+def is_randomised(agent: Any, state: State, context: Context, key: Key) -> bool:
     """Whether `act` draws random numbers, other than to break a tie."""
     return _draws(jax.make_jaxpr(lambda key: agent.act(state, context, key))(key))
 

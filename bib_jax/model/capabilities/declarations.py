@@ -1,10 +1,9 @@
-"""How a part says what it can do beyond single rounds, and the two capabilities of environments.
+"""How a part says what it can do beyond playing single rounds.
 
 A class declares a capability by listing it among its bases. The declaration vouches for the class's
 `round_methods`, so a subclass that overrides one of those has to list the capability again.
 """
 
-import inspect
 from collections.abc import Iterable
 from typing import Any
 
@@ -16,11 +15,21 @@ def defining_class(cls: type, name: str) -> type:
 
 def overridden(cls: type, base: type, names: Iterable[str]) -> list[str]:
     """Those of the methods `names` that `cls` does not take from `base`."""
-    return [
-        name
-        for name in names
-        if inspect.getattr_static(cls, name, None) is not inspect.getattr_static(base, name, None)
-    ]
+
+    def method(kind: type, name: str) -> Any:
+        return next((vars(parent)[name] for parent in kind.__mro__ if name in vars(parent)), None)
+
+    return [name for name in names if method(cls, name) is not method(base, name)]
+
+
+def refuse_removed_hooks(cls: type, steps: dict[str, str]) -> None:
+    """A class that defines a method which nothing calls any more would be wrong in silence."""
+    for name, step in steps.items():
+        if hasattr(cls, name):
+            raise TypeError(
+                f"{cls.__name__} defines `{name}`, which bib_jax no longer calls; {step}. If it is only a "
+                "helper of yours, rename it"
+            )
 
 
 def why_undeclared(part: Any, capability: type) -> str | None:

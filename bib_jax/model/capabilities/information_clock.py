@@ -41,10 +41,17 @@ class InformationClock(eqx.Module):
         None
     """
 
+    def why_no_clock(self) -> str | None:
+        """None if these promises hold for the environment's parameters; otherwise, the reason why not."""
+        return why_undeclared(self, InformationClock)
+
 
 def why_no_clock(environment: Any) -> str | None:
-    """The environment's own answer. A class may also declare the clock by just answering None."""
+    """The environment's own answer. A class may also declare the clock just by answering None."""
+    undeclared = why_undeclared(environment, InformationClock)
+    if not hasattr(environment, "why_no_clock"):
+        return undeclared
     reason = why_features_forbid(environment) or environment.why_no_clock()
-    if reason or not why_undeclared(environment, InformationClock):
+    if reason or not undeclared:
         return reason
     return why_lapsed(environment, defining_class(type(environment), "why_no_clock"), InformationClock)

@@ -4,22 +4,18 @@ from typing import Any, ClassVar
 
 import equinox as eqx
 
-from bib_jax.model.capabilities.declarations import why_undeclared
 from bib_jax.model.context import Context
 from bib_jax.model.feedback import Feedback
-from bib_jax.model.problem import Problem
-from bib_jax.model.protocols import Agent
-from bib_jax.model.wrapper import layers
-from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import State
 
 
 class LateFeedback(eqx.Module):
-    """A capability of agents: `update` is right for any round's feedback, whichever state chose that arm.
+    """A capability of agents: `update` is right for any row of feedback, whichever state chose that arm.
 
-    So `act` must leave the state as it is, and `update` must read the arm from the feedback. An agent that
-    weighs a reward by its own chance of playing the arm, as Exp3 does, cannot promise this. List it among an
-    agent's bases, and the agent works inside `Batched` and `Delayed`. `testing.check_agent` checks it.
+    So `act` must leave the state as it is. `update` must read the arm from the feedback, and learn only from
+    what that marks as `seen`. An agent that weighs a reward by its own chance of playing the arm, as Exp3
+    does, cannot promise this. List this class among an agent's bases, and the agent works inside `Batched`,
+    `Delayed` and `Exploring`. `testing.check_agent` checks the promise.
 
     If learning is costly, split `update` into `accumulate` and `fit`. `Batched` calls `fit` only at a
     retraining.
@@ -50,21 +46,3 @@ class LateFeedback(eqx.Module):
     def fit(self, state: State, context: Context) -> State:
         """Get ready to act on all the data. `accumulate` and then `fit` must equal `update`."""
         return state
-
-
-class LearnsInBatches(eqx.Module):
-    """It marks an agent that learns only when it retrains. A rule reads that as `Problem.batched`."""
-
-
-def as_played_by(agent: Agent, problem: Problem) -> Problem:
-    """The problem, which says whether this agent, or one that it wraps, learns in batches."""
-    return replace(problem, batched=any(isinstance(one, LearnsInBatches) for one in layers(agent)))
-
-
-def why_no_late_feedback(agent: Agent) -> str | None:
-    """None if this agent, and each that it wraps, may get its feedback late; else the reason why not."""
-    for one in layers(agent):
-        if undeclared := why_undeclared(one, LateFeedback):
-            own = one.why_feedback_must_be_prompt
-            return f"{type(one).__name__} {own}" if own else undeclared
-    return None

@@ -1,7 +1,7 @@
 """The capability to play many rounds at once, and the records that a leap is given and returns."""
 
 import abc
-from typing import Any, ClassVar, Self, cast
+from typing import Any, ClassVar, Self
 
 import equinox as eqx
 import jax
@@ -13,7 +13,6 @@ from bib_jax.model.capabilities.many_rounds import moves_in_leaps, why_no_many_r
 from bib_jax.model.context import Context
 from bib_jax.model.feedback import Feedback
 from bib_jax.model.problem import Problem
-from bib_jax.model.protocols import Agent, Environment
 from bib_jax.numerics.arms import one_hot
 from bib_jax.numerics.precision import real
 from bib_jax.numerics.trees import replace
@@ -164,7 +163,7 @@ class Leaping(eqx.Module):
     def leap(self, state: State, context: Context, lookahead: Lookahead, key: Key) -> tuple[State, Stretch]:
         """Play from `context.round` on. Returns the state afterwards, and the rounds that were played."""
 
-    def why_no_leaps(self, environment: Environment, problem: Problem) -> str | None:
+    def why_no_leaps(self, environment: Any, problem: Problem) -> str | None:
         """None if `leap` is exact there, else the reason. By default the environment needs `ManyRounds`."""
         return why_no_many_rounds(environment)
 
@@ -185,12 +184,12 @@ class Leaping(eqx.Module):
         return self.retrain(state, context, key)
 
 
-def why_no_leaps(environment: Environment, agent: Agent, problem: Problem) -> str | None:
+def why_no_leaps(environment: Any, agent: Any, problem: Problem) -> str | None:
     """None if this pair can leap, else what is missing."""
     if reason := why_undeclared(agent, Leaping) or why_features_forbid(environment):
         return reason
-    if agent.can_stop and not cast(Leaping, agent).leaps_end_when_done:
+    if agent.traits.can_stop and not agent.leaps_end_when_done:
         return f"{type(agent).__name__} could be done within a leap, since leaps_end_when_done is false"
-    if moves_in_leaps(environment) and not cast(Leaping, agent).leaps_show_feedback:
+    if moves_in_leaps(environment) and not agent.leaps_show_feedback:
         return f"{type(environment).__name__} changes as it is played, so only Hold can leap there"
-    return cast(Leaping, agent).why_no_leaps(environment, problem)
+    return agent.why_no_leaps(environment, problem)

@@ -27,7 +27,7 @@ def why_no_policy(agent: Any) -> str | None:
     declarer = next((base for base in type(agent).__mro__ if Policy in base.__bases__), None)
     if declarer is None:
         return f"{name} has no logits (derive it from bib_jax.SoftmaxAgent)"
-    if agent.can_stop:
+    if agent.traits.can_stop:
         return f"{name} can stop, and its logits do not account for that"
     if changed := overridden(type(agent), declarer, ("act", "wants_retraining", "retraining_choice")):
         return (

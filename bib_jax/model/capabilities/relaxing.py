@@ -123,6 +123,6 @@ class Relaxing(eqx.Module):
 
 def why_no_relaxation(environment: Environment, agent: Agent, problem: Problem) -> str | None:
     """None if this pair has a relaxation, else what is missing."""
-    if agent.can_stop:
+    if agent.traits.can_stop:
         return f"{type(agent).__name__} can stop, and a relaxation is of all the rounds"
     return why_undeclared(agent, Relaxing) or cast(Relaxing, agent).why_no_relaxation(environment, problem)
