@@ -1,11 +1,11 @@
-"""Thompson sampling and KL-UCB on ten Bernoulli arms, beside UCB and the best Numba loops."""
+"""Thompson sampling and KL-UCB on ten Bernoulli arms, beside the best Numba loops."""
 
 import functools
 
 import numpy as np
 
 import bib_jax as bib
-from benchmarks.measure import goal, in_new_process, race
+from benchmarks.measure import in_new_process, race, show, versus
 from benchmarks.steps import check_same_regret
 
 AGENTS = {"thompson": bib.ThompsonSampling(), "klucb": bib.KLUCB()}
@@ -25,7 +25,6 @@ def one_agent(name):
         {
             "simulate": functools.partial(simulate, AGENTS[name]),
             "Numba": lambda: getattr(numba_bernoulli, name)(MEANS, HORIZON, RUNS, None, numba_noise.same),
-            "UCB": functools.partial(simulate, bib.UCB()),
         }
     )
     check_same_regret({who: results[who][2] for who in ("simulate", "Numba")})
@@ -33,15 +32,8 @@ def one_agent(name):
 
 
 def main():
-    rates = {name: in_new_process("bernoulli", f"one_agent({name!r})", cores=1) for name in AGENTS}
-    print(
-        "Million pulls a second on one core:\n\n| agent | simulate | Numba | UCB's rate over it |\n"
-        + "|---" * 4
-        + "|"
-    )
-    for name, row in rates.items():
-        ours, numba = row["simulate"], row["Numba"]
-        print(f"| {name} | {ours / 1e6:.3g} | {numba / 1e6:.3g} | {row['UCB'] / ours:.3g} |")
-    print()
-    for name, row in rates.items():
-        goal(f"{name} on Bernoulli arms, times Numba", row["simulate"] / row["Numba"], 1.5)
+    rows = []
+    for name, title in {"thompson": "Thompson sampling", "klucb": "KL-UCB"}.items():
+        rates = in_new_process("bernoulli", f"one_agent({name!r})", cores=1)
+        rows.append(versus(title, rates["simulate"] / 1e6, {"Numba": rates["Numba"] / 1e6}, 1.5, rates=True))
+    show("Million pulls a second on one core:", *rows)

@@ -5,7 +5,7 @@ import functools
 import jax.numpy as jnp
 
 import bib_jax as bib
-from benchmarks.measure import goal, race
+from benchmarks.measure import goal, race, show
 
 
 class Mine(bib.UCB):
@@ -21,5 +21,11 @@ def main():
         {"built in": functools.partial(regret, bib.UCB()), "own": functools.partial(regret, Mine())}, 20
     )
     (_, built_in, _), (first, own, _) = results.values()
-    print(f"A tiny call takes {1e3 * built_in:.0f} ms with UCB, and {1e3 * own:.0f} ms with a user's copy.\n")
-    goal("what tracing adds to each call, over the first call's time", (own - built_in) / first, at_most=0.1)
+    show(
+        f"A tiny call takes {1e3 * built_in:.0f} ms with UCB, and {1e3 * own:.0f} ms with a user's copy of it.",
+        goal(
+            "time that tracing adds to each call ÷ time of the first call",
+            (own - built_in) / first,
+            at_most=0.1,
+        ),
+    )

@@ -18,7 +18,7 @@ import numpy as np
 
 import bib_jax as bib
 from benchmarks import scans
-from benchmarks.measure import goal, machine, timed
+from benchmarks.measure import goal, machine, show, timed
 from benchmarks.steps import SCHEDULE, check_same_regret, setting
 from bib_jax.backends.kernel import gpu
 
@@ -109,8 +109,11 @@ def timings_run(deadline, rehearse):
     print(f"| optimiser | | {timed(optimize)[0]:.1f} | {timed(optimize)[0]:.3f} | |\n")
     kernel, scan = (rates.get((name, *SIZES[0])) for name in ("kernel", "tuned scan"))
     if kernel and scan:
-        goal("the kernel at 1e5 runs, times the tuned scan", kernel / scan, 10)
-        goal("the kernel's pulls a second", max(rates.get(("kernel", *size), 0) for size in SIZES), 5e10)
+        show("", goal("the kernel's speed at 10⁵ runs ÷ the tuned scan's", kernel / scan, 10))
+        show(
+            "",
+            goal("the kernel's pulls a second", max(rates.get(("kernel", *size), 0) for size in SIZES), 5e10),
+        )
     return passed
 
 

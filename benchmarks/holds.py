@@ -1,12 +1,10 @@
 """Held UCB's cost per run on one core, against a Numba loop that holds the same way, and its optimisation."""
 
-import time
-
 import numba
 import numpy as np
 
 import bib_jax as bib
-from benchmarks.measure import goal, in_new_process, race, timed
+from benchmarks.measure import goal, in_new_process, race, show, timed, versus
 from benchmarks.steps import check_same_regret
 
 MEANS, GROWTH, RUNS = np.array([0.5, 0.4, 0.3, 0.2, 0.1]), 0.01, 2048
@@ -52,18 +50,16 @@ def seconds_per_run():
 
 def seconds_to_optimize():
     environment, agent = bib.ImprovableArms([1, 0, 0, 0, 0]), bib.Hold(bib.Restart(bib.UCB()))
-    seconds, best = timed(lambda: bib.optimize_schedule(environment, agent, retrainings=3, horizon=10**9))
-    return seconds, time.process_time(), best.regret
+    return timed(lambda: bib.optimize_schedule(environment, agent, retrainings=3, horizon=10**9))[0]
 
 
 def main():
     cost = in_new_process("holds", "seconds_per_run()", cores=1)
-    print(
-        f"Held UCB on 5 arms: {1e3 * cost['1e6']:.3f} ms a run at T = 1e6, and {1e3 * cost['1e12']:.3f} ms "
-        f"at 1e12; Numba at 1e12, {1e3 * cost['Numba']:.3f} ms."
+    row = versus("`Hold(UCB())`, T = 10¹²", 1e3 * cost["1e12"], {"Numba": 1e3 * cost["Numba"]}, 1)
+    show("Milliseconds for a run on one core:", row)
+    seconds = in_new_process("holds", "seconds_to_optimize()", cores=2)
+    show(
+        "",
+        goal("time at T = 10¹² ÷ time at T = 10⁶", cost["1e12"] / cost["1e6"], at_most=4),
+        goal("seconds to optimise the worst case of `Hold(Restart(UCB()))`", seconds, at_most=120),
     )
-    goal("a held run of 1e12, times the speed of a Numba loop that holds", cost["Numba"] / cost["1e12"], 1)
-    goal("the cost of a held run of 1e12 over that of 1e6", cost["1e12"] / cost["1e6"], at_most=4)
-    seconds, of_cpu, _ = in_new_process("holds", "seconds_to_optimize()", cores=2)
-    print(f"`Hold(Restart(UCB()))` at T = 1e9, M = 3: its worst case takes {of_cpu:.0f} s of CPU.")
-    goal("seconds to optimise that schedule on two cores, compilation included", seconds, at_most=120)

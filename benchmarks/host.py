@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 import bib_jax as bib
-from benchmarks.measure import goal, race
+from benchmarks.measure import goal, race, show
 from bib_jax.backends.tiling import tiling
 from bib_jax.simulation import batch, programs
 
@@ -51,5 +51,8 @@ def main():
     ):
         results = race({"host": simulate, "writing": lambda: len(np.ones((RUNS, ARMS + 2)))})
     host, writing = (best for _, best, _ in results.values())
-    print(f"The host takes {host:.2f} s for 1e7 runs: {RUNS * 1e3 / host:.2g} pulls a second at T = 1,000.\n")
-    goal("the host's time over that of writing the results once", host / writing, at_most=2)
+    show(
+        "",
+        goal("pulls a second that the host can serve at T = 1,000, in billions", RUNS / host / 1e6, 50),
+        goal("the host's time ÷ the time to write the results once", host / writing, at_most=2),
+    )

@@ -3,7 +3,7 @@
 import numpy as np
 
 import bib_jax as bib
-from benchmarks.measure import goal, in_new_process, race
+from benchmarks.measure import goal, in_new_process, race, show, versus
 from benchmarks.steps import SCHEDULE, check_same_regret
 
 RUNS = 1024
@@ -28,10 +28,12 @@ def seconds_per_run(horizon):
 
 
 def main():
-    costs = {power: in_new_process("leaps", f"seconds_per_run(10**{power})", cores=1) for power in (6, 12)}
-    for power, (ours, numba) in costs.items():
-        print(
-            f"Elimination on 10 arms, T = 1e{power}: {1e3 * ours:.3f} ms a run; Numba, {1e3 * numba:.3f} ms."
-        )
-    goal("a leapt run of 1e12, times the speed of a Numba loop that leaps", costs[12][1] / costs[12][0], 1)
-    goal("the cost of a leapt run of 1e12 over that of 1e6", costs[12][0] / costs[6][0], at_most=8)
+    (short, short_numba), (long, long_numba) = (
+        in_new_process("leaps", f"seconds_per_run(10**{power})", cores=1) for power in (6, 12)
+    )
+    show(
+        "Milliseconds for a run on one core:",
+        versus("elimination, T = 10⁶", 1e3 * short, {"Numba": 1e3 * short_numba}, 1),
+        versus("elimination, T = 10¹²", 1e3 * long, {"Numba": 1e3 * long_numba}, 1),
+    )
+    show("", goal("time at T = 10¹² ÷ time at T = 10⁶", long / short, at_most=8))

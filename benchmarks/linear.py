@@ -6,7 +6,7 @@ import numpy as np
 
 import bib_jax as bib
 from benchmarks import scans
-from benchmarks.measure import goal, in_new_process, race, timed
+from benchmarks.measure import goal, in_new_process, race, show, timed, versus
 from benchmarks.steps import check_same_regret
 
 HORIZON, RUNS, TIMES = 2000, 288, (100, 300, 900)
@@ -72,17 +72,21 @@ def shuffled_over_random(agent):
 
 
 def main():
-    rows = {case: in_new_process("linear", f"one_case{case}", cores=1) for case in CASES}
-    print("Nanoseconds a round on one core:\n\n| d | K | learns | simulate | vector Numba | tuned scan |")
-    print("|---" * 6 + "|")
-    learns = {(): "in every round", TIMES: "in batches"}
-    for (d, arms, times), row in rows.items():
-        print(f"| {d} | {arms} | {learns[times]} | " + " | ".join(f"{ns:,.0f}" for ns in row.values()) + " |")
-    seconds = in_new_process("linear", "mabwiser_round()", cores=1)
-    print(f"\nMABWiser takes {seconds * 1e9:,.0f} for the first row.\n")
-    for (d, _, times), row in rows.items():
-        ours, *baselines = row.values()
-        goal(f"LinUCB at d = {d}, {learns[times]}, times the best baseline", min(baselines) / ours, 1.5)
-    for agent in ("Batched(LinUCB(0))", "UCB"):
+    rows = []
+    for d, arms, times in CASES:
+        nanoseconds = in_new_process("linear", f"one_case{d, arms, times}", cores=1)
+        workload = f"d = {d}, K = {arms}, learning {'in batches' if times else 'in every round'}"
+        rows.append(versus(workload, nanoseconds.pop("simulate"), nanoseconds, 1.5))
+    show("Nanoseconds for a round of LinUCB on one core:", *rows)
+    mabwiser = 1e9 * in_new_process("linear", "mabwiser_round()", cores=1)
+    rows = [goal("speed ÷ MABWiser's, for the first workload", mabwiser / rows[0]["bib_jax"], 1)]
+    for agent, title in {"ridge": "a batched ridge model", "UCB": "UCB"}.items():
         slowdown = in_new_process("linear", f"shuffled_over_random({agent!r})", cores=1)
-        goal(f"{agent} on 10⁶ × 100, shuffled, times as fast as with replacement", 1 / slowdown, 1 / 1.2)
+        rows.append(
+            goal(
+                f"speed on shuffled rows ÷ speed on rows drawn with replacement, for {title}",
+                1 / slowdown,
+                0.9,
+            )
+        )
+    show("", *rows)

@@ -1,4 +1,4 @@
-"""Timing, printing, and fresh processes."""
+"""Timing, tables, and fresh processes."""
 
 import json
 import os
@@ -28,10 +28,36 @@ def race(contenders, repeats=3):
 
 
 def goal(what, measured, at_least=None, at_most=None):
-    """Print a figure beside its goal."""
+    """A table's row, with a figure beside its goal."""
+    return {"measure": what, "value": measured, "goal": verdict(measured, at_least, at_most)}
+
+
+def verdict(measured, at_least=None, at_most=None):
+    """A goal, and whether the figure misses it."""
     met = measured >= at_least if at_most is None else measured <= at_most
-    target = f"at least {at_least:g}" if at_most is None else f"at most {at_most:g}"
-    print(f"{'met  ' if met else 'SHORT'} {what}: {measured:.3g} (goal: {target})", flush=True)
+    return (f"≥ {at_least:g}" if at_most is None else f"≤ {at_most:g}") + ("" if met else ", missed")
+
+
+def versus(workload, ours, baselines, at_least, rates=False):
+    """A table's row that sets our time, or our rate, beside the baselines'."""
+    lead = ours / max(baselines.values()) if rates else min(baselines.values()) / ours
+    row = {"workload": workload, "bib_jax": ours} | baselines
+    return row | {"speed ÷ best baseline's": lead, "goal": verdict(lead, at_least) if at_least else "none"}
+
+
+def show(caption, *rows):
+    """Print dictionaries as a Markdown table, with numbers to three digits."""
+
+    def text(value):
+        return value if isinstance(value, str) else f"{value:,.0f}" if value >= 1000 else f"{value:.3g}"
+
+    lines = [rows[0], ["---"] * len(rows[0]), *(map(text, row.values()) for row in rows)]
+    print(
+        f"{caption}\n\n" if caption else "",
+        *(f"| {' | '.join(line)} |\n" for line in lines),
+        sep="",
+        flush=True,
+    )
 
 
 def peak_mebibytes():

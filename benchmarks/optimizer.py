@@ -7,7 +7,7 @@ import numpy as np
 from scipy import optimize
 
 import bib_jax as bib
-from benchmarks.measure import goal, race, timed
+from benchmarks.measure import goal, race, show, timed
 
 ENVIRONMENT, AGENT, HORIZON = bib.ImprovableArms([1, 0, 0, 0, 0]), bib.SuccessiveElimination("tight"), 10**6
 PATIENCE = 40
@@ -62,18 +62,14 @@ def against_nelder_mead(retrainings):
     target = worst_case(result.times)
     limit = PATIENCE * seconds
     reached = nelder_mead(retrainings, target, limit)
-    steps = "; ".join(
-        f"within {one:.0%} " + (f"in {reached[one]:.1f} s" if one in reached else f"not in {limit:.0f} s")
-        for one in MARGINS
-    )
-    print(f"M = {retrainings}: regret {target:,.0f} in {seconds:.1f} s. Nelder-Mead comes {steps}.")
-    if reached:
-        margin = min(reached)
-        goal(
-            f"Nelder-Mead's time to come within {margin:.0%} at M = {retrainings}, over ours",
-            reached[margin] / seconds,
-            10,
+    rows = [goal(f"seconds for M = {retrainings}", seconds, at_most=10)]
+    for margin in MARGINS:
+        what = (
+            f"Nelder-Mead's time to come within {margin:.0%} of our regret ÷ our time, for M = {retrainings}"
         )
+        never = {"measure": what, "value": f"over {PATIENCE}", "goal": "≥ 10"}
+        rows.append(goal(what, reached[margin] / seconds, 10) if margin in reached else never)
+    return rows
 
 
 def tenfold_retrainings():
@@ -84,14 +80,16 @@ def tenfold_retrainings():
             bib.optimize_schedule, environment, agent, horizon=HORIZON, steps=4, runs=0
         )
         times = race({count: functools.partial(search, retrainings=count) for count in (30, 300)}, repeats)
-        what = f"time at M = 300 over time at M = 30, for {type(agent).__name__}"
-        goal(what, times[300][1] / times[30][1], at_most=10)
+        what = f"time for M = 300 ÷ time for M = 30, for `{type(agent).__name__}`"
+        yield goal(what, times[300][1] / times[30][1], at_most=10)
 
 
 def main():
     first, seconds, _ = race({3: optimized(3)}, 2)[3]
-    print(f"M = 3: {first:.1f} s with compiling")
-    goal("seconds for one optimisation at M = 3, measurement included", seconds, at_most=10)
-
-    against_nelder_mead(10)
-    tenfold_retrainings()
+    show(
+        "",
+        goal("seconds for M = 3, with compiling and the final measurement", first, at_most=10),
+        goal("seconds for M = 3, with the final measurement", seconds, at_most=10),
+        *against_nelder_mead(10),
+        *tenfold_retrainings(),
+    )

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import bib_jax as bib
-from benchmarks.measure import goal, in_new_process, peak_mebibytes, race
+from benchmarks.measure import goal, in_new_process, peak_mebibytes, race, show
 
 TWO = bib.Stationary([1.0, 0.0])
 
@@ -84,16 +84,19 @@ def devices():
 
 def main():
     short, long = in_new_process("scaling", "buffers()", cores=1)
-    goal("the cost of a buffer of 5,000 over that of 50", long / short, at_most=2)
     hundred, thousand, most = in_new_process("scaling", "arms()", cores=1)
-    goal("the cost of a round at 1,000 arms over that at 100", thousand / hundred, at_most=12)
-    goal("the cost of a round at 10,000 arms over that at 1,000", most / thousand, at_most=12)
     few, many = in_new_process("scaling", "checkpoints()", cores=1)
-    goal("the cost of 10,000 checkpoints over that of 1,000", many / few, at_most=12)
-    goal(
-        "the process's MiB, for one run with 4 MB of state",
-        in_new_process("scaling", "large_state()"),
-        at_most=950,
-    )
     one, two = in_new_process("scaling", "devices()")
-    goal("two CPU devices under shard_map, times one", one / two, 1)
+    show(
+        "",
+        goal("time with a buffer of 5,000 rounds ÷ time with a buffer of 50", long / short, at_most=2),
+        goal("time for a round with 1,000 arms ÷ time with 100", thousand / hundred, at_most=12),
+        goal("time for a round with 10,000 arms ÷ time with 1,000", most / thousand, at_most=12),
+        goal("time with 10,000 checkpoints ÷ time with 1,000", many / few, at_most=12),
+        goal(
+            "the process's MiB, for one run with 4 MB of state",
+            in_new_process("scaling", "large_state()"),
+            at_most=950,
+        ),
+        goal("speed on two CPU devices under `shard_map` ÷ speed on one", one / two, 1),
+    )

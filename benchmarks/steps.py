@@ -10,10 +10,16 @@ import numpy as np
 
 import bib_jax as bib
 from benchmarks import scans
-from benchmarks.measure import goal, in_new_process, peak_mebibytes, race, timed
+from benchmarks.measure import goal, in_new_process, peak_mebibytes, race, show, timed, versus
 
 SCHEDULE = bib.ClosedFormSchedule(3)
 ROWS = (("ucb", 2), ("ucb", 10), ("ucb", 100), ("thompson", 10), ("conservative", 10), ("elimination", 10))
+TITLES = {
+    "ucb": "UCB",
+    "thompson": "Thompson sampling",
+    "conservative": "conservative UCB",
+    "elimination": "elimination, stepped",
+}
 BASELINES = ("vector Numba", "scalar Numba", "tuned scan")
 CHEAP = "vector Numba, cheap noise"
 
@@ -105,37 +111,33 @@ def ucb_seconds():
     return race({"ucb": run}, repeats=5)["ucb"][1]
 
 
-def lead_in(row):
-    """`simulate`'s rate over the best baseline's."""
-    return row["simulate"] / max(row[who] for who in BASELINES)
-
-
 def main():
-    columns = ["simulate", *BASELINES, CHEAP]
-    print("Million pulls a second on one core:\n")
-    print(f"| agent | K | {' | '.join(columns)} | compile (s) | peak (MiB) |\n" + "|---" * 9 + "|")
-    leads = {}
+    rows = []
     for name, arms in ROWS:
-        row = in_new_process("steps", f"one_setting({name!r}, {arms})", cores=1)
-        leads[name, arms] = lead_in(row)
-        rates = " | ".join(f"{row[who] / 1e6:.3g}" for who in columns)
-        print(f"| {name} | {arms} | {rates} | {row['compile']:.1f} | {row['memory']:.0f} |", flush=True)
-    print()
-    for (name, arms), lead in leads.items():
-        if name != "elimination":  # It leaps by default.
-            least = 1.3 if (name, arms) == ("ucb", 10) else 1
-            goal(f"{name} at K = {arms}, times the best baseline", lead, least)
+        rates = in_new_process("steps", f"one_setting({name!r}, {arms})", cores=1)
+        least = {"elimination": None}.get(
+            name, 1.3 if (name, arms) == ("ucb", 10) else 1
+        )  # It leaps by default.
+        baselines = {who: rates[who] / 1e6 for who in BASELINES}
+        row = versus(f"{TITLES[name]}, K = {arms}", rates["simulate"] / 1e6, baselines, least, rates=True)
+        rows.append(
+            row | {CHEAP: rates[CHEAP] / 1e6, "compiling (s)": rates["compile"], "MiB": rates["memory"]}
+        )
+    show("Million pulls a second on one core:", *rows)
 
     seconds = in_new_process("steps", "other_uses()", cores=1)
-    leaping = 4096e4 / seconds["leaps"] / 1e6
-    print(f"\nElimination at K = 10 makes {leaping:.3g} million pulls a second if it leaps.\n")
-    goal("a user's ε-greedy, times UCB's rate", seconds["ucb"] / seconds["greedy"], 0.8)
-    goal("vmap(rollout), times simulate's rate", seconds["ucb"] / seconds["rollouts"], 0.7)
-    goal("the cost of 10 runs over that of 512", seconds["10"] / seconds["512"], at_most=1 / 8)
+    rows = [
+        goal("speed of a user's ε-greedy ÷ speed of UCB", seconds["ucb"] / seconds["greedy"], 0.8),
+        goal("speed of `vmap(rollout)` ÷ speed of `simulate`", seconds["ucb"] / seconds["rollouts"], 0.7),
+        goal("speed of elimination when it leaps ÷ speed of UCB", seconds["ucb"] / seconds["leaps"], 1),
+        goal("time for 10 runs ÷ time for 512 runs", seconds["10"] / seconds["512"], at_most=1 / 8),
+    ]
     if sys.platform == "linux":
         turns = [[in_new_process("steps", "ucb_seconds()", cores) for cores in (1, 2)] for _ in range(3)]
         one, two = np.min(turns, axis=0)
-        goal("two cores, times one", one / two, 1.8)
+        rows.append(goal("speed on two cores ÷ speed on one core", one / two, 1.8))
     first = "import bib_jax as b; b.simulate(b.Stationary([0.5, 0.4, 0.3]), b.UCB(), horizon=1000, runs=100)"
     start = functools.partial(subprocess.run, [sys.executable, "-c", first], check=True)
-    goal("seconds from starting Python to a first result", race({"cold": start})["cold"][1], at_most=2.5)
+    show(
+        "", *rows, goal("seconds from starting Python to a first result", race({0: start})[0][1], at_most=2.5)
+    )

@@ -5,7 +5,7 @@ import tempfile
 import numpy as np
 
 import bib_jax as bib
-from benchmarks.measure import goal, in_new_process, peak_mebibytes, race, timed
+from benchmarks.measure import goal, in_new_process, peak_mebibytes, race, show, timed
 
 ENVIRONMENT = bib.ImprovableArms(np.arange(10) / 10)
 GRID = {"environment.alpha": {"linear": [0, 1, 25]}, "environment.sigma": {"log": [0.5, 2, 40]}}
@@ -44,16 +44,16 @@ def kept(runs):
 
 
 def main():
-    for runs in (128, 1024):
-        print(
-            f"A grid of 1,000 points with {runs:,} runs each has {kept(runs):.2f} of simulate's throughput.\n"
-        )
+    rows = [
+        goal(f"speed of a grid of 1,000 points × {runs:,} runs ÷ speed of `simulate`", kept(runs), 0.9)
+        for runs in (128, 1024)
+    ]
     (small_time, small_peak), (large_time, large_peak) = (
-        in_new_process("sweeps", f"stored({n})") for n in (10**5, 10**6)
+        in_new_process("sweeps", f"stored({runs})") for runs in (10**5, 10**6)
     )
-    print(
-        f"Stored: 1e5 runs, {small_time:.1f} s and {small_peak:.0f} MiB; "
-        f"1e6, {large_time:.1f} s and {large_peak:.0f} MiB"
+    show(
+        f"Storing 10⁶ runs takes {large_time:.1f} s and {large_peak:.0f} MiB.",
+        *rows,
+        goal("peak memory to store 10⁶ runs ÷ that for 10⁵", large_peak / small_peak, at_most=1.2),
+        goal("time to store 10⁶ runs ÷ time for 10⁵", large_time / small_time, at_most=10),
     )
-    goal("peak memory at ten times the runs", large_peak / small_peak, at_most=1.2)
-    goal("time at ten times the runs", large_time / small_time, at_most=10)

@@ -114,9 +114,9 @@ from .simulation.rollout import rollout as rollout
 from .simulation.simulate import simulate as simulate
 from .simulation.streams import run_key as run_key
 from .sweeps.latex import latex_table as latex_table
-from .sweeps.report import summarize as summarize
 from .sweeps.run import sweep as sweep
 from .sweeps.store import load as load
+from .sweeps.summaries import summarize as summarize
 
 __all__: list[str]
 __version__: str

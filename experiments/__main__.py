@@ -1,6 +1,5 @@
 """Regenerate the docs' figures and tables: all of them, or those named."""
 
-import re
 import subprocess
 import sys
 import time
@@ -12,9 +11,11 @@ def output_of(*command):
     return subprocess.run(command, cwd=pages.ROOT, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
-def speed():
-    printed = output_of(sys.executable, "-m", "benchmarks").replace("\n## ", "\n### ")
-    pages.insert("speed", re.sub(r"(?m)^(?:met  |SHORT) (.*) \(goal: .*\)$", r"- \1", printed))
+def speed(*sections):
+    machine, *printed = output_of(sys.executable, "-m", "benchmarks", *sections).split("\n## ")
+    pages.insert("speed machine", machine)
+    for name, _, tables in (section.partition("\n") for section in printed):
+        pages.insert(f"speed {name}", tables)
 
 
 STEPS = [commands.headline, optimization.gains, optimization.relaxation, optimization.floors]

@@ -71,7 +71,7 @@ def weighted():
             {
                 "model": model,
                 "weighted MOSS, closed form": cell(ours),
-                "over elimination, optimised": f"{ours.regret / best.regret:.2f}",
+                "its regret ÷ elimination's, optimised": f"{ours.regret / best.regret:.2f}",
                 "its exponent": f"{rate.exponent:.3f} ± {np.ptp(rate.interval) / 2:.3f}",
                 "theory": f"{rate.theory:.3f}",
             }
@@ -89,7 +89,7 @@ def learned():
             ours = bib.worst_case_regret(environment, untold, bib.LearnedSchedule(3), **task)
             ratio = ours.regret / told.regret
             error = ratio * np.hypot(ours.stderr / ours.regret, told.stderr / told.regret)
-            row[f"not told over told, 10{power}"] = f"{ratio:.2f} ± {error:.2f}"
+            row[f"regret with α unknown ÷ with α known (T = 10{power})"] = f"{ratio:.2f} ± {error:.2f}"
         rows.append(row)
     pages.insert("learned", pages.table(rows))
 

@@ -31,7 +31,13 @@ def optimized_rates():
         shares = best.table["regret"] / given.table["regret"]
         row = {"model": model, "M": count, "α": options["alpha"], "agent": name}
         row |= {"change in the exponent": f"{best.exponent - given.exponent:+.3f}"}
-        rows.append(row | {"share at 10⁸": f"{shares.iloc[0]:.2f}", "at 10¹²": f"{shares.iloc[-1]:.2f}"})
+        rows.append(
+            row
+            | {
+                "regret ÷ closed form's, T = 10⁸": f"{shares.iloc[0]:.2f}",
+                "the same, T = 10¹²": f"{shares.iloc[-1]:.2f}",
+            }
+        )
     pages.insert("optimized rates", pages.table(rows))
 
 

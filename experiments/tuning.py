@@ -99,7 +99,7 @@ def tuning():
                 "median excess": f"{np.median(ratio(found)) - 1:.1%}",
                 "runs in a search": f"{runs:,.0f}",
                 "runs in the cheapest grid": f"{grid_runs:,.0f} ({side} × {side})",
-                "grid over search": f"{grid_runs / runs:.1f}",
+                "grid's runs ÷ search's": f"{grid_runs / runs:.1f}",
             }
         )
     pages.insert("tuning", pages.table(rows))
@@ -151,7 +151,7 @@ def training():
             {
                 "agent": name,
                 "regret on 10⁶ runs": regret,
-                "over the optimum": f"{result.mean / 1.4377 - 1:+.1%}",
+                "excess over the optimum": f"{result.mean / 1.4377 - 1:+.1%}",
             }
         )
     pages.insert(

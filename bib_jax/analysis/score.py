@@ -30,6 +30,8 @@ class Score:
     total_stderr: float = 0.0
     budget: int = 0
     has_increments: bool = False
+    tail: float = 0.0
+    """In a trial of the search, what the costliest few runs add to the mean."""
 
     def __iter__(self) -> Any:
         return iter((self.regret, self.stderr, self.gap_scale))

@@ -5,10 +5,10 @@ from typing import Any
 
 import bib_jax as bib
 from bib_jax.cli import cache, output
+from bib_jax.comparisons.bandit_plan import RetrainingPlan, make_plan
 from bib_jax.files.arms import read_means
 from bib_jax.inputs import checks
 from bib_jax.numerics.statistics import with_error
-from bib_jax.planning.bandit_plan import RetrainingPlan, make_plan
 
 
 def planned(fit: Any, options: dict[str, Any]) -> tuple[RetrainingPlan, dict[str, Any], Any]:

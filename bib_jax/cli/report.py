@@ -40,7 +40,7 @@ def report(
     from bib_jax.files.labels import guessing_in, metric_of, tuned_in
     from bib_jax.model.capabilities import baselines
     from bib_jax.numerics.statistics import with_error
-    from bib_jax.sweeps.report import joined, make_report
+    from bib_jax.sweeps.report import make_report
 
     made = make_report(folder, every_scalar=runs_csv is not None, metric=metric)
     output.check_outputs(
@@ -52,8 +52,9 @@ def report(
     tabular = bib.latex_table(made.runs, labels=labels, metric=metric, best=best) if latex else ""
     # The figure checks its options as it is drawn, so it is saved first: after that, nothing is refused.
     if drawn := len(made.summary) > 0 and not made.summary["failed"].all():
-        points = joined(made.summary, made.curves)
-        output.save_figure(figure, lambda: bib.plots.overview(points, x=x, labels=labels, note=note))
+        output.save_figure(
+            figure, lambda: bib.plots.overview(made.with_curves, x=x, labels=labels, note=note)
+        )
     for table, path in ((made.summary, csv), (made.runs, runs_csv)):
         if path:
             write_csv(table, path)

@@ -42,7 +42,7 @@ def run(
         if dry_run:
             plan["expected_seconds"] = job.expected_seconds()
         else:
-            job.run(parsed.text)
+            job.make_runs(parsed.text)
     if json:
         output.print_json(plan | {"out": out, "dry_run": dry_run, "seconds": time.monotonic() - began})
     elif dry_run:

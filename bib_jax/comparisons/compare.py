@@ -21,14 +21,13 @@ from bib_jax.optimization.settings import checked_settings
 from bib_jax.optimization.tasks import case_for
 from bib_jax.simulation import grid
 from bib_jax.simulation.experiment import Experiment, shared_budget
-from bib_jax.simulation.progress import progress
-from bib_jax.sweeps import cluster, rows, store
+from bib_jax.sweeps import cluster, rows
 from bib_jax.sweeps.contents import Contents, Point, digest, distinct, fixed_parts
 from bib_jax.sweeps.descriptions import Fields, describe
 from bib_jax.sweeps.design import plain_schedule
+from bib_jax.sweeps.jobs import Job
 from bib_jax.sweeps.machine import Machine
 from bib_jax.sweeps.spans import Span, checked_shard
-from bib_jax.sweeps.writer import Writer, header_for
 
 
 def compare(
@@ -100,41 +99,40 @@ def compare(
     base = {"environment": environment, "agent": agent, "retrainings": retrainings, "horizon": horizon}
     expanded = grid.expand(base, over or {})
     objective = objective_for(objective, *(point.values["environment"] for point in expanded))
-    settings = checked_settings(objective, None, steps, starts, samples, tune, schedule, robust_to, cost)
+    effort = {
+        "steps": steps,
+        "starts": starts,
+        "samples": samples,
+        "runs": None if runs is None else checks.runs(runs),
+    }
+    settings = checked_settings(
+        objective, tune=tune, schedule=schedule, robust_to=robust_to, cost=cost, **effort
+    )
     own = ({} if schedule is None else {"given": schedule}) | _checked_schedules(schedules)
-    runs = None if runs is None else checks.runs(runs)
-    comparison = Comparison(settings, own, runs, checks.seed(seed), checkpoints)
+    comparison = Comparison(settings, own, checks.seed(seed), checkpoints)
     index, shards = checked_shard(shard)
     contents = _contents(comparison, base, expanded, is_stored=out is not None)
-    if not settings.objective.is_simulated:
+    if not settings.is_simulated:
         warnings.warn(
             "`regret` and `gain` are not of the objective that was optimised, so the row 'optimized' need "
             "not be the best; the column `objective` says which regret they are",
             stacklevel=2,
         )
     with cluster.workers_at(dask) as workers:
-        writer = None if out is None else Writer(out, contents, workers.machine)
-        contents = writer.design if writer else contents
-        points = {Span(point.id, 0, 1): point for point in contents.points[index::shards]}
-        if writer:
-            writer.check(ComparisonMaker(comparison, workers, writer.folder))
-            writer.begin(source, list(points) if shard else None)
-        header = writer.header if writer else header_for(contents, workers.machine)
-        missing = writer.missing if writer else list
-        left, schema, tables = missing(list(points)), rows.schema_of(header), []
+        job = Job(contents, workers, out)
+        points = {Span(point.id, 0, 1): point for point in job.contents.points[index::shards]}
+        if job.writer:
+            job.writer.check(ComparisonMaker(comparison, workers, job.writer.folder))
+        job.begin(source, list(points) if shard else None)
+        left, schema = job.missing(list(points)), rows.schema_of(job.header)
         # Ask again just before each point, since another job may have stored it meanwhile.
         chunks = (
             _Chunk([span], points[span], comparison, schema, workers.machine)
             for span in left
-            if missing([span])
+            if job.missing([span])
         )
-        with progress("Comparing", len(left)) as work:
-            for chunk, stored, _ in workers.run(chunks, work):
-                if writer:
-                    writer.commit(stored, chunk.spans)
-                else:
-                    tables.append(stored)
-    table = store.collected(writer and writer.folder, tables, contents, header)
+        job.run("Comparing", chunks, len(left))
+    table = job.collected()
     _warn(table, bool(settings.tune))
     return table
 
@@ -172,8 +170,9 @@ class _Chunk:
 def _checked_schedules(schedules: Any) -> dict[str, Any]:
     if not isinstance(schedules, Mapping | None):
         checks.refuse("schedules", schedules, "a mapping from names to schedules")
-    for name in (name for name in schedules or {} if not isinstance(name, str) or name == "given"):
-        checks.refuse("a schedule's name", name, "text that differs from the built-in rows' names")
+    for name in schedules or {}:
+        if not isinstance(name, str) or name == "given":
+            checks.refuse("a schedule's name", name, "text that differs from the built-in rows' names")
     return dict(schedules or {})
 
 
@@ -182,8 +181,8 @@ def _contents(
 ) -> Contents:
     """The checked points. Only a store needs to know them by their content, which not every part can give."""
     cases, settings = [], comparison.settings
-    for path in settings.tune.keys() & expanded[0].labels.keys():
-        raise ValueError(f"{path!r} is both tuned and an axis; keep one")
+    if both := settings.tune.keys() & expanded[0].labels.keys():
+        raise ValueError(f"{min(both)!r} is both tuned and an axis; keep one")
     for one in expanded:
         with grid.naming(one):
             cases.append(case_for(**one.values, settings=settings))
@@ -198,12 +197,9 @@ def _contents(
         return digest(describe([case.environment, case.agent, counts(case), case.budget], fields))
 
     def identity_by(fields: Fields) -> dict[str, Any]:
-        search = vars(settings).keys() - {"objective", "optimizer", "schedule"}
+        search = "objective", "cost", "steps", "starts", "samples", "runs", "tune", "robust_to"
         asked = {name: getattr(settings, name) for name in search} | {
-            "objective": settings.objective.kind,
-            "cost": settings.objective.cost,
             "schedules": [(name, plain_schedule(schedule)) for name, schedule in comparison.own.items()],
-            "runs": comparison.runs,
             "checkpoints": comparison.checkpoints,
         }
         fixed = fixed_parts(base | counts(cases[-1]), expanded, fields)

@@ -20,8 +20,8 @@ from bib_jax.model.capabilities.declarations import why_undeclared
 from bib_jax.model.capabilities.guaranteed import Guaranteed
 from bib_jax.model.combinations import layers
 from bib_jax.model.protocols import Agent, Environment
-from bib_jax.optimization.optimize import Question
-from bib_jax.optimization.settings import Settings
+from bib_jax.optimization.optimize import Optimization
+from bib_jax.optimization.settings import SearchSettings
 from bib_jax.schedules import STANDARD, ClosedFormSchedule, MinimaxSchedule
 from bib_jax.simulation.experiment import Experiment
 from bib_jax.simulation.progress import each_part, progress
@@ -170,7 +170,7 @@ def _optimized(
     """
 
     def under_best_times(index: int) -> Experiment:
-        best = Question(widened(cases[index], widths[index]), Settings(), 0).answer(seed)
+        best, _ = Optimization(widened(cases[index], widths[index]), SearchSettings(runs=0)).solved(seed)
         return dataclasses.replace(cases[index], times=best.times.astype(float))
 
     found, pending = list(cases), list(range(len(cases)))

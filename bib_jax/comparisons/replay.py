@@ -51,10 +51,10 @@ class ComparisonMaker:
         return self._experiments[point.id]
 
     def functions(self) -> Sequence[Any]:
-        return [self._comparison.settings.objective.kind, *self._comparison.own.values()]
+        return [self._comparison.settings.objective, *self._comparison.own.values()]
 
     def traces(self, point: Point) -> Sequence[tuple[Any, Trace | None]]:
-        case, objective = point.experiment, self._comparison.settings.objective.kind
+        case, objective = point.experiment, self._comparison.settings.objective
         if (structure := (structure_of(case.setup), len(case.times))) not in self._formulas:
             self._formulas[structure] = self._workers.ask(_formula_trace, case, objective)
         runs = (self._codes.keyed(one, resolve_engine(Request(), [one])) for one in self.experiments(point))
@@ -106,7 +106,9 @@ def _differs(comparison: Comparison, case: Experiment, stored: list[dict[str, An
         for group, scorer, times in comparison.groups(entrants):
             scorer = replace(scorer, request=dataclasses.replace(scorer.request, backend=backend))
             worst = [WorstScale(np.log(scales[index])) for index in group]
-            scores = scorer.measured(times, worst, comparison.runs or scorer.default_runs, comparison.seed)
+            scores = scorer.measured(
+                times, worst, comparison.settings.runs or scorer.default_runs, comparison.seed
+            )
             found[group] = [score.regret for score in scores]
         return found
 

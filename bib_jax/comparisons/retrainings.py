@@ -9,7 +9,7 @@ from bib_jax.analysis.cases import REGRETS, checked_case, default_times, objecti
 from bib_jax.inputs import checks
 from bib_jax.model.capabilities import baselines
 from bib_jax.model.protocols import Agent, Environment
-from bib_jax.optimization.optimize import Question, warn_of_ties
+from bib_jax.optimization.optimize import Optimization, warn_of_ties
 from bib_jax.optimization.settings import checked_settings
 from bib_jax.optimization.trials import warn_of_heavy_tail
 from bib_jax.simulation.progress import each_part
@@ -46,23 +46,26 @@ def value_of_retraining(
     """
     checks.on_host("value_of_retraining", "expected_worst_case", environment, agent, horizon, seed)
     objective = checks.choice("objective", objective_for(objective, environment), REGRETS)
-    settings = checked_settings(objective)
+    settings = checked_settings(objective, runs=None if runs is None else checks.runs(runs))
     most = checked_case(environment, agent, retrainings, horizon, objective)
     cases = [
         dataclasses.replace(most, times=default_times(most, count)) for count in range(len(most.times) + 1)
     ]
-    runs, seed = None if runs is None else checks.runs(runs), checks.seed(seed)
-    questions = [Question(case, settings, runs) for case in cases]
-    results = each_part("Optimising", lambda question: question.answer(seed), questions)
-    verdicts = [question.verdict for question in questions]
-    warn_of_ties([verdict.winner.tied for verdict in verdicts], tuned=False)
-    warn_of_heavy_tail(next(filter(None, (verdict.heavy_tail for verdict in verdicts)), None), stacklevel=3)
+    optimizations, seed = [Optimization(case, settings) for case in cases], checks.seed(seed)
+    results, solutions = zip(
+        *each_part("Optimising", lambda one: one.solved(seed), optimizations), strict=True
+    )
+    warn_of_ties([solution.tied for solution in solutions], tuned=False)
+    warn_of_heavy_tail(
+        next(filter(None, (solution.heavy_tail for solution in solutions)), None), stacklevel=3
+    )
     names = ["regret", "stderr", "gap_scale", "runs"]
-    names += ["largest_gap", "peak_at_end"] * (objective == "worst_case")
+    if objective == "worst_case":
+        names += ["largest_gap", "peak_at_end"]
     table = pd.DataFrame(
         {"retrainings": len(best.times), "times": best.times.tolist()}
-        | {name: getattr(verdict.scores[0], name) for name in names}
-        for best, verdict in zip(results, verdicts, strict=True)
+        | {name: getattr(solution.scores[0], name) for name in names}
+        for best, solution in zip(results, solutions, strict=True)
     )
     if not np.isnan(guessing := results[0].commonest_class_mistakes):
         table[baselines.COLUMN] = guessing

@@ -14,9 +14,9 @@ from bib_jax.inputs import checks
 from bib_jax.model.protocols import Environment
 from bib_jax.model.rules import ScheduleRule, unwrap_schedule
 from bib_jax.numerics.statistics import standard_error
-from bib_jax.optimization.optimize import Question
+from bib_jax.optimization.optimize import Optimization
 from bib_jax.optimization.robust import ratio
-from bib_jax.optimization.settings import Settings
+from bib_jax.optimization.settings import SearchSettings
 from bib_jax.optimization.worst_case import LEAST_VALUE
 from bib_jax.schedules import ClosedFormSchedule
 from bib_jax.simulation import grid
@@ -34,36 +34,35 @@ _SEARCH_SHARE = 0.7
 class Comparison(NamedTuple):
     """The arguments of `compare` that are the same at every point. `own` has the caller's schedules."""
 
-    settings: Settings
+    settings: SearchSettings
     own: dict[str, Any]
-    runs: int | None
     seed: int
     checkpoints: Any
 
     def check(self, case: Experiment, points: int) -> None:
         """Refuse a case that cannot be compared, or whose table would not fit beside the other points'."""
-        Question(case, self.settings, self.runs)
+        Optimization(case, self.settings)
         schedules = 1 + len(self.entrants(case))
         rounds = len(checked_checkpoints(self.checkpoints, case.horizon))
-        Scorer(case).check_memory(schedules, self._is_worst_case(case), self.runs, rounds)
+        Scorer(case).check_memory(schedules, self._is_worst_case(case), self.settings.runs, rounds)
         size = batch_bytes(case, schedules, rounds, points)
         check_memory("the table", size, "ask for fewer grid points or checkpoints")
 
     def rows(self, case: Experiment) -> list[dict[str, Any]]:
         """One for each schedule."""
-        question = Question(case, self.settings, self.runs)
+        optimization = Optimization(case, self.settings)
         with progress("Comparing") as work:
             with work.part(_SEARCH_SHARE):
-                best = question.answer(self.seed)
+                best, solution = optimization.solved(self.seed)
             with work.part(1 - _SEARCH_SHARE):
                 entrants = self.entrants(case, best, best.tuned)
                 scores = dict(zip(entrants, self._scores(entrants), strict=True))
         plain = [name for name in scores if name != "optimized" and name not in self.own]
         baseline = min(plain, key=lambda name: (name != "closed_form", _total(scores[name])))
-        given = {path: grid.read(question.goals[-1].given.given, path) for path in best.tuned}
+        given = {path: grid.read(solution.task.given, path) for path in best.tuned}
         search = {
             "converged": best.converged,
-            "tied": question.verdict.winner.tied,
+            "tied": solution.tied,
             "heavy_tail": best.heavy_tail,
         }
         rows = [
@@ -78,7 +77,7 @@ class Comparison(NamedTuple):
         if best.least is not None:
             table = [
                 self._scores(self.entrants(case, best, best.tuned, one.environment))
-                for _, one in question.robust
+                for _, one in optimization.robust
             ]
             for row, column in zip(rows, zip(*table, strict=True), strict=True):
                 ratios = ratio(np.array(list(map(_total, column))), best.least)
@@ -90,11 +89,14 @@ class Comparison(NamedTuple):
         return rows
 
     def _is_worst_case(self, case: Experiment) -> bool:
-        return self.settings.objective.is_worst_case(case.environment)
+        return self.settings.is_worst_case(case.environment)
 
     def _figures(self, case: Experiment, score: Score) -> dict[str, Any]:
         names, worst_case = ["regret", "stderr", "gap_scale", "method", "runs"], self._is_worst_case(case)
-        names += ["cost"] * bool(self.settings.objective.cost) + ["largest_gap", "peak_at_end"] * worst_case
+        if self.settings.cost:
+            names.append("cost")
+        if worst_case:
+            names += ["largest_gap", "peak_at_end"]
         objective = "worst_case" if worst_case else "instance"
         figures = {name: getattr(score, name) for name in names} | {"objective": objective}
         if "cost" in figures:
@@ -114,8 +116,8 @@ class Comparison(NamedTuple):
         if has_closed_form(case.problem):
             schedules["closed_form"] = ClosedFormSchedule(len(case.times))
         schedules |= plain_times(case, len(case.times))
-        for name in self.own.keys() & {"optimized", "closed_form", *schedules}:
-            checks.refuse("a schedule's name", name, "text that differs from the built-in rows' names")
+        if taken := self.own.keys() & {"optimized", "closed_form", *schedules}:
+            checks.refuse("a schedule's name", min(taken), "text that differs from the built-in rows' names")
         entrants = {}
         for name, schedule in (schedules | self.own).items():
             rule = schedule if isinstance(schedule := unwrap_schedule(schedule), ScheduleRule) else None
@@ -145,7 +147,7 @@ class Comparison(NamedTuple):
             groups.setdefault(batch_key(experiment.setup), []).append(index)
         for group in groups.values():
             members = [experiments[index] for index in group]
-            scorer = Scorer(members[0], variants=members, price=self.settings.objective.cost)
+            scorer = Scorer(members[0], variants=members, price=self.settings.cost)
             times = np.array([padded(one.times, one.budget, one.horizon) for one in members])
             yield group, scorer.among([one.setup for one in members]), times
 
@@ -154,7 +156,7 @@ class Comparison(NamedTuple):
         scores: dict[int, Score] = {}
         for group, scorer, times in self.groups(entrants):
             worst_case = self._is_worst_case(scorer.experiment)
-            scores |= zip(group, scorer.score(times, worst_case, self.runs, self.seed), strict=True)
+            scores |= zip(group, scorer.score(times, worst_case, self.settings.runs, self.seed), strict=True)
         return [scores[index] for index in range(len(entrants))]
 
     def _add_curves(
@@ -162,7 +164,9 @@ class Comparison(NamedTuple):
     ) -> None:
         for group, scorer, times in self.groups(entrants):
             scales = np.array([rows[index]["gap_scale"] for index in group])
-            curves = scorer.curves(times, scales, self.runs or scorer.default_runs, self.seed, rounds)
+            curves = scorer.curves(
+                times, scales, self.settings.runs or scorer.default_runs, self.seed, rounds
+            )
             for index, runs in zip(group, curves, strict=True):
                 errors = np.zeros(len(rounds)) if scorer.exact else standard_error(runs)
                 rows[index] |= {"checkpoints": rounds, "curve": runs.mean(axis=0), "curve_stderr": errors}

@@ -1,7 +1,8 @@
 """Finding the best retraining times, and the best values of other numbers."""
 
+import dataclasses
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -14,14 +15,14 @@ from bib_jax.analysis.scoring import Scorer
 from bib_jax.inputs import checks
 from bib_jax.model.protocols import Agent, Environment
 from bib_jax.numerics.precision import standard_promotion
-from bib_jax.optimization.goals import Goal
-from bib_jax.optimization.race import Verdict, finalists, judge
+from bib_jax.optimization.choice import estimator_for, method_for
+from bib_jax.optimization.race import extra_runs, finalists, judge
 from bib_jax.optimization.result import OptimizedSchedule
 from bib_jax.optimization.robust import ratio, robust_cases
-from bib_jax.optimization.search import search, value_of
-from bib_jax.optimization.settings import Settings, checked_settings
+from bib_jax.optimization.search import Solution, search, value_of
+from bib_jax.optimization.settings import SearchSettings, checked_settings
 from bib_jax.optimization.tasks import Task, case_for
-from bib_jax.optimization.trials import Rigour, trial, warn_of_heavy_tail
+from bib_jax.optimization.trials import check_trial_memory, trial, warn_of_heavy_tail
 from bib_jax.optimization.tuning import values_at
 from bib_jax.simulation.costs import check_memory
 from bib_jax.simulation.experiment import Experiment
@@ -30,8 +31,6 @@ from bib_jax.simulation.streams import derived_seed
 
 _SEARCH, _SELECTION = 3, 4
 _STEPPED_ROUNDS = 10**6
-_RARE_RUNS, _RARE_RUNS_IF_TUNED = 4, 32
-"""Tuning seeks out the edge of what is safe, so its answer needs more runs than a schedule does."""
 _JUDGING_COST = 0.3
 """Roughly, as a share of a search."""
 
@@ -102,131 +101,140 @@ def optimize_schedule(
     checks.on_host(
         "optimize_schedule", "expected_worst_case or expected_regret", environment, agent, horizon, seed
     )
-    objective = objective_for(objective, environment)
     settings = checked_settings(
-        objective, optimizer, steps, starts, samples, tune, schedule, robust_to, cost, metric, metrics
+        objective_for(objective, environment),
+        optimizer=optimizer,
+        steps=steps,
+        starts=starts,
+        samples=samples,
+        runs=runs,
+        tune=tune,
+        schedule=schedule,
+        robust_to=robust_to,
+        cost=cost,
+        metric=metric,
+        metrics=metrics,
     )
-    runs = None if runs is None else checks.integer("runs", runs, 0, 10**9)
     case = case_for(environment, agent, retrainings, horizon, settings)
-    question = Question(case, settings, runs)
-    best = question.answer(checks.seed(seed))
-    warn_of_ties([question.verdict.winner.tied], bool(best.tuned))
-    warn_of_heavy_tail(question.verdict.heavy_tail, stacklevel=3)
+    best, solution = Optimization(case, settings).solved(checks.seed(seed))
+    warn_of_ties([solution.tied], bool(best.tuned))
+    warn_of_heavy_tail(solution.heavy_tail, stacklevel=3)
     return best
 
 
-class Question:
-    """All the searches for one case: one for each number of retrainings that may be the best, in each of the
-    environments of `robust_to` and then in all of them. Making one checks it, and runs nothing."""
+class Optimization:
+    """All the searches for one experiment. Making one checks the request, and runs nothing.
 
-    verdict: Verdict
+    `tasks` has a task for each number of retrainings that may be the best; without a `cost` that is one task.
+    Under `robust_to` they are solved first in each environment alone, and then in all of them together.
+    """
 
-    def __init__(self, case: Experiment, settings: Settings, runs: int | None) -> None:
-        self._objective, self._runs = settings.objective, runs
-        self.robust = robust_cases(case, settings)
+    def __init__(self, case: Experiment, settings: SearchSettings) -> None:
+        self.settings, self.robust = settings, robust_cases(case, settings)
         most = len(case.times) if settings.schedule is None else 0
-        cases, self.goals = [one for _, one in self.robust], []
-        for count in range(0 if self._objective.cost else most, most + 1):
-            given = Task(case, count, settings)
-            self.goals.append(Goal.of(given, [Task(one, count, settings) for one in cases] or [given]))
-        longest = self.goals[-1]
+        self.tasks = [
+            Task(case, count, settings, tuple(Task(other, count, settings) for _, other in self.robust))
+            for count in range(0 if settings.cost else most, most + 1)
+        ]
+        longest = self.tasks[-1]
         with jax.enable_x64(True):
-            estimator = longest.estimator(seed=0)
-        steps = len(self.goals) * estimator.effort.starts * estimator.effort.steps
-        size = 8 * steps * (longest.given.size + 1) + estimator.bytes_needed() * bool(longest.given.size)
+            estimator = estimator_for(longest, seed=0)
+        steps = len(self.tasks) * estimator.effort.starts * estimator.effort.steps
+        size = 8 * steps * (longest.size + 1) + (estimator.bytes_needed() if longest.size else 0)
         check_memory("the search", size, "ask for fewer samples, starts, steps or retrainings")
-        for task in longest.tasks if runs != 0 else ():
-            self._rigour(longest).check_memory(task)
+        if settings.runs != 0:
+            for task in longest.scored_in:
+                check_trial_memory(task, extra_runs(longest))
 
-    def answer(self, seed: int) -> OptimizedSchedule:
-        """The result. It also leaves its `verdict`."""
-        goals, least = self.goals, None
+    def solved(self, seed: int) -> tuple[OptimizedSchedule, Solution]:
+        """The result for the user, and the solution behind it."""
+        tasks, least = self.tasks, None
         with progress("Optimising", max(2 * len(self.robust), 1)) as work:
             if self.robust:
                 with work.part(len(self.robust)):
-                    columns = zip(*(goal.tasks for goal in goals), strict=True)
-                    questions = [[Goal.of(task, [task]) for task in tasks] for tasks in columns]
-                    alone = each_part("Optimising", lambda own: self._judged(own, None, seed), questions)
-                seen = np.array([verdict.winner.value for verdict in alone])
-                if (metric := self._objective.metric) and not (seen > 0).all():
+                    by_environment = list(zip(*(task.robust for task in tasks), strict=True))
+                    alone = each_part(
+                        "Optimising", lambda own: self._best_of(own, None, seed), by_environment
+                    )
+                seen = np.array([solution.value for solution in alone])
+                if (metric := self.settings.metric) and not (seen > 0).all():
                     raise ValueError(f"robust_to takes ratios, so the metric {metric!r} must be positive")
-                goals = [goal._replace(least=seen) for goal in goals]
-                least = seen if self._runs == 0 else np.array([verdict.totals[0] for verdict in alone])
+                tasks = [dataclasses.replace(task, least=seen) for task in tasks]
+                least = seen if self.settings.runs == 0 else np.array([one.totals[0] for one in alone])
             with work.part(max(len(self.robust), 1)):
-                self.verdict = self._judged(goals, least, seed)
-        return self._result(least, seed)
+                solution = self._best_of(tasks, least, seed)
+        return self._result(solution, least, seed), solution
 
-    def _judged(self, goals: list[Goal], least: np.ndarray | None, seed: int) -> Verdict:
-        """The best of the answers for goals that differ in their number of retrainings."""
-        longest, task = goals[-1], goals[-1].given
+    def _best_of(self, tasks: Sequence[Task], least: np.ndarray | None, seed: int) -> Solution:
+        """Search each task, and then race the answers and the plain schedules on new runs."""
+        longest, runs = tasks[-1], self.settings.runs
         with progress("Optimising", 1 + _JUDGING_COST) as work:
             with work.part(), ThreadPoolExecutor(1) as aside:
-                if self._runs != 0 and task.size:
-                    longest.estimator(seed).compile_with_trials(aside)
-                best = finalists(
-                    each_part("Searching", lambda goal: search(goal, derived_seed(seed, _SEARCH)), goals)
-                )
+                if runs != 0 and longest.size:
+                    estimator_for(longest, seed).compile_with_trials(aside)
+                found = each_part("Searching", lambda task: search(task, derived_seed(seed, _SEARCH)), tasks)
+            entrants = finalists(found)
             # A formula is minimised in a moment, so its user is not kept waiting for a simulation unasked.
-            is_long = task.scorer.method == "step" and task.case.horizon > _STEPPED_ROUNDS
-            if self._runs == 0 or (self._runs is None and is_long and not self._objective.is_simulated):
-                return Verdict(best[0], [])
+            is_long = longest.scorer.method == "step" and longest.case.horizon > _STEPPED_ROUNDS
+            if runs == 0 or (runs is None and is_long and not self.settings.is_simulated):
+                return entrants[0]
             with work.part(_JUDGING_COST):
-                return judge(best, least, self._rigour(longest), derived_seed(seed, _SELECTION))
+                return judge(entrants, least, derived_seed(seed, _SELECTION))
 
-    def _rigour(self, goal: Goal) -> Rigour:
-        rare_runs = (_RARE_RUNS_IF_TUNED if goal.given.knobs else _RARE_RUNS) * goal.kind.simulates
-        return Rigour(self._objective.is_worst_case(goal.given.case.environment), self._runs, rare_runs)
-
-    def _result(self, least: np.ndarray | None, seed: int) -> OptimizedSchedule:
-        found, scores, heavy_tail = self.verdict
-        goal, candidate, task = found.goal, found.candidate, found.goal.given
-        objective, rigour, selection = self._objective, self._rigour(goal), derived_seed(seed, _SELECTION)
-        parts, experiment = task.parts(candidate), task.experiment(candidate)
-        is_given = task.settings.schedule is not None
+    def _result(self, solution: Solution, least: np.ndarray | None, seed: int) -> OptimizedSchedule:
+        task, candidate, scores, settings = solution.task, solution.candidate, solution.scores, self.settings
+        parts, experiment, selection = (
+            task.parts(candidate),
+            task.experiment(candidate),
+            derived_seed(seed, _SELECTION),
+        )
+        is_given = settings.schedule is not None
         count = len(experiment.times) if is_given else task.count
         times = np.asarray(experiment.setup.plan.due[:count], np.int64)
-        times = times[times <= task.case.horizon] if objective.cost or experiment.rule else times
-        score, ratios = Score(np.nan, np.nan, np.nan, "", objective.cost * len(times)), None
+        times = times[times <= task.case.horizon] if settings.cost or experiment.rule else times
+        score, ratios = Score(np.nan, np.nan, np.nan, "", settings.cost * len(times)), None
         if least is None:
             score = scores[0] if scores else score
         elif scores:
-            score = trial(task, candidate, rigour, 1, selection).measured(selection)
-            ratios = ratio(self.verdict.totals, least)
+            score = trial(task, candidate, extra_runs(task), 1, selection).measured(selection)
+            ratios = ratio(solution.totals, least)
         else:
             with jax.enable_x64(True), standard_promotion():
-                estimators = (goal.kind(one, derived_seed(seed, _SEARCH)) for one in goal.tasks)
+                estimators = (method_for(task)(one, derived_seed(seed, _SEARCH)) for one in task.robust)
                 values = [value_of(one, candidate, task.case.horizon) for one in estimators]
             ratios = ratio(np.array(values), least)
         minimised = score
-        if objective.metric and scores:  # The scores so far are of the metric.
+        if settings.metric and scores:  # The scores so far are of the metric.
             planned = task.scoring(candidate.at(None))[1]
-            (score,) = Scorer(experiment.measuring()).score(planned, rigour.worst_case, self._runs, selection)
+            (score,) = Scorer(experiment.measuring()).score(
+                planned, task.is_worst_case, settings.runs, selection
+            )
         return OptimizedSchedule(
             times=times,
-            objective=objective.kind if isinstance(objective.kind, str) else "function",
-            method=goal.kind.name,
-            relaxed_regret=float(found.value),
+            objective=settings.objective if isinstance(settings.objective, str) else "function",
+            method=method_for(task).name,
+            relaxed_regret=float(solution.value),
             regret=score.regret,
             stderr=score.stderr,
             gap_scale=score.gap_scale,
-            converged=found.converged,
-            trace=found.path_values,
-            trace_times=found.path_times,
-            measure="worst_case" if rigour.worst_case else "instance",
-            times_matter=not (task.count and found.tied),
+            converged=solution.converged,
+            trace=solution.path_values,
+            trace_times=solution.path_times,
+            measure="worst_case" if task.is_worst_case else "instance",
+            times_matter=not (task.count and solution.tied),
             agent=parts["agent"],
             schedule=parts["schedule"] if is_given else None,
-            tuned=values_at(task.knobs, candidate.positions),
+            tuned=values_at(task.parameters, candidate.positions),
             cost=score.cost,
             environments=tuple(point.cells() for point, _ in self.robust),
             least=least,
             ratios=ratios,
-            heavy_tail=heavy_tail is not None,
-            largest_gap=Scorer(experiment).largest_gap if rigour.worst_case else np.nan,
+            heavy_tail=solution.heavy_tail is not None,
+            largest_gap=Scorer(experiment).largest_gap if task.is_worst_case else np.nan,
             peak_at_end=score.peak_at_end,
             budget=task.case.budget,
             environment=parts["environment"],
-            metric=objective.metric or "regret",
+            metric=settings.metric or "regret",
             value=minimised.regret,
             value_stderr=minimised.stderr,
             has_increments=experiment.has_increments,

@@ -26,7 +26,7 @@ from bib_jax.optimization.candidates import Candidate
 from bib_jax.optimization.estimators import SOFTNESS, Effort, GradientEstimator, Slope, annealed, scaled
 from bib_jax.optimization.tasks import Task
 from bib_jax.optimization.trials import compile_trials
-from bib_jax.optimization.tuning import Knob, tuned_agent
+from bib_jax.optimization.tuning import TunedParameter, tuned_agent
 from bib_jax.optimization.worst_case import LEAST_VALUE, log_worst_case, scales_at_once
 from bib_jax.simulation.costs import relaxation_bytes
 from bib_jax.simulation.experiment import Setup
@@ -43,7 +43,7 @@ class _Recipe(NamedTuple):
     layout: Any
     kind: Any
     samples: int
-    knobs: tuple[Knob, ...]
+    parameters: tuple[TunedParameter, ...]
 
 
 class Formula(eqx.Module):
@@ -65,15 +65,15 @@ class Formula(eqx.Module):
         return RelaxedRegret.of(environment, agent, budget, self.horizon, self.key, self.recipe.samples)
 
     def __call__(self, candidate: Candidate, softness: Array) -> tuple[Array, Any]:
-        kind, knobs, times = self.recipe.kind, self.recipe.knobs, candidate.times
+        kind, parameters, times = self.recipe.kind, self.recipe.parameters, candidate.times
         if callable(kind):  # It may have either sign, so this stands in for the logarithm.
             return jnp.arcsinh(kind(times) / self.prepared * 1e9), kind(times)
         if kind == "bound":
             value = bound_objective(self.setup.environment.problem(self.horizon), times)
             return jnp.log(value + LEAST_VALUE), value
         relaxed = (
-            self.relaxed(tuned_agent(self.setup.agent, knobs, candidate.positions))
-            if knobs
+            self.relaxed(tuned_agent(self.setup.agent, parameters, candidate.positions))
+            if parameters
             else self.prepared
         )
         if kind == "worst_case":
@@ -92,16 +92,16 @@ class DirectGradient(GradientEstimator):
 
     @classmethod
     def serves(cls, task: Task) -> bool:
-        return not task.settings.objective.is_simulated
+        return not task.settings.is_simulated
 
     def __init__(self, task: Task, seed: int, factor: int = 1) -> None:
-        settings, kind, self._task = task.settings, task.settings.objective.kind, task
+        settings, kind, self._task = task.settings, task.settings.objective, task
         # With room for the whole budget, every number of retrainings shares one compilation.
-        slots = task.case.budget if settings.objective.is_simulated else task.count
+        slots = task.case.budget if settings.is_simulated else task.count
         self.effort = Effort(settings.starts or 6, settings.steps or 120, 18, 4, _POLISH_STEPS, 1.0, slots)
         draws = 256 if kind == "worst_case" else 2048
         self._samples = settings.samples or default_samples(task.case.problem.arms, draws)
-        self._seed, self._cost = seed, settings.objective.cost * task.count
+        self._seed, self._cost = seed, settings.cost * task.count
         self._program: Any = None
         if callable(kind) and slots:
             _check_function(kind, slots)
@@ -113,7 +113,7 @@ class DirectGradient(GradientEstimator):
 
     def _ingredients(self) -> tuple[Formula, Candidate]:
         task, (layout, *leaves) = self._task, Layout.split(self._task.variants[0].setup)
-        recipe = _Recipe(layout, task.settings.objective.kind, self._samples, task.knobs)
+        recipe = _Recipe(layout, task.settings.objective, self._samples, task.parameters)
         leaves = jax.tree.map(np.array, leaves)  # JAX remembers an array's first precision.
         start = task.start._replace(times=padded(task.start.times, self.effort.slots, task.case.horizon))
         return Formula(leaves, np.float64(task.case.horizon), run_key(self._seed, 0), None, recipe), start
@@ -158,16 +158,16 @@ class ClockGradient(DirectGradient):
             agent = cast(Relaxing, one.agent)
             reason = why_no_relaxation(one.environment, one.agent, one.problem)
             usable = not (reason or agent.why_relaxation_is_rough(one.problem))
-            return usable and (agent.relaxation_is_tunable or not task.knobs)
+            return usable and (agent.relaxation_is_tunable or not task.parameters)
 
-        is_plain = not task.settings.objective.metric and task.settings.schedule is None
-        smooth = all(knob.path.startswith("agent.") and not knob.whole for knob in task.knobs)
+        is_plain = not task.settings.metric and task.settings.schedule is None
+        smooth = all(
+            parameter.path.startswith("agent.") and not parameter.whole for parameter in task.parameters
+        )
         return is_plain and smooth and all(map(relaxes, task.variants))
 
     def bytes_needed(self) -> int:
-        scales = (
-            scales_at_once(self.effort.slots) if self._task.settings.objective.kind == "worst_case" else 1
-        )
+        scales = scales_at_once(self.effort.slots) if self._task.settings.objective == "worst_case" else 1
         return relaxation_bytes(self._task.case, self._samples, 1 + usable_cores() * scales)
 
     def compile_with_trials(self, aside: Executor) -> None:
@@ -196,7 +196,7 @@ def _prepared(formula: Formula, start: Candidate) -> Formula:
     if callable(kind := formula.recipe.kind):
         size = jnp.abs(kind(start.times))
         return replace(formula, prepared=jnp.where(jnp.isfinite(size) & (size > 0), size, 1))
-    if kind == "bound" or formula.recipe.knobs:
+    if kind == "bound" or formula.recipe.parameters:
         return formula
     # The parts are no longer needed. Without them, agents with one kind of relaxation share a compilation.
     relaxed, recipe = formula.relaxed(formula.setup.agent), formula.recipe._replace(layout=None)

@@ -1,50 +1,53 @@
 """Choosing among a search's finalists, on many runs that it never saw."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from bib_jax.analysis.cases import padded, plain_times
 from bib_jax.analysis.score import Score
 from bib_jax.model.plans import snapped
+from bib_jax.optimization.choice import method_for
 from bib_jax.optimization.robust import ratio
-from bib_jax.optimization.search import NOISY_TOLERANCE, Found
-from bib_jax.optimization.trials import Probe, Rigour, Trial, trial
+from bib_jax.optimization.search import NOISY_TOLERANCE, Solution
+from bib_jax.optimization.tasks import Task
+from bib_jax.optimization.trials import Trial, trial
 from bib_jax.optimization.tuning import values_at
 
 _SHARES = (1 / 16, 1 / 4, 1)
 """Of the runs, in a finalist's first trial and in its later ones."""
 _CAUTION, _BENEFIT_OF_DOUBT = 2, -1
 """Standard errors that are added to a result after the last trial, and after the earlier ones."""
+_EXTRA_RUNS, _EXTRA_RUNS_IF_TUNED = 4, 32
 _RUNGS, _HALF_RUNGS = np.linspace(0, 1, 9), np.array([-1, 1]) / 16
 
 
-class Verdict(NamedTuple):
-    """The `winner`, its `scores` in its goal's tasks, and any scale at which it has a `heavy_tail`."""
+def extra_runs(task: Task) -> int:
+    """The most runs that a trial may spend on rare, costly runs, as a multiple of the usual number.
 
-    winner: Found
-    scores: list[Score]
-    heavy_tail: Probe | None = None
-
-    @property
-    def totals(self) -> np.ndarray:
-        return np.array([score.regret + score.cost for score in self.scores])
+    A formula cannot be misled by rare runs. Tuning seeks out the edge of what is safe, so it needs the most.
+    """
+    if not method_for(task).simulates:
+        return 0
+    return _EXTRA_RUNS_IF_TUNED if task.parameters else _EXTRA_RUNS
 
 
-def finalists(found: list[Found]) -> list[Found]:
-    """The best answer; then that with the next best number of retrainings, and the closed form with the
-    numbers as they were given. Those that follow have no value yet: the best times with those numbers, and
-    every plain schedule."""
+def finalists(found: list[Solution]) -> list[Solution]:
+    """The entrants of the race, from the solutions for each number of retrainings.
+
+    They are the two best solutions; the default times; the best times with the tuned numbers left as they
+    were given; and every plain schedule.
+    """
     best, *others = sorted(found, key=lambda one: one.value)
-    task = best.goal.given
+    task = best.task
 
-    def entrant(times: np.ndarray, value: float = np.nan) -> Found:
+    def entrant(times: np.ndarray, value: float = np.nan) -> Solution:
         whole = np.minimum(np.ceil(snapped(np.asarray(times, float))), task.case.horizon + 1)
         return best._replace(candidate=task.start._replace(times=whole), value=value)
 
     start = entrant(task.start.times, best.start_value)
-    if best.tied or not task.settings.objective.is_simulated:
+    if best.tied or not task.settings.is_simulated:
         return [start if best.tied else best]
     plain = (
         padded(times, task.count, task.case.horizon) for times in plain_times(task.case, task.count).values()
@@ -52,16 +55,16 @@ def finalists(found: list[Found]) -> list[Found]:
     return _distinct([best, *others[:1], start, *map(entrant, [best.candidate.times, *plain])])
 
 
-def judge(finalists: list[Found], least: np.ndarray | None, rigour: Rigour, seed: int) -> Verdict:
-    """The best finalist. For a robust goal, `least` is the best total that was measured in each task.
+def judge(finalists: list[Solution], least: np.ndarray | None, seed: int) -> Solution:
+    """The best finalist, with its scores. Under `robust_to`, `least` is the best total in each environment.
 
     If the search's tuned numbers lose, or owe their lead to rare runs that it missed, it has fooled itself.
     Then values of each number from one bound to the other join the finalists, and at last those
     halfway to the best one's neighbours.
     """
-    race = _Race(least, rigour, seed)
+    race = _Race(least, seed)
     winner = race.run(finalists)
-    if finalists[0].goal.given.knobs and (winner != 0 or race.heavy_tail(0)):
+    if finalists[0].task.parameters and (winner != 0 or race.heavy_tail(0)):
         finalists = _distinct(finalists + _along_each_number(finalists[0], lambda _: _RUNGS))
         winner = race.run(finalists)
         finalists = _distinct(finalists + _along_each_number(finalists[winner], lambda at: at + _HALF_RUNGS))
@@ -69,24 +72,25 @@ def judge(finalists: list[Found], least: np.ndarray | None, rigour: Rigour, seed
     chosen = finalists[winner]
     if race.clearly_beats(winner, 0):  # The search was misled, and nothing has searched around the winner.
         chosen = chosen._replace(converged=False)
-    if np.isnan(chosen.value) and chosen.goal.given.settings.objective.is_simulated:
+    if np.isnan(chosen.value) and chosen.task.settings.is_simulated:
         chosen = chosen._replace(value=race.objective(winner, errors=0))
-    return Verdict(chosen, [one.measured(seed) for one in race.trials[winner]], race.heavy_tail(winner))
+    scores = tuple(one.measured(seed) for one in race.trials[winner])
+    return chosen._replace(scores=scores, heavy_tail=race.heavy_tail(winner))
 
 
 class _Race:
     """Whoever leads gets more runs, until the leader has had them all. So a clear loser costs little."""
 
-    def __init__(self, least: np.ndarray | None, rigour: Rigour, seed: int) -> None:
-        self._least, self._rigour, self._seed = least, rigour, seed
+    def __init__(self, least: np.ndarray | None, seed: int) -> None:
+        self._least, self._seed = least, seed
         self.trials: dict[int, list[Trial]] = {}
         self._stages: dict[int, int] = {}
         self._first_entrants = 0
 
-    def run(self, finalists: list[Found]) -> int:
+    def run(self, finalists: list[Solution]) -> int:
         """The winner's index. A later call may add finalists at the end."""
         last, self._first_entrants = len(_SHARES) - 1, self._first_entrants or len(finalists)
-        is_decided = len(finalists) == 1 or all(task.scorer.exact for task in finalists[0].goal.tasks)
+        is_decided = len(finalists) == 1 or all(task.scorer.exact for task in finalists[0].task.scored_in)
         for index in range(len(self.trials), len(finalists)):
             self._try(finalists, index, last if is_decided else 0)
         while self._stages[leader := min(self.trials, key=self._standing)] < last:
@@ -104,13 +108,13 @@ class _Race:
         theirs = self.objective(other, errors=0)
         return winner != other and self.objective(winner, _CAUTION) < theirs - NOISY_TOLERANCE * abs(theirs)
 
-    def heavy_tail(self, index: int) -> Probe | None:
+    def heavy_tail(self, index: int) -> Score | None:
         return next(filter(None, (one.heavy_tail for one in self.trials[index])), None)
 
-    def _try(self, finalists: list[Found], index: int, stage: int) -> None:
-        goal, candidate = finalists[index][:2]
+    def _try(self, finalists: list[Solution], index: int, stage: int) -> None:
+        task, candidate = finalists[index][:2]
         self.trials[index] = [
-            trial(task, candidate, self._rigour, _SHARES[stage], self._seed) for task in goal.tasks
+            trial(one, candidate, extra_runs(task), _SHARES[stage], self._seed) for one in task.scored_in
         ]
         self._stages[index] = stage
 
@@ -121,7 +125,7 @@ class _Race:
         return self.objective(index, _CAUTION + (index >= self._first_entrants))
 
 
-def _along_each_number(finalist: Found, positions: Callable[[float], np.ndarray]) -> list[Found]:
+def _along_each_number(finalist: Solution, positions: Callable[[float], np.ndarray]) -> list[Solution]:
     """The finalist with one tuned number at a time moved to the `positions` for its present one."""
     given = finalist.candidate.positions
     tried = (
@@ -134,9 +138,9 @@ def _along_each_number(finalist: Found, positions: Callable[[float], np.ndarray]
     ]
 
 
-def _distinct(finalists: list[Found]) -> list[Found]:
-    kept: dict[Any, Found] = {}
+def _distinct(finalists: list[Solution]) -> list[Solution]:
+    kept: dict[Any, Solution] = {}
     for one in finalists:
-        (times, positions), knobs = one.candidate, one.goal.given.knobs
-        kept.setdefault((tuple(times), *values_at(knobs, positions).values()), one)
+        (times, positions), parameters = one.candidate, one.task.parameters
+        kept.setdefault((tuple(times), *values_at(parameters, positions).values()), one)
     return list(kept.values())

@@ -7,7 +7,7 @@ from bib_jax.analysis.cases import checked_case
 from bib_jax.inputs import checks
 from bib_jax.optimization.candidates import Candidate
 from bib_jax.optimization.estimators import SOFTNESS, GradientEstimator, Slope, annealed, scaled
-from bib_jax.optimization.settings import Settings
+from bib_jax.optimization.settings import SearchSettings
 from bib_jax.optimization.worst_case import LEAST_VALUE
 from bib_jax.simulation import grid
 from bib_jax.simulation.experiment import Experiment
@@ -21,7 +21,7 @@ def ratio(value: np.ndarray, least: np.ndarray) -> np.ndarray:
     return (value + LEAST_VALUE) / (least + LEAST_VALUE)
 
 
-def robust_cases(case: Experiment, settings: Settings) -> list[tuple[grid.GridPoint, Experiment]]:
+def robust_cases(case: Experiment, settings: SearchSettings) -> list[tuple[grid.GridPoint, Experiment]]:
     """The points that `robust_to` names, each with the case in its environment."""
     base, found = {"environment": case.environment}, []
     try:
@@ -30,7 +30,7 @@ def robust_cases(case: Experiment, settings: Settings) -> list[tuple[grid.GridPo
         for point in grid.expand(base, settings.robust_to) if settings.robust_to else ():
             with grid.naming(point):
                 parts = point.values["environment"], case.agent, len(case.times), case.horizon
-                found.append((point, checked_case(*parts, settings.objective.kind).under(case.budget)))
+                found.append((point, checked_case(*parts, settings.objective).under(case.budget)))
     except ValueError as error:
         raise ValueError(f"in robust_to, {error}") from None
     return found

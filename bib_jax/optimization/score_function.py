@@ -17,7 +17,7 @@ from bib_jax.optimization.candidates import Candidate
 from bib_jax.optimization.estimators import Slope, scaled
 from bib_jax.optimization.smoothing import SmoothedGradient
 from bib_jax.optimization.tasks import Task
-from bib_jax.optimization.tuning import Knob, tuned_agent
+from bib_jax.optimization.tuning import TunedParameter, tuned_agent
 from bib_jax.optimization.worst_case import LEAST_VALUE
 from bib_jax.simulation.experiment import Experiment, Setup
 from bib_jax.simulation.streams import run_key
@@ -50,15 +50,17 @@ class ScoreGradient(SmoothedGradient):
 
     @classmethod
     def serves(cls, task: Task) -> bool:
-        objective, agent = task.settings.objective, task.variants[0].agent
-        is_plain = objective.kind == "instance" and not (objective.cost or objective.metric or task.count)
-        smooth = [knob.path.startswith("agent.") and not knob.whole for knob in task.knobs]
+        settings, agent = task.settings, task.variants[0].agent
+        is_plain = settings.objective == "instance" and not (settings.cost or settings.metric or task.count)
+        smooth = [
+            parameter.path.startswith("agent.") and not parameter.whole for parameter in task.parameters
+        ]
         return is_plain and bool(smooth) and all(smooth) and not why_no_policy(agent)
 
     def __init__(self, task: Task, seed: int, factor: int = 1) -> None:
         super().__init__(task, seed, factor)
         samples = task.settings.samples or DEFAULT_SAMPLES  # Enough as they are, and all kept in memory.
-        self._slopes = PolicySlopes(task.variants[0], _Tuned(task.knobs), samples, seed)
+        self._slopes = PolicySlopes(task.variants[0], _Tuned(task.parameters), samples, seed)
 
     def gradient(self, candidates: Candidate, step: int, share: float) -> Slope:
         _, value, gradient = jax.device_get(self._slopes(candidates, step))
@@ -69,10 +71,10 @@ class ScoreGradient(SmoothedGradient):
 class _Tuned(eqx.Module):
     """As a closure, this would be compiled anew for each search."""
 
-    knobs: tuple[Knob, ...] = eqx.field(static=True)
+    parameters: tuple[TunedParameter, ...] = eqx.field(static=True)
 
     def __call__(self, agent: Any, candidate: Candidate) -> Any:
-        return tuned_agent(agent, self.knobs, candidate.positions)
+        return tuned_agent(agent, self.parameters, candidate.positions)
 
 
 @retraced(static=(3, 4, 5, 6))

@@ -7,14 +7,16 @@ import jax
 import numpy as np
 
 from bib_jax.analysis.cases import padded, plain_times
+from bib_jax.analysis.score import Score
 from bib_jax.inputs import checks
 from bib_jax.numerics.precision import standard_promotion
 from bib_jax.numerics.trees import replace
 from bib_jax.optimization.candidates import SPAN, Candidate, ScheduleCoordinates
+from bib_jax.optimization.choice import estimator_for, method_for
 from bib_jax.optimization.descent import CosineAdam, Descent
 from bib_jax.optimization.estimators import GradientEstimator
-from bib_jax.optimization.goals import Goal
 from bib_jax.optimization.relocation import MOST_TIMES, Relocation
+from bib_jax.optimization.tasks import Task
 from bib_jax.simulation.progress import Progress, progress
 from bib_jax.simulation.streams import derived_seed
 from bib_jax.theory.schedules import closed_form_times
@@ -27,14 +29,20 @@ _PLACES, _PLACES_IF_SHARP, _SHARP_SAMPLES, _MOST_ROUNDS_OF_MOVES = 16, 48, 8, 5
 are measured on more samples."""
 
 
-class Found(NamedTuple):
-    """The best `candidate` for a `goal`, its `value`, and the paths of all starts, the best one first.
+class Solution(NamedTuple):
+    """What a search found.
 
-    `start_value` is the objective at the task's own start. `tied` says that there was a choice, and that all
-    the candidates were as good as each other.
+    Attributes:
+        task, candidate, value: the task, its best candidate, and the objective there as the search saw it.
+        start_value: the objective at the task's own start.
+        converged: whether the search's last moves gained next to nothing.
+        tied: whether there was a choice, and all the candidates were as good as each other.
+        path_times, path_values: the descent from each start, the best one first.
+        scores: once the race has chosen it, its measurement in each of the task's environments.
+        heavy_tail: the measurement, if there is one, in which a few runs carried much of the mean.
     """
 
-    goal: Goal
+    task: Task
     candidate: Candidate
     value: float
     start_value: float = np.nan
@@ -42,17 +50,23 @@ class Found(NamedTuple):
     tied: bool = False
     path_times: np.ndarray = np.zeros((1, 0, 0))
     path_values: np.ndarray = np.zeros((1, 0))
+    scores: tuple[Score, ...] = ()
+    heavy_tail: Score | None = None
+
+    @property
+    def totals(self) -> np.ndarray:
+        """The measured regret plus cost, in each environment."""
+        return np.array([score.regret + score.cost for score in self.scores])
 
 
-def search(goal: Goal, seed: int) -> Found:
+def search(task: Task, seed: int) -> Solution:
     """The best candidate, with whole times."""
-    task = goal.given
     with jax.enable_x64(True), standard_promotion(), progress("Optimising") as work:
         if task.size:
-            return _Search(goal, seed, work).found()
-        is_compared = task.settings.objective.cost or task.settings.robust_to
-        value = value_of(goal.estimator(seed), task.start, task.case.horizon) if is_compared else np.nan
-        return Found(goal, task.start, value, value)
+            return _Search(task, seed, work).solution()
+        is_compared = task.settings.cost or task.settings.robust_to
+        value = value_of(estimator_for(task, seed), task.start, task.case.horizon) if is_compared else np.nan
+        return Solution(task, task.start, value, value)
 
 
 def value_of(estimator: GradientEstimator, candidate: Candidate, horizon: int) -> float:
@@ -62,21 +76,21 @@ def value_of(estimator: GradientEstimator, candidate: Candidate, horizon: int) -
 
 
 class _Search:
-    def __init__(self, goal: Goal, seed: int, work: Progress) -> None:
-        self._goal, self._task, self._seed, self._work = goal, goal.given, seed, work
-        self._estimator, self._generator = goal.estimator(seed), np.random.default_rng(seed)
+    def __init__(self, task: Task, seed: int, work: Progress) -> None:
+        self._task, self._method, self._seed, self._work = task, method_for(task), seed, work
+        self._estimator, self._generator = estimator_for(task, seed), np.random.default_rng(seed)
         self._effort = effort = self._estimator.effort
         count, horizon = np.int64(self._task.count), np.float64(self._task.case.horizon)
         self._coordinates = ScheduleCoordinates(count, horizon)
-        self._factors = _MORE_SAMPLES if self._task.knobs and goal.kind.simulates else ()
+        self._factors = _MORE_SAMPLES if self._task.parameters and self._method.simulates else ()
         compared = effort.candidates * (effort.screenings + len(effort.polish_steps) + 1) + effort.starts + 2
-        self._is_sharp = goal.kind.simulates and self._task.settings.objective.kind == "instance"
+        self._is_sharp = self._method.simulates and self._task.settings.objective == "instance"
         self._places = _PLACES_IF_SHARP if self._is_sharp else _PLACES
         compared += min(self._task.count, MOST_TIMES) * self._places * (1 + self._is_sharp)
         work.total = compared + effort.steps * effort.gradient_cost * (effort.starts + sum(self._factors))
         self._spread = 0.0
 
-    def found(self) -> Found:
+    def solution(self) -> Solution:
         effort, screened = self._effort, self._screened()
         ranked = np.argsort(self._values(screened)[1:]) + 1
         starts = screened.at(_spread_out(screened.even(), ranked)[: effort.starts])
@@ -92,7 +106,7 @@ class _Search:
         has_settled = True
         if self._task.count:
             best, value, converged, has_settled = self._relocated(best, value, converged)
-        tied = self._spread <= self._goal.kind.own_error
+        tied = self._spread <= self._method.own_error
         for factor in () if tied else self._factors:
             best, value, converged = self._refined(best, factor)
             if converged:
@@ -101,7 +115,7 @@ class _Search:
         count = self._task.count
         chosen = Candidate(best.times[0, :count], best.positions[0])
         paths = path_times[order, :, :count], path_values[order]
-        return Found(self._goal, chosen, value, values[effort.starts], converged, tied, *paths)
+        return Solution(self._task, chosen, value, values[effort.starts], converged, tied, *paths)
 
     def _screened(self) -> Candidate:
         """The task's start, the other named schedules, and then random ones."""
@@ -169,10 +183,10 @@ class _Search:
         """Move single times anywhere, until that gains nothing. The last result says if it came to that."""
         measure, precise = functools.partial(self._measured, self._estimator), None
         if self._is_sharp:
-            estimator = self._goal.estimator(derived_seed(self._seed, 0, 0, 0), _SHARP_SAMPLES)
+            estimator = estimator_for(self._task, derived_seed(self._seed, 0, 0, 0), _SHARP_SAMPLES)
             precise = functools.partial(self._measured, estimator)
         relocation = Relocation(self._coordinates, self._generator, measure, self._places, precise)
-        tolerance, given = NOISY_TOLERANCE if self._goal.kind.simulates else _TOLERANCE, best
+        tolerance, given = NOISY_TOLERANCE if self._method.simulates else _TOLERANCE, best
         for _ in range(_MOST_ROUNDS_OF_MOVES):
             best, has_gained = relocation.anywhere(best, tolerance)
             if self._is_sharp:
@@ -190,9 +204,9 @@ class _Search:
         """Descend again on more samples, since noise hides the slope along a flat valley. The answer is
         stable if a comparison on as many runs shows that this gained next to nothing."""
         seed = derived_seed(self._seed, factor, 0, 0)
-        end = self._descended(best, self._goal.estimator(seed, factor), factor)[0]
+        end = self._descended(best, estimator_for(self._task, seed, factor), factor)[0]
         both = Candidate.joined(best, self._coordinates.whole(end))
-        referee = self._goal.estimator(seed, factor * self._effort.steps)
+        referee = estimator_for(self._task, seed, factor * self._effort.steps)
         old, new = values = referee.values(both)
         is_stable = max(old - new, 0) <= (NOISY_TOLERANCE - referee.noise) * abs(old)
         return both.at([values.argmin()]), float(values.min()), bool(is_stable)

@@ -14,52 +14,50 @@ _NAMES = (*REGRETS, "bound")
 
 
 @dataclasses.dataclass(frozen=True)
-class Objective:
-    """What is scored. Its `kind` is a name or a function. A regret may give way to a `metric`, and gains the
-    `cost` of each retraining."""
+class SearchSettings:
+    """The arguments of `optimize_schedule`, checked.
 
-    kind: Any = "worst_case"
+    `objective` is a name or a function. `steps`, `starts`, `samples` and `runs` are None for their defaults.
+    """
+
+    objective: Any = "worst_case"
     cost: float = 0.0
     metric: str | None = None
     metrics: Mapping[str, Any] | None = None
-
-    @property
-    def is_simulated(self) -> bool:
-        """Whether runs can measure it, as they cannot the bound or a function."""
-        return self.kind in REGRETS
-
-    def is_worst_case(self, environment: Environment) -> bool:
-        """Whether to measure its result by the worst case, and not on the instance."""
-        return self.kind in ("worst_case", "bound") and environment.scalable
-
-
-@dataclasses.dataclass(frozen=True)
-class Settings:
-    """The arguments of `optimize_schedule`, checked. An effort of None is left to the gradient estimator."""
-
-    objective: Objective = Objective()
     optimizer: Any = None
     steps: int | None = None
     starts: int | None = None
     samples: int | None = None
+    runs: int | None = None
     tune: Mapping[str, tuple[float, float]] = dataclasses.field(default_factory=dict)
     schedule: Any = None
     robust_to: Mapping[str, Any] | None = None
 
+    @property
+    def is_simulated(self) -> bool:
+        """Whether runs can measure the objective. They cannot measure the bound, or a user's function."""
+        return self.objective in REGRETS
+
+    def is_worst_case(self, environment: Environment) -> bool:
+        """Whether to measure the result by its worst case, and not on the instance."""
+        return self.objective in ("worst_case", "bound") and environment.scalable
+
 
 def checked_settings(
     objective: Any,
+    *,
     optimizer: Any = None,
     steps: Any = None,
     starts: Any = None,
     samples: Any = None,
+    runs: Any = None,
     tune: Any = None,
     schedule: Any = None,
     robust_to: Any = None,
     cost: Any = 0.0,
     metric: Any = None,
     metrics: Any = None,
-) -> Settings:
+) -> SearchSettings:
     """All that can be checked without the environment and the agent."""
     if not callable(objective) and not (isinstance(objective, str) and objective in _NAMES):
         allowed = ", ".join(map(repr, _NAMES)) + " or a function of the times"
@@ -73,23 +71,34 @@ def checked_settings(
         metric, metrics = "metric", {"metric": metric}
     if (metrics := checked_metrics(metrics)) and metric is None:
         raise ValueError("`metrics` only defines them; name the one to minimise with `metric`")
-    scored = Objective(
-        objective, checks.number("cost", cost, 0), None if metric == "regret" else metric, metrics
+    cost, metric, tune = (
+        checks.number("cost", cost, 0),
+        None if metric == "regret" else metric,
+        checked_bounds(tune),
     )
-    tune = checked_bounds(tune)
-    if not scored.is_simulated and (tune or robust_to or scored.cost or scored.metric):
+    if objective not in REGRETS and (tune or robust_to or cost or metric):
         allowed = "'worst_case' or 'instance' with tune, robust_to, cost or metric"
         checks.refuse("objective", objective, allowed)
-    for path in (path for path in robust_to or () if path in tune and path.startswith("environment.")):
-        raise ValueError(f"{path!r} is both tuned and in robust_to; keep one")
+    for path in robust_to or ():
+        if path in tune and path.startswith("environment."):
+            raise ValueError(f"{path!r} is both tuned and in robust_to; keep one")
     if schedule is not None and not tune:
         raise ValueError("`schedule` fixes the times, so without `tune` there is nothing left to optimise")
-    steps, starts, samples = (
-        None if value is None else checks.integer(name, value, 1, most)
-        for name, value, most in (
-            ("steps", steps, 10**6),
-            ("starts", starts, 64),
-            ("samples", samples, 10**6),
-        )
+    return SearchSettings(
+        objective=objective,
+        cost=cost,
+        metric=metric,
+        metrics=metrics,
+        optimizer=optimizer,
+        steps=_optional_count("steps", steps, 1, 10**6),
+        starts=_optional_count("starts", starts, 1, 64),
+        samples=_optional_count("samples", samples, 1, 10**6),
+        runs=_optional_count("runs", runs, 0, 10**9),
+        tune=tune,
+        schedule=schedule,
+        robust_to=robust_to or None,
     )
-    return Settings(scored, optimizer, steps, starts, samples, tune, schedule, robust_to or None)
+
+
+def _optional_count(name: str, value: Any, least: int, most: int) -> int | None:
+    return None if value is None else checks.integer(name, value, least, most)

@@ -50,7 +50,7 @@ class SmoothedGradient(GradientEstimator):
 
     def __init__(self, task: Task, seed: int, factor: int = 1) -> None:
         self.task, settings, candidates = task, task.settings, 2 * min(task.size, _PROBED) + 3
-        self._worst_case, self._leaps = settings.objective.kind == "worst_case", task.scorer.method != "step"
+        self._worst_case, self._leaps = settings.objective == "worst_case", task.scorer.method != "step"
         self._probing = pairs, times, _ = _IN_THE_WORST_CASE if self._worst_case else _ON_THE_INSTANCE
         starts, steps = settings.starts or 2, settings.steps or 40
         self._is_cheap = task.scorer.sample_factor > 1

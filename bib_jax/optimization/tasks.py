@@ -1,4 +1,4 @@
-"""What is to be chosen, in one environment."""
+"""What one search has to choose."""
 
 import dataclasses
 import functools
@@ -10,19 +10,35 @@ from bib_jax.analysis.cases import checked_case, default_times, padded
 from bib_jax.analysis.scoring import Scorer
 from bib_jax.inputs import checks
 from bib_jax.optimization.candidates import Candidate
-from bib_jax.optimization.settings import Settings
-from bib_jax.optimization.tuning import Knob, knobs_for, values_at
+from bib_jax.optimization.settings import SearchSettings
+from bib_jax.optimization.tuning import TunedParameter, tuned_parameters, values_at
 from bib_jax.simulation import grid
 from bib_jax.simulation.experiment import Experiment
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Task:
-    """In the environment of `case`, choose `count` times and the numbers that the settings tune."""
+    """For the experiment `case`, choose `count` times and the numbers that the settings tune.
+
+    Under `robust_to`, `robust` has the same task in each of those environments, and `least` has the best
+    value in each. A candidate's objective is then the largest ratio of its value to that.
+    """
 
     case: Experiment
     count: int
-    settings: Settings
+    settings: SearchSettings
+    robust: tuple["Task", ...] = ()
+    least: np.ndarray | None = None
+
+    @property
+    def scored_in(self) -> tuple["Task", ...]:
+        """The tasks whose environments a candidate is run in."""
+        return self.robust or (self,)
+
+    @property
+    def is_worst_case(self) -> bool:
+        """Whether a candidate is measured by its worst case, and not on the instance."""
+        return self.settings.is_worst_case(self.case.environment)
 
     @functools.cached_property
     def given(self) -> dict[str, Any]:
@@ -37,55 +53,63 @@ class Task:
         return parts
 
     @functools.cached_property
-    def knobs(self) -> tuple[Knob, ...]:
-        return knobs_for(self.settings.tune, self.given)
+    def parameters(self) -> tuple[TunedParameter, ...]:
+        return tuned_parameters(self.settings.tune, self.given)
 
     @property
     def size(self) -> int:
         """How many numbers there are to choose."""
-        return self.count + len(self.knobs)
+        return self.count + len(self.parameters)
 
     @functools.cached_property
     def start(self) -> Candidate:
         """What a caller would otherwise use: the default times, and the numbers as given."""
-        positions = [knob.position(grid.read(self.given, knob.path)) for knob in self.knobs]
+        positions = [
+            parameter.position(grid.read(self.given, parameter.path)) for parameter in self.parameters
+        ]
         return Candidate(default_times(self.case, self.count), np.array(positions))
 
     def parts(self, candidate: Candidate) -> dict[str, Any]:
         """A candidate's `"environment"`, `"agent"` and `"schedule"`."""
-        parts = grid.changed(self.given, values_at(self.knobs, candidate.positions))
+        parts = grid.changed(self.given, values_at(self.parameters, candidate.positions))
         return parts | ({"schedule": candidate.times} if self.settings.schedule is None else {})
 
     def experiment(self, candidate: Candidate) -> Experiment:
         """A candidate, ready to run under the whole budget."""
-        case, parts, objective = self.case, self.parts(candidate), self.settings.objective
+        case, parts, metric = self.case, self.parts(candidate), self.settings.metric
         if self.settings.schedule is None:
             parts["schedule"] = padded(parts["schedule"], case.budget, case.horizon)
         experiment = Experiment.of(parts["environment"], parts["agent"], parts["schedule"], case.horizon)
-        flags = {"reward": objective.metric == "reward", "safety": objective.metric == "worst_loss"}
-        return experiment.under(case.budget).measuring(objective.metrics, **flags)
+        flags = {"reward": metric == "reward", "safety": metric == "worst_loss"}
+        return experiment.under(case.budget).measuring(self.settings.metrics, **flags)
 
     @functools.cached_property
     def variants(self) -> list[Experiment]:
         """The experiment at the start, and with all tuned numbers at their lower and their upper bounds."""
-        ends = [self.start._replace(positions=np.full(len(self.knobs), end)) for end in (0, 1) if self.knobs]
+        ends = [
+            self.start._replace(positions=np.full(len(self.parameters), end))
+            for end in (0, 1)
+            if self.parameters
+        ]
         return list(map(self.experiment, (self.start, *ends)))
 
     @functools.cached_property
     def scorer(self) -> Scorer:
-        objective, (first, *others) = self.settings.objective, self.variants
-        return Scorer(first, variants=others, price=objective.cost, metric=objective.metric)
+        first, *others = self.variants
+        return Scorer(first, variants=others, price=self.settings.cost, metric=self.settings.metric)
 
     def scoring(self, candidates: Candidate) -> tuple[Scorer, np.ndarray]:
         """A scorer for a row of candidates, and the times to give it."""
-        if self.settings.schedule is None and not self.knobs:
+        if self.settings.schedule is None and not self.parameters:
             return self.scorer, candidates.times
         experiments = [self.experiment(candidates.at(index)) for index in range(len(candidates.times))]
         times = np.array([padded(one.times, one.budget, self.case.horizon) for one in experiments])
         return self.scorer.among([one.setup for one in experiments]), times
 
 
-def case_for(environment: Any, agent: Any, retrainings: Any, horizon: Any, settings: Settings) -> Experiment:
+def case_for(
+    environment: Any, agent: Any, retrainings: Any, horizon: Any, settings: SearchSettings
+) -> Experiment:
     """From a caller's arguments. A given schedule sets the number of retrainings."""
     if settings.schedule is not None:
         planned = len(Experiment.of(environment, agent, settings.schedule, horizon).times)
@@ -93,4 +117,4 @@ def case_for(environment: Any, agent: Any, retrainings: Any, horizon: Any, setti
             allowed = f"0 or the schedule's own {planned}, since that sets the times"
             checks.refuse("retrainings", retrainings, allowed)
         retrainings = planned
-    return checked_case(environment, agent, retrainings, horizon, settings.objective.kind)
+    return checked_case(environment, agent, retrainings, horizon, settings.objective)

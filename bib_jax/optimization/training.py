@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bib_jax.analysis.policy_gradient import DEFAULT_SAMPLES
+from bib_jax.analysis.score import Score
 from bib_jax.inputs import checks
 from bib_jax.inputs.parts import rechecked
 from bib_jax.model.capabilities.policy import why_no_policy
@@ -18,16 +19,16 @@ from bib_jax.numerics.statistics import with_error
 from bib_jax.optimization.candidates import Coordinates
 from bib_jax.optimization.descent import CosineAdam, Descent
 from bib_jax.optimization.score_function import PolicySlopes
-from bib_jax.optimization.settings import Objective, Settings, checked_settings
+from bib_jax.optimization.settings import SearchSettings, checked_settings
 from bib_jax.optimization.tasks import Task
-from bib_jax.optimization.trials import Probe, Rigour, trial, warn_of_heavy_tail
+from bib_jax.optimization.trials import check_trial_memory, trial, warn_of_heavy_tail
 from bib_jax.simulation.experiment import Experiment
 from bib_jax.simulation.progress import progress
 from bib_jax.simulation.streams import derived_seed
 from bib_jax.simulation.tiles import settings_in
 
 _TRAINING, _JUDGING = 5, 6
-_STEPS, _RUNS, _RARE_RUNS = 1000, 4096, 8
+_STEPS, _RUNS, _EXTRA_RUNS = 1000, 4096, 8
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -108,39 +109,41 @@ def train_agent(
         >>> bool(trained.regret < 0.75 * trained.initial_regret)
         True
     """
-    settings, seed = checked_settings("instance", optimizer, steps, samples=samples), checks.seed(seed)
+    settings, seed = (
+        checked_settings(
+            "instance",
+            optimizer=optimizer,
+            steps=steps,
+            samples=samples,
+            runs=_RUNS if runs is None else runs,
+        ),
+        checks.seed(seed),
+    )
     checks.on_host("train_agent", "expected_regret", environment, agent, schedule, horizon, seed)
-    runs = _RUNS if runs is None else checks.integer("runs", runs, 0, 10**9)
     experiment = Experiment.of(environment, agent, schedule, horizon).reviewed()
     if reason := why_no_policy(agent):
         raise ValueError(f"train_agent needs policy gradients, but {reason}; `tune` works for any agent")
-    rigour, given = Rigour(False, runs, _RARE_RUNS), _task(experiment, experiment.agent, schedule)
-    if runs:
-        rigour.check_memory(given)
+    given = Task(experiment, 0, dataclasses.replace(settings, schedule=[] if schedule is None else schedule))
+    if settings.runs:
+        check_trial_memory(given, _EXTRA_RUNS)
 
     agent, trace = _trained(experiment, settings, derived_seed(seed, _TRAINING))
-    before = after = Probe(1.0, 0, np.nan, np.nan, np.nan)
+    before = after = Score(np.nan, np.nan, 1.0, "")
     improved = True
-    if runs:
-        seed, tasks = derived_seed(seed, _JUDGING), (given, _task(experiment, agent, schedule))
-        trials = [trial(task, task.start, rigour, 1, seed) for task in tasks]
+    if settings.runs:
+        tasks = given, dataclasses.replace(given, case=dataclasses.replace(experiment, agent=agent))
+        trials = [trial(task, task.start, _EXTRA_RUNS, 1, derived_seed(seed, _JUDGING)) for task in tasks]
         before, after = (one.probes[0] for one in trials)
         warn_of_heavy_tail(trials[1].heavy_tail, stacklevel=3)
-        if not (improved := after.mean < before.mean):
-            change = f"from {before.mean:,.4g} to {after.mean:,.4g}, so the agent is returned as given"
+        if not (improved := after.regret < before.regret):
+            change = f"from {before.regret:,.4g} to {after.regret:,.4g}, so the agent is returned as given"
             warnings.warn(f"training raised the regret {change}; try a lower learning rate", stacklevel=2)
             agent, after = experiment.agent, before
-    measured = {"regret": after.mean, "stderr": after.stderr, "initial_regret": before.mean}
+    measured = {"regret": after.regret, "stderr": after.stderr, "initial_regret": before.regret}
     return TrainedAgent(agent=agent, trace=trace, improved=bool(improved), **measured)
 
 
-def _task(experiment: Experiment, agent: Agent, schedule: Any) -> Task:
-    """One with nothing to choose."""
-    fixed = Settings(Objective("instance"), schedule=[] if schedule is None else schedule)
-    return Task(dataclasses.replace(experiment, agent=agent), 0, fixed)
-
-
-def _trained(experiment: Experiment, settings: Settings, seed: int) -> tuple[Agent, np.ndarray]:
+def _trained(experiment: Experiment, settings: SearchSettings, seed: int) -> tuple[Agent, np.ndarray]:
     agent, steps, trace = experiment.agent, settings.steps or _STEPS, []
     numbers = eqx.filter(agent, jax.tree.map(lambda is_setting: not is_setting, settings_in(agent)))
     weights = eqx.filter(numbers, lambda leaf: isinstance(leaf, float) or eqx.is_inexact_array(leaf))

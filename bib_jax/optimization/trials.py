@@ -34,38 +34,28 @@ _FEWEST_RUNS = 32
 _PEAKS, _PROBES, _FINAL = range(3)
 
 
-class Probe(NamedTuple):
-    """The `mean` total of `runs` runs at a gap scale, its `stderr`, and what the `rare` largest add."""
-
-    gap_scale: float
-    runs: int
-    mean: float
-    stderr: float
-    rare: float
-
-
 class Trial(NamedTuple):
-    """A candidate in one task, at its worst gap scale and at the wider ones."""
+    """A candidate in one task. Its `probes` are its mean totals at its worst gap scale and at wider ones."""
 
     scorer: Scorer
     times: np.ndarray
-    probes: list[Probe]
+    probes: list[Score]
     worst: WorstScale | None = None
     """What the search for the worst scale found, unless the objective is the instance."""
 
     def bound(self, errors: float) -> float:
         """The objective, with this many standard errors added at each scale."""
-        return max(probe.mean + errors * probe.stderr for probe in self.probes)
+        return max(probe.regret + errors * probe.stderr for probe in self.probes)
 
     @property
-    def heavy_tail(self) -> Probe | None:
+    def heavy_tail(self) -> Score | None:
         """The scale, if there is one, at which a few runs add much of the objective."""
-        probe = max(self.probes, key=lambda probe: probe.rare)
-        return probe if probe.rare > _HEAVY * self.bound(0) > 0 else None
+        probe = max(self.probes, key=lambda probe: probe.tail)
+        return probe if probe.tail > _HEAVY * self.bound(0) > 0 else None
 
     def measured(self, seed: int) -> Score:
         """The score at the worst scale, on new runs, so that having been chosen does not flatter it."""
-        probe = max(self.probes, key=lambda probe: probe.mean)
+        probe = max(self.probes, key=lambda probe: probe.regret)
         worst = self.worst
         if worst and probe is not self.probes[0]:
             log_scale, variance = math.log(probe.gap_scale), probe.stderr**2 * probe.runs
@@ -73,46 +63,41 @@ class Trial(NamedTuple):
         return self.scorer.measured(self.times, worst and [worst], probe.runs, derived_seed(seed, _FINAL))[0]
 
 
-class Rigour(NamedTuple):
-    """The `runs` at a peak, or None for the engine's default; and up to how many `times` that many to use
-    where a rare run could cost far more than the mean."""
-
-    worst_case: bool
-    runs: int | None
-    times: int
-
-    def check_memory(self, task: Task) -> None:
-        scorer = task.scorer
-        scorer.check_memory(1, self.worst_case, self.runs)
-        scorer.check_memory(1, False, (self.runs or scorer.default_runs) * max(self.times, 1))
+def check_trial_memory(task: Task, extra_runs: int) -> None:
+    """Refuse trials that would not fit in memory."""
+    scorer, runs = task.scorer, task.settings.runs
+    scorer.check_memory(1, task.is_worst_case, runs)
+    scorer.check_memory(1, False, (runs or scorer.default_runs) * max(extra_runs, 1))
 
 
-def trial(task: Task, candidate: Candidate, rigour: Rigour, share: float, seed: int) -> Trial:
-    """With this `share` of the runs."""
+def trial(task: Task, candidate: Candidate, extra_runs: int, share: float, seed: int) -> Trial:
+    """Measure a candidate on this `share` of the runs. Where a rare run would matter, use up to `extra_runs`
+    times as many."""
     scorer, times = task.scoring(candidate.at(None))
-    full = rigour.runs or scorer.default_runs
-    runs, most = max(int(share * full), min(full, _FEWEST_RUNS)), 0 if scorer.exact else rigour.times * full
+    full = task.settings.runs or scorer.default_runs
+    runs, most = max(int(share * full), min(full, _FEWEST_RUNS)), 0 if scorer.exact else extra_runs * full
     reach = _widest_gap(task) * scorer.horizon
 
-    def probe(log_scale: float, runs: int) -> Probe:
+    def probe(log_scale: float, runs: int) -> Score:
         totals = scorer.totals(times, np.array([[log_scale]]), runs, derived_seed(seed, _PROBES))[0, 0]
         error = float(np.nan_to_num(standard_error(totals)))
-        return Probe(math.exp(log_scale), runs, totals.mean(), error, top_sum(totals, _RARE) / len(totals))
+        tail = top_sum(totals, _RARE) / len(totals)
+        return Score(totals.mean(), error, math.exp(log_scale), scorer.method, runs=runs, tail=tail)
 
     def needed(log_scale: float, height: float) -> int:
         exposure = math.exp(log_scale) * reach / height if height > 0 else math.inf
         return int(share * min(_RESOLUTION * exposure, most))
 
-    if not rigour.worst_case:
-        first = probe(0, runs * min(max(rigour.times, 1), _INSTANCE_RUNS))
-        more = needed(0, first.mean)
+    if not task.is_worst_case:
+        first = probe(0, runs * min(max(extra_runs, 1), _INSTANCE_RUNS))
+        more = needed(0, first.regret)
         return Trial(scorer, times, [probe(0, more) if more > first.runs else first])
     (worst,) = scorer.worst_scales(times, runs, derived_seed(seed, _PEAKS))
     peak = probe(worst.log_scale, runs)
-    if (more := needed(worst.log_scale, peak.mean)) > runs:
+    if (more := needed(worst.log_scale, peak.regret)) > runs:
         peak = probe(worst.log_scale, more)
-    rungs = _LADDER[np.abs(_LADDER - worst.log_scale) > _SAME_SCALE] if peak.mean > 0 else ()
-    others = [probe(rung, more) for rung in rungs if (more := needed(rung, peak.mean)) > runs / 2]
+    rungs = _LADDER[np.abs(_LADDER - worst.log_scale) > _SAME_SCALE] if peak.regret > 0 else ()
+    others = [probe(rung, more) for rung in rungs if (more := needed(rung, peak.regret)) > runs / 2]
     return Trial(scorer, times, [peak, *others], worst)
 
 
@@ -124,13 +109,13 @@ def compile_trials(task: Task) -> None:
         scorer.totals(times, np.zeros((1, 1)), 1, 0)
 
 
-def warn_of_heavy_tail(probe: Probe | None, stacklevel: int) -> None:
+def warn_of_heavy_tail(probe: Score | None, stacklevel: int) -> None:
     """Say so, if there is one."""
     if probe:
         where = "" if probe.gap_scale == 1 else f" at gap scale {probe.gap_scale:.2g}"
         warnings.warn(
             f"a few runs carry much of the mean regret: the worst {_RARE:.0%} of {probe.runs:,} runs{where} "
-            f"make up {probe.rare / probe.mean:.0%} of it. So the mean is uncertain, and a search, which "
+            f"make up {probe.tail / probe.regret:.0%} of it. So the mean is uncertain, and a search, which "
             "sees few runs, may have been misled. Does the agent explore enough?",
             stacklevel=stacklevel,
         )

@@ -14,10 +14,10 @@ from bib_jax.numerics.precision import is_traced
 from bib_jax.numerics.types import AnyArray, Scalar
 from bib_jax.simulation import grid
 
-_MOST_KNOBS = 32
+_MOST_PARAMETERS = 32
 
 
-class Knob(NamedTuple):
+class TunedParameter(NamedTuple):
     """The number at a `path`, and its bounds. Positions are even in its logarithm, if it is positive."""
 
     path: str
@@ -62,39 +62,43 @@ def checked_bounds(tune: Any) -> dict[str, tuple[float, float]]:
     return checked
 
 
-def knobs_for(tune: Mapping[str, tuple[float, float]], parts: Mapping[str, Any]) -> tuple[Knob, ...]:
-    """A knob for each path, or for each element if that names a vector. The parts must allow their bounds."""
-    knobs = []
+def tuned_parameters(
+    tune: Mapping[str, tuple[float, float]], parts: Mapping[str, Any]
+) -> tuple[TunedParameter, ...]:
+    """One for each path, or for each element of a vector. The parts must accept the bounds."""
+    parameters = []
     for path, bounds in tune.items():
         if parts[path.split(".")[0]] is None:
             raise ValueError(f"to tune {path!r}, pass the schedule that has it, as `schedule=`")
         given = grid.read(parts, path)
         is_vector = isinstance(given, list | tuple) or getattr(given, "ndim", 0) == 1
         paths = [f"{path}[{at}]" for at in range(len(given))] if is_vector else [path]
-        knobs += [Knob(one, *bounds, grid.holds_whole_numbers(parts, one)) for one in paths]
-    if len(knobs) > _MOST_KNOBS:
-        checks.refuse("the count of tuned numbers", len(knobs), f"at most {_MOST_KNOBS}")
-    for knob in knobs:
+        parameters += [TunedParameter(one, *bounds, grid.holds_whole_numbers(parts, one)) for one in paths]
+    if len(parameters) > _MOST_PARAMETERS:
+        checks.refuse("the count of tuned numbers", len(parameters), f"at most {_MOST_PARAMETERS}")
+    for parameter in parameters:
         try:
-            points = grid.expand(parts, {knob.path: list(map(knob.value, (0, 1 / np.pi, 1)))})
+            points = grid.expand(parts, {parameter.path: list(map(parameter.value, (0, 1 / np.pi, 1)))})
         except ValueError as error:
-            raise ValueError(f"cannot tune {knob.path!r}: {error}") from None
-        given = grid.read(parts, knob.path)
+            raise ValueError(f"cannot tune {parameter.path!r}: {error}") from None
+        given = grid.read(parts, parameter.path)
         if isinstance(given, bool) or not (
             isinstance(given, str | None) or (np.shape(given) == () and eqx.is_array_like(given))
         ):
-            checks.refuse(f"what is tuned at {knob.path!r}", given, "a number or a vector of them")
+            checks.refuse(f"what is tuned at {parameter.path!r}", given, "a number or a vector of them")
         first, *others = (jax.tree.flatten(jax.tree.map(np.shape, point.values)) for point in points)
         if any(other != first for other in others):
-            raise ValueError(f"cannot tune {knob.path!r}: it is a static field, or sets a shape; sweep it")
-    return tuple(knobs)
+            raise ValueError(
+                f"cannot tune {parameter.path!r}: it is a static field, or sets a shape; sweep it"
+            )
+    return tuple(parameters)
 
 
-def values_at(knobs: tuple[Knob, ...], positions: AnyArray) -> dict[str, Any]:
-    """Each path's value, from positions of shape (knobs,), which may be traced."""
-    return {knob.path: knob.value(positions[index]) for index, knob in enumerate(knobs)}
+def values_at(parameters: tuple[TunedParameter, ...], positions: AnyArray) -> dict[str, Any]:
+    """Each path's value, from positions of shape (parameters,), which may be traced."""
+    return {parameter.path: parameter.value(positions[index]) for index, parameter in enumerate(parameters)}
 
 
-def tuned_agent(agent: Any, knobs: tuple[Knob, ...], positions: AnyArray) -> Any:
-    """The agent at these positions, for knobs that are all the agent's."""
-    return grid.changed({"agent": agent}, values_at(knobs, positions))["agent"]
+def tuned_agent(agent: Any, parameters: tuple[TunedParameter, ...], positions: AnyArray) -> Any:
+    """The agent at these positions, for parameters that are all the agent's."""
+    return grid.changed({"agent": agent}, values_at(parameters, positions))["agent"]

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from bib_jax.files.labels import PARTS, Labels, checked_axes, varied
 from bib_jax.plots import style
 from bib_jax.plots.panels import MOST_COLUMNS, combinations, is_numeric
-from bib_jax.plots.sweeps import heat_map, regret_curves, response
+from bib_jax.plots.sweeps import heat_map, points_of, regret_curves, response
 
 _MOST_LINES = 8
 _MOST_PANELS = 24
@@ -55,10 +55,9 @@ def overview(
         ['UCB', 'Thompson sampling']
         >>> figure.savefig("sweep.pdf")
     """
-    from bib_jax.sweeps.report import UNLIKE, can_be_ranked, joined, summarize, with_curves, with_metric
+    from bib_jax.sweeps.summaries import UNLIKE, can_be_ranked
 
-    table = with_metric(table, metric)
-    table = joined(summarize(table), with_curves(table)) if "run" in table else summarize(table)
+    table = points_of(table, metric, curves=True)
     names, notes = Labels(table, labels), [note]
     if failed := int(table["failed"].sum()):
         notes.append(f"{failed:,} runs gave NaN, so their points are not drawn.")

@@ -20,11 +20,11 @@ _MOST_TICKS = 6
 _MOST_NAMES = 16
 
 
-def summary_of(table: pd.DataFrame, metric: str | None = None) -> pd.DataFrame:
-    """A row per point, from either that or a sweep's row per run."""
-    from bib_jax.sweeps.report import summarize  # Late, since a plan's figures need no JAX.
+def points_of(table: pd.DataFrame, metric: str | None = None, *, curves: bool = False) -> pd.DataFrame:
+    """A row for each point, from any table of results."""
+    from bib_jax.sweeps.summaries import summary_of  # Imported late, since a plan's figures need no JAX.
 
-    return summarize(table, metric=metric)
+    return summary_of(table, metric, curves=curves).points
 
 
 def _name(panels: Panels, table: pd.DataFrame, label: str = "regret") -> str:
@@ -60,11 +60,10 @@ def regret_curves(
         >>> [line.get_label() for line in bib.plots.regret_curves(table).lines]
         ['noise scale = 0.5', 'noise scale = 1']
     """
-    from bib_jax.sweeps.report import with_curves, with_metric
-
-    has_regret_curves = isinstance(table, pd.DataFrame) and "curve" in table  # Even beside a cost.
-    table = with_metric(table, metric or (metric_of(table) if has_regret_curves else None))
-    table = with_curves(table) if "run" in table else table
+    # A comparison's curves are of regret, even if what it optimised also has a cost.
+    if metric is None and isinstance(table, pd.DataFrame) and "curve" in table:
+        metric = metric_of(table)
+    table = points_of(table, metric, curves=True)
     if "curve" not in table:
         raise ValueError(
             "regret_curves needs a table with curves: from sweep, or compare(..., checkpoints=...)"
@@ -74,7 +73,8 @@ def regret_curves(
     lines = checked_axes(table, "by", by) or (["label"] if "label" in table else [])
     if not lines or table.duplicated(lines + panels.paths).any():
         lines += [path for path in varied(table) if path not in lines + panels.paths]
-    lines = lines or ["schedule"] * ("schedule" in table)
+    if not lines and "schedule" in table:
+        lines = ["schedule"]
     is_even = all(np.ptp(np.diff(rounds)) <= 1 for rounds in table["checkpoints"] if len(rounds) > 1)
     xscale = xscale or ("linear" if is_even else style.scale_for(np.concatenate(list(table["checkpoints"]))))
     plain_checks.choice("xscale", xscale, ("linear", "log"))
@@ -147,7 +147,7 @@ def response(
         >>> [ax.get_title() for ax in axes.flat]
         ['sd = 0.1', 'sd = 0.3', 'sd = 1']
     """
-    table = summary_of(table, metric)
+    table = points_of(table, metric)
     checked_axes(table, "x", x)
     panels = Panels(table, row, col, labels, ax)
     lines = panels.rivals(x) if by is None else checked_axes(table, "by", by)
@@ -268,7 +268,7 @@ def heat_map(
         >>> bib.plots.heat_map(table, "agent.noise_scale", "environment.sigma").images[0].get_size()
         (3, 2)
     """
-    table = summary_of(table, metric)
+    table = points_of(table, metric)
     checked_axes(table, "x and y", [x, y])
     panels = Panels(table, row, col, labels, ax)
     xs, ys = ([one[path] for one in combinations(table.dropna(subset=path), [path])] for path in (x, y))

@@ -12,15 +12,8 @@ from pylatexenc import latexencode
 from bib_jax.files.escaping import printable
 from bib_jax.files.labels import PARTS, Labels, checked_axes, gaps_up_to, guessing_in, metric_of, varied
 from bib_jax.inputs import plain_checks
-from bib_jax.sweeps.report import (
-    UNLIKE,
-    can_be_ranked,
-    interval,
-    paired,
-    regrets_by_point,
-    summarize,
-    with_metric,
-)
+from bib_jax.sweeps.differences import paired
+from bib_jax.sweeps.summaries import UNLIKE, can_be_ranked, interval, summary_of
 
 _MOST_COLUMNS, _MOST_SHORT_COLUMNS, _SHORT_NAME = 4, 6, 12
 _COMMENT = "% Mean {} and half its 95% interval. Bold: {} each rival, by {} at 5%."
@@ -78,16 +71,16 @@ def latex_table(
         \bottomrule
         \end{tabular}
     """
-    if not len(table := with_metric(table, metric)):
+    summary = summary_of(table, metric)
+    if not len(points := summary.points):
         raise ValueError("latex_table needs a table with at least one row")
-    points, quantity = summarize(table), metric_of(table)
+    quantity, regrets = metric_of(points), summary.values
     best = best or ("highest" if quantity in ("reward", "gain") else "lowest")
     sign = 1 if plain_checks.choice("best", best, ("lowest", "highest")) == "lowest" else -1
     names, axes = Labels(points, labels), varied(points)
     rivals = checked_axes(points, "by", by) or [path for path in axes if path in PARTS]
     rivals = rivals or [path for path in axes if path.partition(".")[0] in PARTS]
     others = [path for path in axes if path not in rivals]
-    regrets = regrets_by_point(table) if "run" in table else None
 
     def values(point: Mapping[str, Any], paths: list[str]) -> tuple[str, ...]:
         return tuple(
@@ -182,7 +175,7 @@ class _Cell(NamedTuple):
 
 
 def _cells(
-    group: pd.DataFrame, regrets: Mapping[Any, pd.Series] | None, sign: int
+    group: pd.DataFrame, regrets: Mapping[Any, pd.Series], sign: int
 ) -> list[tuple[dict[Any, Any], Any]]:
     points = group.to_dict("records")
     best = min(points, key=lambda one: math.inf if one["failed"] else sign * one["mean"])

@@ -12,13 +12,13 @@ import pyarrow.compute as pc
 from bib_jax.inputs import checks
 from bib_jax.model.capabilities.averaged_feedback import advice_to_hold
 from bib_jax.model.protocols import Agent, Environment
-from bib_jax.simulation.progress import LONG_SECONDS, duration, progress
-from bib_jax.sweeps import cluster, rows, spans, store
-from bib_jax.sweeps.chunks import Workers, time_chunk
+from bib_jax.simulation.progress import LONG_SECONDS, duration
+from bib_jax.sweeps import cluster, rows, spans
+from bib_jax.sweeps.chunks import Chunk, Workers, time_chunk
 from bib_jax.sweeps.design import Design, design, engine_of
+from bib_jax.sweeps.jobs import Job
 from bib_jax.sweeps.queue import Codes, Queue
 from bib_jax.sweeps.replay import SweepMaker
-from bib_jax.sweeps.writer import Writer, header_for
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,7 +27,7 @@ _WORTH_TIMING = 1e10
 """Less work than this takes under ten minutes on one core."""
 
 
-class SweepJob:
+class SweepJob(Job):
     """A design, where its rows go, and which shard of it to run. Making one changes nothing on disk."""
 
     def __init__(
@@ -38,19 +38,18 @@ class SweepJob:
         shard: Any = None,
         chunk_runs: int | None = None,
     ) -> None:
-        self._workers, self._sharded = workers, shard is not None
+        self._sharded = shard is not None
         self._chunk_runs = None if chunk_runs is None else checks.integer("chunk_runs", chunk_runs, 1, 10**8)
-        self._writer = None if out is None else Writer(out, design, workers.machine)
-        self._header = self._writer.header if self._writer else header_for(design, workers.machine)
-        design = cast(Design, self._writer.design) if self._writer else design
-        request = dataclasses.replace(design.request, engine=engine_of(self._header))
+        super().__init__(design, workers, out)
+        design = cast(Design, self.contents)
+        request = dataclasses.replace(design.request, engine=engine_of(self.header))
         self.design, self._codes = dataclasses.replace(design, request=request), Codes(workers)
         self._wanted = spans.shard_of(
             (point.id for point in self.design.points), design.runs, *spans.checked_shard(shard)
         )
-        if self._writer:
-            schema = rows.schema_of(self._header)
-            self._writer.check(SweepMaker(self.design, self._codes, workers, self._writer.folder, schema))
+        if self.writer:
+            schema = rows.schema_of(self.header)
+            self.writer.check(SweepMaker(self.design, self._codes, workers, self.writer.folder, schema))
         self._queue = self._remaining()
 
     def plan(self) -> dict[str, Any]:
@@ -62,8 +61,8 @@ class SweepJob:
             "compilations": self._queue.compilations,
             "chunk_bytes": self._queue.chunk_bytes,
             "result_bytes": round(self._queue.runs * self.design.row_bytes),
-            "engine": self._header["engine"],
-            "device": self._header["device"],
+            "engine": self.header["engine"],
+            "device": self.header["device"],
         }
 
     def expected_seconds(self) -> float:
@@ -74,12 +73,10 @@ class SweepJob:
             total += compiling + running * work / chunk.work / max(self._workers.count(), 1)
         return total
 
-    def run(self, source: str | None = None) -> list[pa.Table]:
-        """Make the missing runs. Returns their rows, unless they went to a store."""
-        writer, tables, failed = self._writer, [], 0
-        if writer:
-            writer.begin(source, self._wanted if self._sharded else None)
-            self._header = writer.header
+    def make_runs(self, source: str | None = None) -> None:
+        """Make the missing runs."""
+        if self.writer:
+            self.begin(source, self._wanted if self._sharded else None)
             self._queue = self._remaining()
 
         total = sum(work for _, work in self._queue.programs())
@@ -92,30 +89,22 @@ class SweepJob:
                 f"this sweep will take about {duration(seconds)} on these workers{advice}", stacklevel=3
             )
 
-        with progress("Sweeping", total) as work:
-            chunks = self._queue.chunks(writer.missing if writer else list)
-            for chunk, table, seconds in self._workers.run(chunks, work):
-                if writer:
-                    writer.commit(table, chunk.spans)
-                    pa.default_memory_pool().release_unused()
-                else:
-                    tables.append(table)
-                self._queue.took(chunk, seconds)
-                failed += pc.sum(table["failed"]).as_py()
-        if failed:
-            warnings.warn(f"{failed:,} runs gave NaN; the column `failed` flags them", stacklevel=3)
-        return tables
+        failures = []
 
-    def collect(self, tables: list[pa.Table]) -> "pd.DataFrame":
-        """The design's rows."""
-        return store.collected(self._writer and self._writer.folder, tables, self.design, self._header)
+        def after_each(chunk: Chunk, table: pa.Table, seconds: float) -> None:
+            self._queue.took(chunk, seconds)
+            failures.append(pc.sum(table["failed"]).as_py())
+
+        self.run("Sweeping", self._queue.chunks(self.missing), total, after_each)
+        if failed := sum(failures):
+            warnings.warn(f"{failed:,} runs gave NaN; the column `failed` flags them", stacklevel=3)
 
     def _remaining(self) -> Queue:
-        left = self._writer.missing(self._wanted) if self._writer else self._wanted
+        left = self.missing(self._wanted)
         # Another writer may have begun the store meanwhile, on another engine.
-        request = dataclasses.replace(self.design.request, engine=engine_of(self._header))
+        request = dataclasses.replace(self.design.request, engine=engine_of(self.header))
         design = dataclasses.replace(self.design, request=request)
-        schema, stored = rows.schema_of(self._header), self._writer is not None
+        schema, stored = rows.schema_of(self.header), self.writer is not None
         return Queue(design, self._codes, schema, left, self._chunk_runs, self._workers, stored)
 
 
@@ -181,5 +170,5 @@ def sweep(
     planned = design(environment, agent, schedule, horizon=horizon, over=over, collected=collected, **options)
     with cluster.workers_at(dask) as workers:
         job = SweepJob(planned, workers, out, shard, chunk_runs)
-        tables = job.run()
-    return job.collect(tables) if collect else None
+        job.make_runs()
+    return job.collected() if collect else None

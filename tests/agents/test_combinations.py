@@ -176,7 +176,9 @@ def test_a_class_that_defines_a_removed_hook_gets_an_error(base, hook):
 
 
 @pytest.mark.quick
-@pytest.mark.parametrize("bases", list(itertools.permutations([bib.UCB, bib.LateFeedback, bib.AveragedFeedback])))
+@pytest.mark.parametrize(
+    "bases", list(itertools.permutations([bib.UCB, bib.LateFeedback, bib.AveragedFeedback]))
+)
 def test_capabilities_may_be_listed_in_any_order(bases):
     class Mine(*bases):
         def update(self, state, context, feedback):

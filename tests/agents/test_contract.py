@@ -5,52 +5,20 @@ import numpy as np
 import pytest
 
 import bib_jax as bib
-from bib_jax.sweeps.study import _built_in
 from bib_jax.testing import check_agent
 from bib_jax.testing.agents import _without_promises
+from tests.built_ins import SETTINGS
 from tests.helpers import LEADER, TIGHT, EpsilonGreedy, Impatient
-
-AGENTS = [
-    TIGHT,
-    LEADER,
-    bib.UCB(),
-    bib.KLUCB(),
-    bib.ThompsonSampling(),
-    bib.Exp3IX(),
-    bib.MOSS(),
-    bib.IMED(),
-    bib.ExploreThenCommit(3),
-    bib.TsallisINF(),
-    bib.Hold(bib.UCB(), 0.3),
-    bib.WeightedUCB(),
-    bib.WeightedMOSS(measure_noise=True),
-    bib.WeightedThompson(),
-    bib.ConservativeUCB(0.3),
-    bib.BudgetFirst(1.0, 0.5),
-    bib.UnbalancedMOSS(0.3, 0.5),
-    bib.Restart(EpsilonGreedy()),
-    bib.Batched(bib.WeightedUCB()),
-    bib.Delayed(bib.UCB(), 3),
-    bib.SlidingWindow(bib.UCB(), 6),
-    bib.Discounted(bib.MOSS(), 0.9),
-    bib.Targeted(bib.UCB()),
-    bib.Exploring(bib.UCB()),
-    bib.BatchedElimination(0.1),
-    bib.SafePlay(bib.Exp3IX(), 0.3, 0.5, check_promise=False),
-    bib.ConservativeGuard(bib.SuccessiveElimination(1.0), 0.3),
-]
-
-
-def test_the_table_lists_every_built_in_agent():
-    with_features = {bib.LinUCB, bib.LinearThompson}  # test_linear.py checks these.
-    assert {type(agent) for agent in AGENTS} | with_features == set(_built_in(bib.Agent).values())
 
 
 @pytest.mark.crossing
-@pytest.mark.parametrize("agent", AGENTS, ids=repr)
+@pytest.mark.parametrize(
+    "name", [name for name in SETTINGS if name != "self-timed"]
+)  # That one asks too often.
 @pytest.mark.usefixtures("back_ends_trusted")
-def test_built_in_agents_keep_the_contract(agent):
-    check_agent(agent)
+def test_built_in_agents_keep_the_contract(name):
+    environment, agent, *_ = SETTINGS[name]
+    check_agent(agent, environment if environment.problem_with_features(1).features else None)
 
 
 @pytest.mark.crossing("contracts")
@@ -141,14 +109,7 @@ WRAPPERS = [
     lambda inner: bib.ConservativeGuard(inner, 1.0, 0.5),
 ]
 """With an allowed loss of 1, a gate never has to step in."""
-CHOOSY = {bib.Hold, bib.Batched, bib.Delayed, bib.SlidingWindow, bib.Discounted, bib.Exploring}
-"""These wrappers go with only some agents and wrappers, and have tests of their own."""
 BOUNDED = bib.ImprovableArms([0.5, 0.6, 0.3], sigma=0.15, feedback="full", noise="uniform", budget=2)
-
-
-def test_the_table_lists_every_built_in_wrapper():
-    wrappers = {type(agent) for agent in AGENTS if isinstance(agent, bib.Wrapper)}
-    assert {type(wrap(LEADER)) for wrap in WRAPPERS} == wrappers - CHOOSY | {bib.Wrapper}
 
 
 @pytest.mark.crossing

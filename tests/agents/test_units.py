@@ -1,28 +1,19 @@
 """No built-in's runs depend on the unit of reward, when it is left to take its scale from the problem."""
 
+import functools
+
+import equinox as eqx
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bib_jax as bib
-from bib_jax.sweeps.study import _built_in
-from tests.backends.settings import kinds_in
+from bib_jax.inputs.parts import Part, rechecked
+from tests import built_ins
 
 HORIZON, TIMES, MEANS = 600, [30, 150], np.array([0.5, 0.7, 0.25])
 DRAWS = np.random.default_rng(0).random((HORIZON, 3))
-
-
-def gaussian(unit):
-    return bib.Stationary(unit * MEANS, unit / 4)
-
-
-def rising(unit, **options):
-    return bib.ImprovableArms(unit * MEANS, unit, increments=unit / 64, **options)
-
-
-def biased(unit):
-    return bib.DecreasingBiases(unit * MEANS, sigma=unit / 8, phi=unit / 8)
 
 
 def clicks(unit):
@@ -33,59 +24,46 @@ def amounts(unit):
     return bib.RewardTable(unit * (DRAWS + MEANS))
 
 
-def jumping(unit):
-    return bib.PiecewiseArms(unit * np.array([MEANS, MEANS[::-1] - 0.5]), [300], unit / 4)
+REWARDS = {"means", "sigma", "phi", "increments", "theta", "default_mean", "mean", "deviation", "low", "high"}
 
 
-def linear(unit):
-    return bib.LinearArms([unit, 0, 0], arms=4, sigma=unit)
+def in_unit(part, unit):
+    """The parts with every field that is a reward multiplied."""
+    if isinstance(part, tuple):
+        return tuple(in_unit(one, unit) for one in part)
+    if not isinstance(part, Part):
+        return part
+    names = REWARDS | ({"drift"} if isinstance(part, bib.DriftingArms) else set())
+    changes = {
+        name: value * unit if name in names and eqx.is_array_like(value) else in_unit(value, unit)
+        for name, value in vars(part).items()
+    }
+    return rechecked(part, **changes)
 
 
-SETTINGS = {
-    "ucb on clicks": lambda unit: (clicks(unit), bib.UCB(), None),
-    "kl-ucb on clicks": lambda unit: (clicks(unit), bib.KLUCB(), None),
-    "thompson on clicks": lambda unit: (clicks(unit), bib.ThompsonSampling(), None),
-    "imed on clicks": lambda unit: (clicks(unit), bib.IMED(), None),
-    "exp3 on clicks": lambda unit: (clicks(unit), bib.Exp3IX(), None),
-    "tsallis on clicks": lambda unit: (clicks(unit), bib.TsallisINF(), None),
-    "detector on clicks": lambda unit: (clicks(unit), bib.Restart(bib.UCB()), bib.ChangeDetector(2, 1)),
-    "moss on amounts": lambda unit: (amounts(unit), bib.Hold(bib.MOSS(), 0.1), None),
-    "batches on amounts": lambda unit: (amounts(unit), bib.Batched(bib.WeightedThompson()), TIMES),
-    "linucb": lambda unit: (linear(unit), bib.LinUCB(), None),
-    "linear thompson": lambda unit: (linear(unit), bib.LinearThompson(), None),
-    "detector": lambda unit: (jumping(unit), bib.Restart(bib.Exploring(bib.UCB())), bib.ChangeDetector(2)),
-    "window": lambda unit: (jumping(unit), bib.Delayed(bib.SlidingWindow(bib.IMED(), 50), 5), None),
-    "discount": lambda unit: (
-        bib.DriftingArms(unit * MEANS, unit / 64, unit),
-        bib.Discounted(bib.UCB(), 0.9),
-        None,
-    ),
-    "conservative": lambda unit: (gaussian(unit), bib.ConservativeUCB(0.2, unit / 2), None),
-    "budget first": lambda unit: (gaussian(unit), bib.BudgetFirst(0.5, unit / 2), None),
-    "unbalanced": lambda unit: (gaussian(unit), bib.UnbalancedMOSS(0.1, unit / 2), None),
-    "guard": lambda unit: (rising(unit), bib.ConservativeGuard(bib.WeightedUCB(), 0.3), TIMES),
-    "safe play": lambda unit: (  # It refuses rewards above 1.
-        bib.RewardTable(min(unit, 1 / unit) * np.where([1, 0, 0], 0.5, DRAWS < MEANS)),
-        bib.SafePlay(bib.Exp3IX(), 0.1, min(unit, 1 / unit) / 2),
-        None,
-    ),
-    "explore then commit": lambda unit: (gaussian(unit), bib.ExploreThenCommit(2), None),
-    "batched elimination": lambda unit: (gaussian(unit), bib.BatchedElimination(), bib.MinimaxSchedule(2)),
-    "elimination": lambda unit: (biased(unit), bib.SuccessiveElimination("tight"), bib.ClosedFormSchedule(2)),
-    "leader": lambda unit: (rising(unit, feedback="full"), bib.FollowTheLeader(), bib.ClosedFormSchedule(2)),
-    "learned": lambda unit: (rising(unit), bib.WeightedMOSS(measure_noise=True), bib.LearnedSchedule(2)),
-    "separate": lambda unit: (
-        bib.SeparateModels(unit * MEANS, unit, increments=unit / 8),
-        bib.Targeted(bib.WeightedUCB()),
-        TIMES,
-    ),
-}
-
-
-def test_the_settings_use_every_built_in_that_has_a_unit():
-    used = set().union(*(kinds_in(part) for setting in SETTINGS.values() for part in setting(1) if part))
-    built_in = {kind for base in (bib.Agent, bib.Environment) for kind in _built_in(base).values()}
-    assert built_in - used == {bib.ClassificationArms}
+SETTINGS = (
+    {
+        "ucb on clicks": lambda unit: (clicks(unit), bib.UCB(), None),
+        "kl-ucb on clicks": lambda unit: (clicks(unit), bib.KLUCB(), None),
+        "thompson on clicks": lambda unit: (clicks(unit), bib.ThompsonSampling(), None),
+        "imed on clicks": lambda unit: (clicks(unit), bib.IMED(), None),
+        "exp3 on clicks": lambda unit: (clicks(unit), bib.Exp3IX(), None),
+        "tsallis on clicks": lambda unit: (clicks(unit), bib.TsallisINF(), None),
+        "detector on clicks": lambda unit: (clicks(unit), bib.Restart(bib.UCB()), bib.ChangeDetector(2, 1)),
+        "moss on amounts": lambda unit: (amounts(unit), bib.Hold(bib.MOSS(), 0.1), None),
+        "batches on amounts": lambda unit: (amounts(unit), bib.Batched(bib.WeightedThompson()), TIMES),
+        "safe play": lambda unit: (  # It refuses rewards above 1.
+            bib.RewardTable(min(unit, 1 / unit) * np.where([1, 0, 0], 0.5, DRAWS < MEANS)),
+            bib.SafePlay(bib.Exp3IX(), 0.1, min(unit, 1 / unit) / 2),
+            None,
+        ),
+    }
+    | {
+        name: functools.partial(in_unit, setting[:3])
+        for name, setting in built_ins.SETTINGS.items()
+        if setting[0].problem(1).noise != "bernoulli" and not setting[0].problem(1).fixed_rewards
+    }
+)
 
 
 @pytest.mark.crossing

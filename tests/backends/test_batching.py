@@ -7,7 +7,8 @@ import pytest
 
 import bib_jax as bib
 from tests.agents.test_contract import Branching
-from tests.backends.settings import EXACT, HORIZON, IMPROVING, TIMES, Counting
+from tests.backends.settings import EXACT, Counting
+from tests.built_ins import HORIZON, IMPROVING, TIMES
 from tests.helpers import EpsilonGreedy, python
 
 pytestmark = pytest.mark.device

@@ -13,7 +13,8 @@ from bib_jax.backends import backend, trust
 from bib_jax.backends.kernel import primitives
 from bib_jax.backends.kernel.rules import FLOATS, Rule
 from bib_jax.sweeps.study import _built_in
-from tests.backends.settings import EXACT, GAUSSIAN, HORIZON, IMPROVING, SETTINGS, TIMES, Counting, kinds_in
+from tests.backends.settings import EXACT, Counting
+from tests.built_ins import GAUSSIAN, HORIZON, IMPROVING, SETTINGS, TIMES, kinds_in
 from tests.helpers import EpsilonGreedy, python
 
 pytestmark = pytest.mark.device

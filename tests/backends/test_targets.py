@@ -14,8 +14,9 @@ from bib_jax.backends import backend
 from bib_jax.backends.kernel import call, cpu, gpu
 from bib_jax.backends.kernel.compiler import optimised, target_machine
 from bib_jax.backends.kernel.emitter import emit
-from tests.backends.settings import SETTINGS, TIMES, program_of
+from tests.backends.settings import program_of
 from tests.backends.test_primitives import every_case
+from tests.built_ins import SETTINGS, TIMES
 
 CARDS = ("sm_75", "sm_80", "sm_90", "sm_120")
 KNOWN_SPILLS = {"leaping holds": 1024, "weighted thompson": 32}

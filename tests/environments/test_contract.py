@@ -4,26 +4,11 @@ import numpy as np
 import pytest
 
 import bib_jax as bib
-from bib_jax.sweeps.study import _built_in
 from bib_jax.testing import check_environment
+from tests.built_ins import ENVIRONMENTS
 from tests.release import programs_3b8e664 as released
 
 MEANS = [0.5, 0.6, 0.3]
-ENVIRONMENTS = [
-    bib.ImprovableArms(MEANS, increments=0.01),
-    bib.DecreasingBiases(MEANS, feedback="full"),
-    bib.Stationary(bib.UniformPrior(3), noise="bernoulli"),
-    bib.RewardTable.adversary("drifting", horizon=24, arms=3),
-    bib.LinearArms(bib.NormalPrior(2), 3, drift=0.1),
-    bib.ClassificationArms([[0.5], [1.5], [0.4]] * 400, ["dog", "cat", "dog"] * 400, feedback="full"),
-    bib.PiecewiseArms([MEANS, MEANS[::-1], MEANS], [9, 1000], noise="bernoulli"),
-    bib.DriftingArms(MEANS, 0.01),
-    bib.SeparateModels(MEANS, increments=0.2),
-]
-
-
-def test_the_table_lists_every_built_in_environment():
-    assert set(map(type, ENVIRONMENTS)) == set(_built_in(bib.Environment).values())
 
 
 @pytest.mark.crossing

@@ -12,7 +12,18 @@ from tests.helpers import ROOT
 from tests.release import programs, programs_3b8e664, programs_d7e4ba5, surface
 
 RELEASES = {"b83ee42": programs, "3b8e664": programs_3b8e664, "d7e4ba5": programs_d7e4ba5}
-REMOVED = ("needs_double", "relaxation_is_sequential")
+REMOVED = (
+    *(
+        "needs_double",
+        "relaxation_is_sequential",
+        "can_stop",
+        "check_schedule",
+        "feedback_delay",
+        "is_holding",
+    ),
+    *("promised_loss", "retrains_when_due", "review_plan", "waits_for_plan", "feature_size", "is_resolved"),
+    "why_no_clock",
+)
 """Members that the changelog tells users how to do without."""
 each_release = pytest.mark.parametrize("release", RELEASES)
 
@@ -35,6 +46,11 @@ def still_accepts(old, new):
     old = [one.replace(" width=1.0", " width=None") for one in old]
     # No order of a table's rows now means each row once, as it says too.
     old = [one.replace(" order='random'", " order=None") for one in old]
+    # A problem no longer promises fixed gaps by default. Its features had an argument that no page named.
+    old = [
+        one.replace(" model='stationary'", " model='unknown'").replace(" flat_features", " features")
+        for one in old
+    ]
     positional = [[one for one in both if one.startswith("positional")] for both in (old, new)]
     added_are_optional = all("=" in one or one.startswith("var_") for one in set(new) - set(old))
     return (

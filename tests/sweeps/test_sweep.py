@@ -13,8 +13,10 @@ from bib_jax.simulation import grid, progress
 from bib_jax.sweeps import run
 from bib_jax.sweeps.chunks import Workers
 from bib_jax.sweeps.design import design
-from bib_jax.sweeps.report import make_report, paired_differences
+from bib_jax.sweeps.differences import paired_differences
+from bib_jax.sweeps.report import make_report
 from bib_jax.sweeps.run import SweepJob
+from bib_jax.sweeps.summaries import summary_of
 from tests.helpers import TIGHT, EpsilonGreedy, python
 
 ENVIRONMENT = bib.ImprovableArms([0.5, 0.4, 0.1])
@@ -127,7 +129,7 @@ def test_runs_that_give_nan_are_counted_and_leave_no_mean(tmp_path):
 
 def test_differences_are_paired_on_shared_seeds():
     table = sweep({"schedule": [[5, 20], [5, 21]], "environment.increments": [0, 1]}, runs=200)
-    differences = paired_differences(table, bib.summarize(table), "schedule")
+    differences = paired_differences(summary_of(table), "schedule")
     regrets = table["regret"].to_numpy().reshape(2, 2, 200)
     np.testing.assert_allclose(differences["mean"], (regrets[1] - regrets[0]).mean(axis=1))
     assert differences["stderr"][0] < 0.75 * np.sqrt(2) * bib.summarize(table)["stderr"][0]

@@ -6,7 +6,8 @@ import pandas as pd
 import pytest
 
 import bib_jax as bib
-from bib_jax.sweeps.report import UNLIKE, make_report
+from bib_jax.sweeps.report import make_report
+from bib_jax.sweeps.summaries import UNLIKE
 
 ARMS, SIZE = bib.Stationary([0.5, 0.4, 0.3]), {"horizon": 300, "runs": 40}
 RISING, SIGMAS = bib.ImprovableArms([0.5, 0.4, 0.3], increments=0.1), {"environment.sigma": [0.5, 1]}
