@@ -13,28 +13,23 @@ nav:
   - Guide:
       - models.md
       - agents.md
-      - holding.md
+      - wrappers.md
       - batches.md
       - contextual.md
-      - tables.md
       - drift.md
-      - optimization.md
-      - comparisons.md
-      - tuning.md
       - safety.md
+      - optimization.md
       - sweeps.md
       - plots.md
       - planning.md
       - extending.md
-      - rounds.md
       - recipes.md
+      - engines.md
   - Evidence:
       - results.md
       - speed.md
       - departures.md
-  - Inside:
-      - engines.md
-      - architecture.md
+  - contributing.md
 
 validation:
   omitted_files: warn
@@ -58,7 +53,6 @@ plugins:
               warn_missing_types: false
               warn_unknown_params: false # Several parameters may share one line.
             docstring_section_style: list
-            filters: ["!^_", "!^validate$"]
             members_order: source
             separate_signature: true
             show_root_heading: true

@@ -22,7 +22,7 @@ def main():
     )
     (_, built_in, _), (first, own, _) = results.values()
     show(
-        f"A tiny call takes {1e3 * built_in:.0f} ms with UCB, and {1e3 * own:.0f} ms with a user's copy of it.",
+        f"A tiny call takes {1e3 * built_in:.0f} ms with UCB, and {1e3 * own:.0f} ms with a user's copy.",
         goal(
             "time that tracing adds to each call ÷ time of the first call",
             (own - built_in) / first,

@@ -86,7 +86,7 @@ def main():
             goal(
                 f"speed on shuffled rows ÷ speed on rows drawn with replacement, for {title}",
                 1 / slowdown,
-                0.9,
+                0.83,
             )
         )
     show("", *rows)

@@ -23,10 +23,25 @@ TITLES = {
     "plots": "bib.plots",
     "theory": "bib.theory",
     "model": "Protocols and records",
+    "memory": "Running estimates",
     "numerics": "Array helpers",
     "testing": "bib.testing",
     "commands": "Commands",
 }
+PRIVATE = {
+    "Context": "following",
+    "Environment": "centered round_methods",
+    "Agent": "round_methods",
+    "Metric": "round_methods",
+    "ScheduleRule": "round_methods",
+    "Problem": "for_agent improves spread standard_variances unit",
+    "SampleMeans": "divisors freedom",
+    "SimulationResult": "of",
+    "SuccessiveElimination": "can_drop is_capped",
+    "Traits": "prompt_because",
+    "Wrapper": "in_hold",
+}
+"""Members that only the library calls, by their class. The reference leaves them out."""
 INTRODUCTION = "The examples assume `import bib_jax as bib, jax, jax.numpy as jnp, numpy as np`.\n\n"
 
 
@@ -47,7 +62,9 @@ def entries() -> dict[str, str]:
     for module in modules:
         for name in module.__all__:
             if not inspect.ismodule(value := getattr(module, name)):
-                pages[value.__module__.split(".")[1]] += f"::: {value.__module__}.{name}\n\n"
+                hidden = ["!^_", *(f"!^{member}$" for member in ["validate", *PRIVATE.get(name, "").split()])]
+                directive = f"::: {value.__module__}.{name}\n    options:\n      filters: {hidden}\n\n"
+                pages[value.__module__.split(".")[1]] += directive
     return pages
 
 

@@ -132,7 +132,7 @@ def rare_runs():
 
 
 def training():
-    page = (pages.ROOT / "docs" / "tuning.md").read_text("utf-8")
+    page = (pages.ROOT / "docs" / "optimization.md").read_text("utf-8")
     example = {"bib": bib}
     exec(
         next(code for _, code, _ in BLOCK.findall(page) if "class Network" in code).split("trained =")[0],
@@ -162,7 +162,8 @@ def training():
 
 def stopping():
     with pages.figure("stopping", 1) as (ax,):
-        code = BLOCK.findall((pages.ROOT / "docs" / "rounds.md").read_text("utf-8"))[0][1]
+        blocks = BLOCK.findall((pages.ROOT / "docs" / "extending.md").read_text("utf-8"))
+        code = next(code for _, code, _ in blocks if "class FindTheBest" in code)
         exec(code.replace('"stop_round")', '"stop_round", ax=ax)'), {"ax": ax})
 
 

@@ -69,3 +69,13 @@ def kinds_in(part):
 
 ENVIRONMENTS = list({type(environment): environment for environment, *_ in SETTINGS.values()}.values())
 """One of each class."""
+
+AGENTS = list(
+    {
+        repr(agent): agent
+        for environment, agent, *_ in SETTINGS.values()
+        if environment.problem_with_features(1).features is None
+        and all(kind.__module__.startswith("bib_jax") for kind in kinds_in(agent))
+    }.values()
+)
+"""The built-in agents that need no features."""

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import bib_jax as bib
-from tests.agents.test_contract import AGENTS, BOUNDED
+from bib_jax.testing.agents import _without_promises
+from tests.agents.test_contract import BOUNDED
+from tests.built_ins import AGENTS
 from tests.helpers import LEADER, TIGHT, EpsilonGreedy
 
 KEY, TIMES = jax.random.key(0), [3.0, 9.0]
@@ -32,7 +34,7 @@ def strict():
 @pytest.mark.parametrize(
     ("environment", "agent"),
     [
-        *((BOUNDED, agent) for agent in AGENTS),
+        *((BOUNDED, _without_promises(agent)) for agent in AGENTS),
         (bib.LinearArms([1, 0], 3, drift=0.1), bib.LinearThompson(discount=0.9)),
         (bib.ClassificationArms([[1], [0], [2], [3]] * 250, [0, 1] * 500), bib.LinUCB()),
         (bib.PiecewiseArms([[1, 0], [0, 1]], [5]), bib.UCB()),

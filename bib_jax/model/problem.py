@@ -1,6 +1,6 @@
 """What agents and schedules are told about a bandit."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -9,7 +9,9 @@ from jax import Array
 
 from bib_jax.inputs import checks
 from bib_jax.model.profiles import PowerLaw, Profile
+from bib_jax.model.traits import Traits
 from bib_jax.numerics.precision import is_double, namespace, real
+from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import Elementwise, Scalar
 from bib_jax.numerics.units import least_variance, standard_unit
 
@@ -131,6 +133,10 @@ class Problem(eqx.Module):
         # Noise may have any name, but a misspelt "bernoulli" would silently get the formulas for Gaussians.
         if self.noise not in _NOISES and checks.suggestion(self.noise, ["bernoulli"]):
             checks.choice("noise", self.noise, _NOISES)
+
+    def for_agent(self, traits: Traits) -> Self:
+        """The problem, with what it says of the agent filled in."""
+        return replace(self, batched=traits.batched, delay=traits.delay)
 
     def as_share(self, reward: Elementwise) -> Elementwise:
         """A reward as a share of the `payoff`. So the mean of a Bernoulli arm becomes its chance."""

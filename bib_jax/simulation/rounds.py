@@ -38,8 +38,7 @@ class Epoch(eqx.Module):
         problem = setup.scaled_environment.problem_with_features(
             real(horizon) if is_traced(horizon) else float(horizon)
         )
-        traits = setup.agent.traits
-        problem = replace(problem, batched=traits.batched, delay=traits.delay)
+        problem = problem.for_agent(setup.agent.traits)
         return as_arrays(cls(Context.following(problem, setup.plan), stream_starts(key)))
 
     def key(self, stream: Stream, position: int | Array) -> Key:

@@ -1,4 +1,4 @@
-"""Reading a store: a folder of Parquet parts and a manifest. docs/sweeps.md gives the format."""
+"""Reading a store: a folder of Parquet parts and a manifest. docs/contributing.md gives the format."""
 
 import contextlib
 import warnings

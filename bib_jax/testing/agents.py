@@ -70,9 +70,9 @@ def check_agent(
     check_runs(short, "agent", inspect)
     if not (agent.traits.needs_single_rounds or shows_features(short.environment)):
         check_averaging(short.setup, visited)
-    check_unseen(agent, visited)
     if not (agent.traits.needs_prompt_feedback or agent.traits.holds):
         check_late_feedback(agent, visited)
+    check_unseen(agent, visited)
 
     gaussian = ImprovableArms(_MEANS, sigma=0.5, increments=1e-3, feedback="full")
     capabilities = {

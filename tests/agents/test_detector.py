@@ -43,7 +43,7 @@ def test_exploring_plays_each_arm_in_its_turn_and_more_often_in_later_epochs():
 
 @pytest.mark.parametrize("inner", [bib.Exp3IX(), bib.Restart(bib.ConservativeUCB(0.1))], ids=repr)
 def test_exploring_refuses_an_agent_that_must_choose_its_own_arms(inner):
-    with pytest.raises(ValueError, match="Exploring gives its agent feedback on arms that it did not choose"):
+    with pytest.raises(ValueError, match="on arms that the agent did not choose"):
         bib.Exploring(inner)
 
 

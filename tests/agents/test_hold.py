@@ -257,7 +257,7 @@ class Bolder(bib.ThompsonSampling):
     [
         (EpsilonGreedy(), 0.01, "EpsilonGreedy does not declare AveragedFeedback"),
         (bib.Restart(bib.Exp3IX()), 0.01, "Exp3IX does not declare"),
-        (TIGHT, 0.01, "leaps by itself"),
+        (TIGHT, 0.01, "at once by itself"),
         (Bolder(), 0.01, "must also override ThompsonSampling.start_hold"),
         (bib.UCB(), -0.1, "growth must be"),
         (bib.UCB, 0.01, r"add \(\)"),

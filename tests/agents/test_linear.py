@@ -8,7 +8,6 @@ import pytest
 from scipy import stats
 
 import bib_jax as bib
-from bib_jax.numerics.trees import replace
 from tests.helpers import real_data, recorded, z_score
 
 KEY = jax.random.key(0)
@@ -20,7 +19,6 @@ def taught(agent, arms, rounds):
     """The state after rounds of (features, arm, reward), and a function from features to a context."""
     features = jax.ShapeDtypeStruct(np.shape(rounds[0][0]), jnp.float32)
     problem = bib.Problem(arms, 1000, features=features)
-    problem = replace(problem, flat_features=(problem.flat_features[0], (features,)))
 
     def showing(x):
         return bib.Context.start(problem).with_features(jnp.asarray(x, float))

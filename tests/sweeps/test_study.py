@@ -10,7 +10,7 @@ import bib_jax as bib
 from bib_jax.sweeps.descriptions import kind_of
 from bib_jax.sweeps.design import design
 from bib_jax.sweeps.study import read_study
-from tests.agents.test_contract import AGENTS
+from tests.built_ins import AGENTS
 
 STUDY = """horizon = 1_000
 runs = 10
@@ -85,7 +85,7 @@ def test_every_agent_can_be_written_in_a_study(path, agent):
         fields = "".join(f", {name} = {inline(item)}" for name, item in given.items() if item is not None)
         return f'{{ kind = "{kind_of(type(value))}"{fields} }}'
 
-    table = '{ kind = "stationary", means = [0.5, 0.4], sigma = 0.1, noise = "uniform", feedback = "full" }'
+    table = '{ kind = "stationary", means = [0.8, 0.4], sigma = 0.1, noise = "uniform", feedback = "full" }'
     (point,) = points(path, f"horizon = 9\nruns = 1\nenvironment = {table}\nagent = {inline(agent)}")
     assert repr(point.experiment.agent) == repr(agent)
 

@@ -124,7 +124,7 @@ def test_runs_that_give_nan_are_counted_and_leave_no_mean(tmp_path):
     report = make_report(tmp_path)
     assert report.summary["failed"][0] == table["failed"].sum() == 100 - report.summary["runs"][0]
     assert report.summary[["mean", "stderr", "median"]].isna().all(axis=None)
-    assert np.isnan(report.curves["curve"][0][-1])
+    assert np.isnan(report.with_curves["curve"][0][-1])
 
 
 def test_differences_are_paired_on_shared_seeds():

@@ -6,7 +6,7 @@ To add one:
    rewrites a `Loop`, put it in `loop_passes.py` and in `LOOP_PASSES`. `print(loop)` shows its input.
 2. In `FIRES_FOR`, in `tests/backends/test_passes.py`, name an agent for which it fires. That file and the
    random loops of `test_programs.py` check that it changes no result.
-3. Give it a row in `docs/architecture.md`.
+3. Give it a row in `docs/contributing.md`.
 """
 
 import contextlib
