@@ -110,7 +110,7 @@ def separate():
             parts = (kind([1, 0], increments=increment), bib.Hold(agent, 0.05))
             horizons = 10 ** np.arange(6, 13, 2)
             rate = bib.measure_rate(*parts, retrainings=2, horizons=horizons, schedule="optimized")
-            row[name] = f"{rate.exponent:.3f} ± {np.ptp(rate.interval) / 2:.3f}"
+            row[f"exponent, {name} retrained"] = f"{rate.exponent:.3f} ± {np.ptp(rate.interval) / 2:.3f}"
             print(name, increment, rate.table.iloc[:, :7].to_string(), sep="\n", flush=True)
-        rows.append(row | {"the paper's, for all arms": f"{rate.theory:.3f}"})
+        rows.append(row | {"the paper's exponent, all arms retrained": f"{rate.theory:.3f}"})
     pages.insert("separate", pages.table(rows))
