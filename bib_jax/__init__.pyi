@@ -25,6 +25,10 @@ from .agents.index import ThompsonSampling as ThompsonSampling
 from .agents.leader.agent import FollowTheLeader as FollowTheLeader
 from .agents.linear.agents import LinearThompson as LinearThompson
 from .agents.linear.agents import LinUCB as LinUCB
+from .agents.refit.agent import Refit as Refit
+from .agents.refit.model import Model as Model
+from .agents.refit.model import Rows as Rows
+from .agents.refit.network import Network as Network
 from .agents.restart import Restart as Restart
 from .agents.safe_play import SafePlay as SafePlay
 from .agents.softmax import SoftmaxAgent as SoftmaxAgent

@@ -53,9 +53,9 @@ class Batched(Wrapper, LateFeedback, AveragedFeedback, Guaranteed):
         refuses = {
             "needs_prompt_feedback": "it gives its agent feedback on arms that an older state chose",
             "holds": (
-"its agent acts on a state that changes only at a retraining, but Hold counts each round in "
-"its state"
-),
+                "its agent acts on a state that changes only at a retraining, but Hold counts each round in "
+                "its state"
+            ),
             "restarts": "each batch would be forgotten before it was acted on (under drift, use Discounted)",
         }
         return super().traits.changed(batched=True, refuses=refuses)

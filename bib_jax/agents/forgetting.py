@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any, ClassVar, cast
+from typing import ClassVar, cast
 
 import equinox as eqx
 import jax
@@ -14,7 +14,7 @@ from bib_jax.agents.restart import Restart
 from bib_jax.inputs import checks
 from bib_jax.inputs.parts import derived_field, field
 from bib_jax.memory.estimators import SampleMeans, has_sample_means, is_sample_means
-from bib_jax.memory.recent import RecentRounds
+from bib_jax.memory.recent import RecentRounds, capacity_field, room_for_window, window_field
 from bib_jax.model.capabilities.late_feedback import LateFeedback
 from bib_jax.model.context import Context
 from bib_jax.model.feedback import Feedback
@@ -27,7 +27,6 @@ from bib_jax.numerics.trees import as_arrays, replace
 from bib_jax.numerics.types import Key, PerArm, Scalar, State
 from bib_jax.theory.models import has_closed_form
 
-_LONGEST_WINDOW = 10**7
 _LONGEST_IN_FLOAT32 = 10**4
 """With a longer memory, rounding would change the discount by over a thousandth of 1 − discount."""
 
@@ -41,8 +40,8 @@ class _Forgetting(Wrapper):
     @property
     def traits(self) -> Traits:
         refuses = {
-            "wraps": "it shortens the memory of an agent's own SampleMeans, so it goes inside other wrappers",
-            "retrains_its_data": "that agent changes its data when it retrains, unlike UCB or WeightedMOSS",
+            "wraps": f"{type(self).__name__} works on an agent's own data, so it goes inside other wrappers",
+            "retrains_its_data": "it needs an agent that leaves its data alone when it retrains, as UCB does",
             "keeps_promise": "a promise of safety needs all the agent's pulls",
         }
         return super().traits.changed(refuses=refuses)
@@ -113,10 +112,6 @@ class WindowState(eqx.Module):
     recent: RecentRounds
 
 
-def _checked_window(name: str, value: Any) -> Any:
-    return value if is_traced(value) else checks.integer(name, value, 1, _LONGEST_WINDOW)
-
-
 class SlidingWindow(_Forgetting, LateFeedback):
     """Shows an agent only the last `window` rounds, with its clock at min(t, window).
 
@@ -138,19 +133,14 @@ class SlidingWindow(_Forgetting, LateFeedback):
         Garivier and Moulines, *On upper-confidence bound policies for switching bandit problems*, 2011.
     """
 
-    window: int = field(_checked_window, sets_room=True, bounds=lambda self: (1, self.room))
-    capacity: int | None = field(checks.integer, 1, _LONGEST_WINDOW, default=None, static=True)
+    window: int = window_field()
+    capacity: int | None = capacity_field()
     room: int = derived_field(0)
     """The capacity in use. Without one given, it is the longest window that this agent has had."""
 
     def validate(self) -> None:
         super().validate()
-        known = 0 if is_traced(self.window) else int(self.window)
-        if self.capacity and known > self.capacity:
-            checks.refuse("window", known, f"at most the capacity of {self.capacity:,}")
-        object.__setattr__(self, "room", self.capacity or max(self.room, known))
-        if not self.room:
-            raise ValueError("a traced window needs a `capacity`, the longest that it may be")
+        object.__setattr__(self, "room", room_for_window(self.window, self.capacity, self.room))
 
     def inner_state(self, state: WindowState) -> State:
         return state.inner

@@ -42,7 +42,8 @@ class Restart(Wrapper, AveragedFeedback, LateFeedback):
     @property
     def traits(self) -> Traits:
         reason = (
-            "it forgets at each retraining, just when a batched agent learns (under drift, use Discounted)"
+            "it forgets at each retraining, just when a batched agent learns (under drift, use Discounted, "
+            "or the agent's own `discount`)"
         )
         return super().traits.changed(restarts=True, refuses={"batched": reason})
 

@@ -80,7 +80,7 @@ def opt_out_field() -> Any:
 
 def check_promise(agent: Any, *reasons: str | None) -> None:
     """Refuse to run an agent where its promise is void, unless it has opted out."""
-    for reason in filter(None, reasons if agent.check_promise else ()):
+    if agent.check_promise and (reason := next(filter(None, reasons), None)):
         raise ValueError(
             f"{type(agent).__name__} cannot keep its promise: {reason}. To study how it fails, pass "
             "check_promise=False"

@@ -30,13 +30,14 @@ from bib_jax.model.protocols import Agent, Environment
 from bib_jax.numerics.statistics import standard_error
 from bib_jax.numerics.trees import padded_blocks, replace
 from bib_jax.simulation.batch import Batch, execute
+from bib_jax.simulation.carry import METRIC
 from bib_jax.simulation.choice import driver_for, engine_for, in_double, metric_names, resolve_engine
 from bib_jax.simulation.code import code_of
 from bib_jax.simulation.costs import batch_bytes, check_memory
-from bib_jax.simulation.driver import METRIC
-from bib_jax.simulation.experiment import Experiment, Setup
+from bib_jax.simulation.experiment import Experiment
 from bib_jax.simulation.progress import progress
 from bib_jax.simulation.request import Request
+from bib_jax.simulation.result import raise_faults
 from bib_jax.simulation.streams import derived_seed, run_key
 from bib_jax.simulation.tiles import Points
 
@@ -83,8 +84,8 @@ class Scorer:
     ) -> None:
         self.price, self._metric, self._variants = price, metric, [experiment, *variants]
         self._known: dict[str, Any] = {}  # Copies of a scorer share it.
-        self._points, self._streams = Points.of([experiment.setup]), np.zeros(1, int)
-        self.experiment, self.setup = experiment, experiment.setup
+        self._points, self._streams = Points.of([experiment.setup_for_any_times]), np.zeros(1, int)
+        self.experiment, self.setup = experiment, experiment.setup_for_any_times
         self.horizon, self.budget = experiment.horizon, experiment.budget
         environment, agent = experiment.environment, experiment.agent
         self.request = resolve_engine(Request(engine), [experiment, *variants])
@@ -101,9 +102,9 @@ class Scorer:
         self.sample_factor = cast(Leaping, agent).sample_factor if self.method == "leap" else 1
         self.default_runs = self.sample_factor * (1000 if self.method == "leap" else 512)
 
-    def among(self, setups: Sequence[Setup]) -> "Scorer":
-        """A scorer that runs schedule i in `setups[i]`, which may differ from its own in their numbers."""
-        return replace(self, _points=Points.of(setups))
+    def among(self, experiments: Sequence[Experiment]) -> "Scorer":
+        """A scorer that runs schedule i in `experiments[i]`, whose numbers may differ from its own."""
+        return replace(self, _points=Points.of([one.setup_for_any_times for one in experiments]))
 
     def on_streams(self, streams: np.ndarray) -> "Scorer":
         """A scorer under which two schedules share their noise only if they have the same stream number."""
@@ -165,6 +166,7 @@ class Scorer:
             driver, points = driver_for(self.request, code), points.under(plans, scales.ravel())
             results = execute(Batch(driver, double, points, point, run, seed, rounds))
             regrets, done = results["choice"] + results["delay"], results["retrain_times"]
+            raise_faults(results)
             self._refuse_nan(regrets, "{agent!r} produced NaN or named no arm", points, point)
             if self._metric:
                 regrets = results[METRIC + self._metric]

@@ -8,7 +8,7 @@ from typing import Any
 import equinox as eqx
 import jax
 
-from bib_jax.backends.interface import RUNS, UnsupportedError
+from bib_jax.backends.interface import UnsupportedError
 from bib_jax.backends.kernel.call import Kernel
 from bib_jax.backends.trust import why_not_trusted
 
@@ -37,7 +37,7 @@ class Backend:
         """
 
         def in_xla() -> Any:
-            return jax.vmap(function, (None, -1), -1, axis_name=RUNS)(shared, own)
+            return jax.vmap(function, (None, -1), -1)(shared, own)
 
         if self.name == "xla":
             return in_xla(), Choice("xla", "it was asked for")

@@ -28,7 +28,7 @@ _LARGEST_COPIED = 1024
 
 
 def with_kernel_under_vmap(alone: Callable[[Any], Any], in_group: Callable[[Any], Any], inputs: Any) -> Any:
-    """`alone(inputs)`. Under `vmap` the kernel runs `in_group` in its place, if it can.
+    """`alone(inputs)`. Under `vmap`, `in_group` runs in its place, on the kernel if that can run it.
 
     The two must give the same results. `in_group` may use the collectives of `interface`, and need have no
     derivative, since `alone` is what is differentiated.
@@ -100,9 +100,8 @@ class _Batch:
     def in_xla(self, *leaves: Array) -> list[Array]:
         if not self.shape:
             return self.alone(*leaves)
-        return jax.vmap(self.alone, [0 if one else None for one in self.own], axis_size=self.shape[0])(
-            *leaves
-        )
+        axes = [0 if one else None for one in self.own]
+        return jax.vmap(self.in_group, axes, axis_size=self.shape[0])(*leaves)
 
     def in_kernel(self, *leaves: Array) -> list[Array]:
         def one(shared: list[Array], own: list[Array]) -> list[Array]:

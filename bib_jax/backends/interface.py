@@ -1,18 +1,14 @@
-"""What a function of one run may assume of a back end."""
+"""What a function of one run may assume of a back end.
 
-from typing import Any
+A *group* is the runs that a back end steps together: all those under a `vmap`, a vector of them, or one run.
+So no result may depend on `least`, `most` or `any_run`. They only let a group agree on when to leave a loop
+or take a branch, so that it shares counters.
+"""
 
 import jax.numpy as jnp
 from jax import Array
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
-
-RUNS = "runs in a group"
-"""The name of the axis over a group: the runs that a back end steps together.
-
-A group may be the whole batch, a vector or a single run. So no result may depend on `least`, `most` or
-`any_run`. They only let a group agree on when to leave a loop or take a branch, so that it shares counters.
-"""
 
 
 class UnsupportedError(ValueError):
@@ -39,13 +35,11 @@ def any_run(flag: Array) -> Array:
     return most(jnp.asarray(flag, jnp.int32)) > 0
 
 
-def _batched(
-    axis: Any, operands: list[Array], dimensions: list[int | None], op: str
-) -> tuple[Array, int | None]:
+def _batched(operands: list[Array], dimensions: list[int], op: str) -> tuple[Array, None]:
     (x,), (dimension,) = operands, dimensions
-    if axis.name != RUNS:
-        return _over_group_p.bind(x, op=op), dimension
-    return x if dimension is None else (x.min if op == "least" else x.max)(dimension), None
+    if not x.shape[dimension]:
+        return jnp.zeros((), x.dtype), None
+    return _over_group_p.bind((x.min if op == "least" else x.max)(dimension), op=op), None
 
 
 # Not `lax.pmin` and `pmax`, which under a user's `shard_map` take only the axes of its mesh.
@@ -53,4 +47,4 @@ _over_group_p = Primitive("over_group")
 _over_group_p.def_impl(lambda x, op: x)
 _over_group_p.def_abstract_eval(lambda x, op: x)
 mlir.register_lowering(_over_group_p, lambda context, x, op: [x])
-batching.fancy_primitive_batchers[_over_group_p] = _batched
+batching.primitive_batchers[_over_group_p] = _batched

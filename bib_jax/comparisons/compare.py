@@ -112,7 +112,7 @@ def compare(
     comparison = Comparison(settings, own, checks.seed(seed), checkpoints)
     index, shards = checked_shard(shard)
     contents = _contents(comparison, base, expanded, is_stored=out is not None)
-    if not settings.is_simulated:
+    if not settings.objective_is_regret:
         warnings.warn(
             "`regret` and `gain` are not of the objective that was optimised, so the row 'optimized' need "
             "not be the best; the column `objective` says which regret they are",

@@ -144,12 +144,12 @@ class Comparison(NamedTuple):
         groups: dict[Any, list[int]] = {}
         experiments = list(entrants.values())
         for index, experiment in enumerate(experiments):
-            groups.setdefault(batch_key(experiment.setup), []).append(index)
+            groups.setdefault(batch_key(experiment.setup_for_any_times), []).append(index)
         for group in groups.values():
             members = [experiments[index] for index in group]
             scorer = Scorer(members[0], variants=members, price=self.settings.cost)
             times = np.array([padded(one.times, one.budget, one.horizon) for one in members])
-            yield group, scorer.among([one.setup for one in members]), times
+            yield group, scorer.among(members), times
 
     def _scores(self, entrants: dict[str, Experiment]) -> list[Score]:
         """On shared runs."""

@@ -16,11 +16,11 @@ def check_combination(wrapper: Any) -> None:
         return
     *_, culprit = (agent for agent in layers(wrapper.inner) if agent.traits.get(name))
     message = f"{type(wrapper).__name__} cannot wrap {type(culprit).__name__}"
-    if type(culprit) is not type(wrapper):
-        detail = culprit.traits.get(name)
-        message += f": {wrapper.traits.refuses[name]}" + (
-            f", but {detail}" if isinstance(detail, str) else ""
-        )
+    is_built_in = name not in culprit.traits.own
+    if type(culprit) is not type(wrapper) or not is_built_in:
+        message += f": {wrapper.traits.refuses[name]}"
+        if is_built_in and isinstance(detail := culprit.traits.get(name), str):
+            message += f", but {detail}"
     raise ValueError(f"{message}.{_advice(wrapper, culprit)}")
 
 
@@ -41,7 +41,7 @@ def _advice(wrapper: Any, culprit: Any) -> str:
         return ""
     without_culprit = [wrapper, *(one for one in inside if one is not culprit)]
     options = dict.fromkeys(filter(None, (_expression(one, core) for one in (without_culprit, inside))))
-    neither = "" if type(culprit) is type(wrapper) else " They work together in no order."
+    neither = "" if type(culprit) is type(wrapper) else " They cannot be combined in either order."
     return f"{neither} Use {' or '.join(options)}."
 
 

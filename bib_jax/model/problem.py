@@ -103,6 +103,9 @@ class Problem(eqx.Module):
         payoff: what a success pays on Bernoulli arms, if that is not 1. Agents divide by it with `as_share`.
         batched: whether the agent learns only when it retrains. The simulation sets this.
         delay: how many rounds late the feedback arrives. The simulation sets this too.
+        one_arm_pays: whether exactly one arm pays in each round, as a label does. `Network` makes use of it.
+        rows_needed: at least the number of rounds before the last retraining. The simulation sets this for an
+            agent with the trait `stores_rows`.
 
     Examples:
         >>> problem = bib.ImprovableArms([0.5, 0.4], sigma=2.0, alpha=0.5).problem(1000)
@@ -126,6 +129,8 @@ class Problem(eqx.Module):
     payoff: Scalar | None = None
     batched: bool = eqx.field(static=True, default=False)
     delay: int = eqx.field(static=True, default=0)
+    one_arm_pays: bool = eqx.field(static=True, default=False)
+    rows_needed: int | None = eqx.field(static=True, default=None)
 
     def __check_init__(self) -> None:
         checks.choice("model", self.model, _MODELS)
@@ -134,9 +139,9 @@ class Problem(eqx.Module):
         if self.noise not in _NOISES and checks.suggestion(self.noise, ["bernoulli"]):
             checks.choice("noise", self.noise, _NOISES)
 
-    def for_agent(self, traits: Traits) -> Self:
+    def for_agent(self, traits: Traits, rows_needed: int | None) -> Self:
         """The problem, with what it says of the agent filled in."""
-        return replace(self, batched=traits.batched, delay=traits.delay)
+        return replace(self, batched=traits.batched, delay=traits.delay, rows_needed=rows_needed)
 
     def as_share(self, reward: Elementwise) -> Elementwise:
         """A reward as a share of the `payoff`. So the mean of a Bernoulli arm becomes its chance."""

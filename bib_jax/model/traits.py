@@ -24,6 +24,7 @@ class Traits:
         keeps_promise: it has a promise of safety, which needs it to see every round as that is played.
         delay: how many rounds late its feedback arrives. A schedule rule gets the feedback equally late.
         batched: it learns only when it retrains.
+        stores_rows: it keeps every row until it retrains, and so needs `Problem.rows_needed`.
         holds: it plays each arm that it picks for many rounds.
         restarts: it forgets all that it has learned at each retraining.
         wraps: it is a wrapper.
@@ -55,11 +56,12 @@ class Traits:
     keeps_promise: bool = False
     delay: int = 0
     batched: bool = False
+    stores_rows: bool = False
     holds: bool = False
     restarts: bool = False
     wraps: bool = False
     weighs_epochs: bool = False
-    retrains_its_data: bool = False
+    retrains_its_data: bool | str = False
     needs_prompt_feedback: str = ""
     needs_single_rounds: str = ""
     review_plan: Callable[..., None] | None = None
@@ -68,6 +70,8 @@ class Traits:
 
     def changed(self, **values: Any) -> Self:
         """A copy with these properties set. New refusals are added to those that are there."""
+        if not isinstance(values.get("refuses", {}), Mapping):
+            raise ValueError("refuses must map the name of each property to the reason for refusing it")
         for name in [*values, *values.get("refuses", ())]:
             _refuse_misspelling(name)
         fields = {name: value for name, value in values.items() if name in _FIELDS}

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any, TypeVar
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -34,6 +35,21 @@ def select(condition: Array, chosen: State, otherwise: State) -> State:
 def as_arrays(tree: T) -> T:
     """The tree with every leaf an array of a definite type, as the state of a loop must be."""
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), tree)
+
+
+def is_number(tree: Any) -> Any:
+    """The tree with a flag for each leaf. The Python numbers in Equinox's layers are settings, such as a
+    dropout rate, on which those layers branch. So they do not count."""
+
+    def flags(node: Any) -> Any:
+        return jax.tree.map(eqx.is_array, node) if is_layer(type(node)) else eqx.is_array_like(node)
+
+    return jax.tree.map(flags, tree, is_leaf=lambda node: is_layer(type(node)))
+
+
+def is_layer(kind: type) -> bool:
+    """Whether a class is one of Equinox's layers."""
+    return any(base.__module__.startswith("equinox.nn") for base in kind.__mro__)
 
 
 def padded_blocks(count: int, size: int) -> np.ndarray:

@@ -59,15 +59,16 @@ class Candidate(NamedTuple):
         return cls(*map(np.concatenate, zip(*batches, strict=True)))
 
     def at(self, index: Any) -> Self:
+        """Both arrays at this index. So `at(None)` makes a row of one candidate."""
         return type(self)(self.times[index], self.positions[index])
 
-    def even(self) -> np.ndarray:
+    def log_coordinates(self) -> np.ndarray:
         """As a vector on which a step means about as much along every axis."""
         return np.concatenate([np.log(self.times), SPAN * self.positions], axis=-1)
 
     def moved(self, steps: np.ndarray) -> Self:
-        """The nearest valid candidates to those that lie these `steps` away, on the `even` scale."""
-        times, positions = np.split(self.even() + steps, [self.times.shape[-1]], axis=-1)
+        """The nearest valid candidates to those that lie these `steps` away, in `log_coordinates`."""
+        times, positions = np.split(self.log_coordinates() + steps, [self.times.shape[-1]], axis=-1)
         return type(self)(np.sort(np.exp(np.maximum(times, 0))), (positions / SPAN).clip(0, 1))
 
 

@@ -1,7 +1,5 @@
 """Gradient descent from several starts at once, in any coordinates, with any optax optimiser."""
 
-import contextlib
-import re
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +8,7 @@ from jax import Array
 
 from bib_jax.backends.compiling import quick_jit
 from bib_jax.backends.retracing import retraced
+from bib_jax.numerics.optimizers import Optimizing
 from bib_jax.numerics.precision import standard_promotion
 from bib_jax.optimization.candidates import Coordinates
 from bib_jax.optimization.estimators import SOFTNESS, Slope, annealed
@@ -61,11 +60,8 @@ class Descent:
 @retraced(quick_jit, static=(2,))
 def _begin(starts: Any, coordinates: Coordinates, optimizer: Any) -> tuple[Any, Any]:
     def one(start: Any) -> tuple[Any, Any]:
-        parameters = free = coordinates.free(start)
-        with contextlib.suppress(TypeError, ValueError):  # A mask fits only the parameters' own structure.
-            if _find(optimizer.init(both := optax.LookaheadParams(free, free)), optax.LookaheadState):
-                parameters = both
-        return coordinates.candidate(free), (parameters, optimizer.init(parameters))
+        free = coordinates.free(start)
+        return coordinates.candidate(free), Optimizing.start(optimizer, free)
 
     return jax.vmap(one)(starts)
 
@@ -81,10 +77,8 @@ def _move(
     softness: Array,
     optimizer: Any,
 ) -> tuple[Any, Any]:
-    def one(carry: Any, loss: Array, gradient: Any) -> tuple[Any, Any]:
-        parameters, state = carry
-        looks_ahead = isinstance(parameters, optax.LookaheadParams)
-        free = parameters.fast if looks_ahead else parameters
+    def one(carry: Optimizing, loss: Array, gradient: Any) -> tuple[Any, Optimizing]:
+        free = carry.point
         (slope,) = jax.vjp(coordinates.candidate, free)[1](gradient)
 
         def loss_at(tried: Any) -> Array:  # Only a line search calls this.
@@ -93,34 +87,8 @@ def _move(
             moved = optax.tree.sub(tried, free)  # A model with the measured slope, and a minimum to find.
             return loss + optax.tree.vdot(slope, moved) + optax.tree.vdot(moved, moved) / 2
 
-        updates, state = _update(
-            optimizer, slope, state, parameters, value=loss, grad=slope, value_fn=loss_at
-        )
-        parameters = optax.apply_updates(parameters, updates)
-        if looks_ahead:
-            free, answer = parameters = optax.LookaheadParams(*map(coordinates.projected, parameters))
-        else:
-            free = answer = parameters = coordinates.projected(parameters)
-        for averaging in _find(state, optax.contrib.ScheduleFreeState):
-            answer = coordinates.projected(optax.contrib.schedule_free_eval_params(averaging, answer))
-        return (coordinates.candidate(free), coordinates.candidate(answer)), (parameters, state)
+        carry = carry.stepped(optimizer, loss, slope, loss_at).projected(coordinates.projected)
+        answer = coordinates.projected(carry.answer)
+        return (coordinates.candidate(carry.point), coordinates.candidate(answer)), carry
 
     return jax.vmap(one)(carry, losses, gradients)
-
-
-def _update(optimizer: Any, *arguments: Any, **extras: Any) -> tuple[Any, Any]:
-    try:
-        return optax.with_extra_args_support(optimizer).update(*arguments, **extras)
-    except (TypeError, ValueError) as error:
-        if extras and "unexpected keyword" in str(error):  # SAM takes none, whatever its type says.
-            return _update(optimizer, *arguments)
-        if needed := re.search(r"\b(obj|grad|hess\w*)_fn\b", str(error)):
-            reason = "the objective has no second derivative, and a simulated one is no JAX function"
-            raise ValueError(f"an optimizer that needs `{needed[0]}` cannot be used: {reason}") from None
-        raise
-
-
-def _find(state: Any, kind: type) -> list[Any]:
-    """The states of this kind within an optimiser's."""
-    nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, kind))
-    return [node for node in nodes if isinstance(node, kind)]

@@ -57,6 +57,8 @@ class GradientEstimator(abc.ABC):
     own_error: ClassVar[float] = 0.0
     """The share by which its values may differ between candidates that are truly alike."""
     effort: Effort
+    samples: int
+    """The runs or draws behind a value."""
     noise = 0.0
     """In the latest `values`, the share by which the best of the others may beat the first by luck."""
     formula: Any = None

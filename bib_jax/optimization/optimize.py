@@ -19,8 +19,9 @@ from bib_jax.optimization.choice import estimator_for, method_for
 from bib_jax.optimization.race import extra_runs, finalists, judge
 from bib_jax.optimization.result import OptimizedSchedule
 from bib_jax.optimization.robust import ratio, robust_cases
-from bib_jax.optimization.search import Solution, search, value_of
+from bib_jax.optimization.search import search, value_of
 from bib_jax.optimization.settings import SearchSettings, checked_settings
+from bib_jax.optimization.solution import Solution
 from bib_jax.optimization.tasks import Task, case_for
 from bib_jax.optimization.trials import check_trial_memory, trial, warn_of_heavy_tail
 from bib_jax.optimization.tuning import values_at
@@ -58,6 +59,7 @@ def optimize_schedule(
     """The retraining times, and any other numbers, that minimise an objective.
 
     From several starts it descends `expected_regret`, if the agent has one, or else `smoothed_regret`.
+    If retrainings are costly, as with a `Network`, it fits a smooth surface to a few thousand runs instead.
     Its answer is then judged on many new runs, against the closed form and the numbers as given,
     and the best is returned. A warning says if a few runs carry much of the mean, or if the times make no
     difference.
@@ -72,9 +74,9 @@ def optimize_schedule(
             the worst case where there are gaps to scale, and otherwise the instance.
         seed: an integer below 2⁶⁴. The optimiser's runs differ from those of `simulate` with this seed.
         optimizer: any optax optimiser; by default Adam with a cosine decay.
-        steps: of descent; by default 120, or 40 when smoothing.
+        steps: of descent; by default 120, or 40 when smoothing. On a surface they are its 12 stages.
         starts: by default 6, or 2 when smoothing. The closed form is always one.
-        samples: behind each value of the objective. A search that tunes by simulation goes on with 3 and
+        samples: the runs or draws behind each value of the objective. A search that tunes by simulation goes on with 3 and
             then 9 times as many, until its answer is stable.
         runs: for the final measurement, as in `worst_case_regret`; 0 skips it, and the judging too. A
             simulated search is judged on up to 4 times as many at each gap scale, or 32 times with `tune`.
@@ -150,11 +152,12 @@ class Optimization:
         """The result for the user, and the solution behind it."""
         tasks, least = self.tasks, None
         with progress("Optimising", max(2 * len(self.robust), 1)) as work:
+            work.advise(_advice(tasks[-1]))
             if self.robust:
                 with work.part(len(self.robust)):
                     by_environment = list(zip(*(task.robust for task in tasks), strict=True))
                     alone = each_part(
-                        "Optimising", lambda own: self._best_of(own, None, seed), by_environment
+                        "Optimising", lambda own: self._search_and_race(own, None, seed), by_environment
                     )
                 seen = np.array([solution.value for solution in alone])
                 if (metric := self.settings.metric) and not (seen > 0).all():
@@ -162,10 +165,10 @@ class Optimization:
                 tasks = [dataclasses.replace(task, least=seen) for task in tasks]
                 least = seen if self.settings.runs == 0 else np.array([one.totals[0] for one in alone])
             with work.part(max(len(self.robust), 1)):
-                solution = self._best_of(tasks, least, seed)
+                solution = self._search_and_race(tasks, least, seed)
         return self._result(solution, least, seed), solution
 
-    def _best_of(self, tasks: Sequence[Task], least: np.ndarray | None, seed: int) -> Solution:
+    def _search_and_race(self, tasks: Sequence[Task], least: np.ndarray | None, seed: int) -> Solution:
         """Search each task, and then race the answers and the plain schedules on new runs."""
         longest, runs = tasks[-1], self.settings.runs
         with progress("Optimising", 1 + _JUDGING_COST) as work:
@@ -176,7 +179,7 @@ class Optimization:
             entrants = finalists(found)
             # A formula is minimised in a moment, so its user is not kept waiting for a simulation unasked.
             is_long = longest.scorer.method == "step" and longest.case.horizon > _STEPPED_ROUNDS
-            if runs == 0 or (runs is None and is_long and not self.settings.is_simulated):
+            if runs == 0 or (runs is None and is_long and not self.settings.objective_is_regret):
                 return entrants[0]
             with work.part(_JUDGING_COST):
                 return judge(entrants, least, derived_seed(seed, _SELECTION))
@@ -240,6 +243,21 @@ class Optimization:
             has_increments=experiment.has_increments,
             commonest_class_mistakes=experiment.commonest_class_mistakes,
         )
+
+
+def _advice(task: Task) -> str:
+    """The end of the warning about a long search."""
+    if not task.size:
+        return ""
+    with jax.enable_x64(True):
+        estimator = method_for(task)(task.scored_in[0], 0)
+    advice = (
+        f"; to shorten it, lower `steps` from {estimator.effort.steps:,}, `samples` from "
+        f"{estimator.samples:,} or `runs` from {task.final_runs:,}"
+    )
+    if task.is_worst_case and estimator.simulates:
+        advice += ", or pass objective='instance'"
+    return advice + (", or make each retraining cheaper" if task.affordable_runs else "")
 
 
 def warn_of_ties(tied: list[bool], tuned: bool, stacklevel: int = 3) -> None:

@@ -92,15 +92,15 @@ class DirectGradient(GradientEstimator):
 
     @classmethod
     def serves(cls, task: Task) -> bool:
-        return not task.settings.is_simulated
+        return not task.settings.objective_is_regret
 
     def __init__(self, task: Task, seed: int, factor: int = 1) -> None:
         settings, kind, self._task = task.settings, task.settings.objective, task
         # With room for the whole budget, every number of retrainings shares one compilation.
-        slots = task.case.budget if settings.is_simulated else task.count
+        slots = task.case.budget if settings.objective_is_regret else task.count
         self.effort = Effort(settings.starts or 6, settings.steps or 120, 18, 4, _POLISH_STEPS, 1.0, slots)
         draws = 256 if kind == "worst_case" else 2048
-        self._samples = settings.samples or default_samples(task.case.problem.arms, draws)
+        self.samples = settings.samples or default_samples(task.case.problem.arms, draws)
         self._seed, self._cost = seed, settings.cost * task.count
         self._program: Any = None
         if callable(kind) and slots:
@@ -113,7 +113,7 @@ class DirectGradient(GradientEstimator):
 
     def _ingredients(self) -> tuple[Formula, Candidate]:
         task, (layout, *leaves) = self._task, Layout.split(self._task.variants[0].setup)
-        recipe = _Recipe(layout, task.settings.objective, self._samples, task.parameters)
+        recipe = _Recipe(layout, task.settings.objective, self.samples, task.parameters)
         leaves = jax.tree.map(np.array, leaves)  # JAX remembers an array's first precision.
         start = task.start._replace(times=padded(task.start.times, self.effort.slots, task.case.horizon))
         return Formula(leaves, np.float64(task.case.horizon), run_key(self._seed, 0), None, recipe), start
@@ -168,7 +168,7 @@ class ClockGradient(DirectGradient):
 
     def bytes_needed(self) -> int:
         scales = scales_at_once(self.effort.slots) if self._task.settings.objective == "worst_case" else 1
-        return relaxation_bytes(self._task.case, self._samples, 1 + usable_cores() * scales)
+        return relaxation_bytes(self._task.case, self.samples, 1 + usable_cores() * scales)
 
     def compile_with_trials(self, aside: Executor) -> None:
         # Tracing holds Python's lock and compiling does not, so the trials are traced while this compiles.

@@ -1,5 +1,7 @@
 """Choosing among a search's finalists, on many runs that it never saw."""
 
+import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +12,8 @@ from bib_jax.analysis.score import Score
 from bib_jax.model.plans import snapped
 from bib_jax.optimization.choice import method_for
 from bib_jax.optimization.robust import ratio
-from bib_jax.optimization.search import NOISY_TOLERANCE, Solution
+from bib_jax.optimization.search import NOISY_TOLERANCE
+from bib_jax.optimization.solution import Solution
 from bib_jax.optimization.tasks import Task
 from bib_jax.optimization.trials import Trial, trial
 from bib_jax.optimization.tuning import values_at
@@ -30,7 +33,7 @@ def extra_runs(task: Task) -> int:
     """
     if not method_for(task).simulates:
         return 0
-    return _EXTRA_RUNS_IF_TUNED if task.parameters else _EXTRA_RUNS
+    return _EXTRA_RUNS_IF_TUNED if task.parameters and task.affordable_runs is None else _EXTRA_RUNS
 
 
 def finalists(found: list[Solution]) -> list[Solution]:
@@ -47,7 +50,7 @@ def finalists(found: list[Solution]) -> list[Solution]:
         return best._replace(candidate=task.start._replace(times=whole), value=value)
 
     start = entrant(task.start.times, best.start_value)
-    if best.tied or not task.settings.is_simulated:
+    if best.tied or not task.settings.objective_is_regret:
         return [start if best.tied else best]
     plain = (
         padded(times, task.count, task.case.horizon) for times in plain_times(task.case, task.count).values()
@@ -72,9 +75,12 @@ def judge(finalists: list[Solution], least: np.ndarray | None, seed: int) -> Sol
     chosen = finalists[winner]
     if race.clearly_beats(winner, 0):  # The search was misled, and nothing has searched around the winner.
         chosen = chosen._replace(converged=False)
-    if np.isnan(chosen.value) and chosen.task.settings.is_simulated:
+    if np.isnan(chosen.value) and chosen.task.settings.objective_is_regret:
         chosen = chosen._replace(value=race.objective(winner, errors=0))
     scores = tuple(one.measured(seed) for one in race.trials[winner])
+    if winner == 0 and chosen.run_variance:  # The search saw more runs, and so more of the rare ones.
+        least_error = math.sqrt(chosen.run_variance / scores[0].runs)
+        scores = (dataclasses.replace(scores[0], stderr=max(scores[0].stderr, least_error)),)
     return chosen._replace(scores=scores, heavy_tail=race.heavy_tail(winner))
 
 

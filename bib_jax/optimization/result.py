@@ -28,6 +28,7 @@ class OptimizedSchedule:
         objective: its name, or `"function"`.
         method: where the gradient came from: `"clock"` is the agent's relaxation, `"smoothing"` is
             simulation, `"score_function"` is a policy gradient, and `"direct"` is the bound or a function.
+            `"surface"` uses no gradient, and fits a smooth function to all the runs so far.
         relaxed_regret: the objective of the result, as the search saw it. It includes any cost, and under
             `robust_to` it is the worst ratio.
         regret, stderr, gap_scale: as measured by simulation, on runs that the descent never saw. NaN if
@@ -47,7 +48,8 @@ class OptimizedSchedule:
         times_matter: false if all the schedules that were tried tied. `times` are then the closed form's.
         converged: whether nothing clearly better was found around `times`, by moving one time to anywhere in
             the horizon, or among the plain schedules. For tuned numbers that are simulated, also whether a
-            further descent, on more samples, surely gained under 2%.
+            further descent, on more samples, surely gained under 2%. For a surface, whether that expects no
+            schedule to be better by 5%.
         trace: the objective along the descent from each start, the best first; shape (starts, steps).
         trace_times: the times along it, shape (starts, steps, retrainings).
 

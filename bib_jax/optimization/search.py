@@ -1,25 +1,24 @@
 """The search: screen candidates, descend from several, polish the best, relocate its times, and refine it."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
-from bib_jax.analysis.cases import padded, plain_times
-from bib_jax.analysis.score import Score
+from bib_jax.analysis.cases import padded
 from bib_jax.inputs import checks
 from bib_jax.numerics.precision import standard_promotion
-from bib_jax.numerics.trees import replace
 from bib_jax.optimization.candidates import SPAN, Candidate, ScheduleCoordinates
 from bib_jax.optimization.choice import estimator_for, method_for
 from bib_jax.optimization.descent import CosineAdam, Descent
 from bib_jax.optimization.estimators import GradientEstimator
 from bib_jax.optimization.relocation import MOST_TIMES, Relocation
+from bib_jax.optimization.solution import Solution
+from bib_jax.optimization.surface_search import SurfaceValues, search_on_surface
 from bib_jax.optimization.tasks import Task
 from bib_jax.simulation.progress import Progress, progress
 from bib_jax.simulation.streams import derived_seed
-from bib_jax.theory.schedules import closed_form_times
 
 _TOLERANCE, NOISY_TOLERANCE = 2e-3, 0.02
 """The most that a search which has converged may gain from its last probes, or from more samples."""
@@ -29,39 +28,11 @@ _PLACES, _PLACES_IF_SHARP, _SHARP_SAMPLES, _MOST_ROUNDS_OF_MOVES = 16, 48, 8, 5
 are measured on more samples."""
 
 
-class Solution(NamedTuple):
-    """What a search found.
-
-    Attributes:
-        task, candidate, value: the task, its best candidate, and the objective there as the search saw it.
-        start_value: the objective at the task's own start.
-        converged: whether the search's last moves gained next to nothing.
-        tied: whether there was a choice, and all the candidates were as good as each other.
-        path_times, path_values: the descent from each start, the best one first.
-        scores: once the race has chosen it, its measurement in each of the task's environments.
-        heavy_tail: the measurement, if there is one, in which a few runs carried much of the mean.
-    """
-
-    task: Task
-    candidate: Candidate
-    value: float
-    start_value: float = np.nan
-    converged: bool = True
-    tied: bool = False
-    path_times: np.ndarray = np.zeros((1, 0, 0))
-    path_values: np.ndarray = np.zeros((1, 0))
-    scores: tuple[Score, ...] = ()
-    heavy_tail: Score | None = None
-
-    @property
-    def totals(self) -> np.ndarray:
-        """The measured regret plus cost, in each environment."""
-        return np.array([score.regret + score.cost for score in self.scores])
-
-
 def search(task: Task, seed: int) -> Solution:
     """The best candidate, with whole times."""
     with jax.enable_x64(True), standard_promotion(), progress("Optimising") as work:
+        if task.size and method_for(task) is SurfaceValues:
+            return search_on_surface(task, seed, work)
         if task.size:
             return _Search(task, seed, work).solution()
         is_compared = task.settings.cost or task.settings.robust_to
@@ -91,9 +62,10 @@ class _Search:
         self._spread = 0.0
 
     def solution(self) -> Solution:
-        effort, screened = self._effort, self._screened()
+        effort = self._effort
+        screened = self._task.screened(effort.candidates * effort.screenings, effort.slots, self._generator)
         ranked = np.argsort(self._values(screened)[1:]) + 1
-        starts = screened.at(_spread_out(screened.even(), ranked)[: effort.starts])
+        starts = screened.at(_spread_out(screened.log_coordinates(), ranked)[: effort.starts])
         ends, path_times, path_values = self._descended(starts, self._estimator)
         # Noisy values are averaged over a path's last steps, to judge where it has ended.
         late = path_values[:, -(effort.steps // 4 + 1) :].mean(axis=1)
@@ -116,19 +88,6 @@ class _Search:
         chosen = Candidate(best.times[0, :count], best.positions[0])
         paths = path_times[order, :, :count], path_values[order]
         return Solution(self._task, chosen, value, values[effort.starts], converged, tied, *paths)
-
-    def _screened(self) -> Candidate:
-        """The task's start, the other named schedules, and then random ones."""
-        case, count, start = self._task.case, self._task.count, self._task.start
-        size, generator = self._effort.candidates * self._effort.screenings, self._generator
-        named = [start.times, closed_form_times(replace(case.problem, increment_bound=0.0), count)]
-        named += plain_times(case, count).values()
-        # A third are even in log time, a third crowd late and a third early.
-        shares = np.sort(generator.random((size, count)) ** np.resize([1, 0.3, 2], size)[:, None])
-        times = [padded(one, self._effort.slots, case.horizon) for one in [*named, *case.horizon**shares]]
-        positions = np.array([(generator.permutation(size) + 0.5) / size for _ in start.positions])
-        positions = np.vstack([start.positions, positions.reshape(-1, size).T[1:]])
-        return Candidate(np.array(times[:size]), positions)
 
     def _values(self, candidates: Candidate) -> np.ndarray:
         return self._measured(self._estimator, candidates)[0]
@@ -162,8 +121,8 @@ class _Search:
     def _neighbours(self, best: Candidate, step: float) -> Candidate:
         """`best` itself, then moves of `step` in log time and of at least one round: along each axis, and in
         random directions, which can follow a ridge where two peaks are level."""
-        used = np.r_[: self._task.count, self._effort.slots : best.even().size]
-        axes, count = np.eye(best.even().size)[used], self._effort.candidates
+        used = np.r_[: self._task.count, self._effort.slots : best.log_coordinates().size]
+        axes, count = np.eye(best.log_coordinates().size)[used], self._effort.candidates
         drawn = self._generator.normal(size=(count, len(used))) @ axes
         directions = np.vstack([0 * axes[0], self._generator.permutation(np.vstack([axes, -axes])), drawn])
         times, positions = np.split(directions[:count], [self._effort.slots], axis=1)
@@ -217,11 +176,11 @@ def _default_optimizer(steps: int) -> CosineAdam:
     return CosineAdam(0.15, steps, last=0.005, b1=0.7, b2=0.9)
 
 
-def _spread_out(even: np.ndarray, ranked: np.ndarray) -> list[int]:
+def _spread_out(places: np.ndarray, ranked: np.ndarray) -> list[int]:
     """The task's start, then the best candidates that are far from each other, so in different basins."""
     chosen = [0, ranked[0]]
     for distance in (1.5, 0.0):
         for index in ranked:
-            if np.abs(even[chosen] - even[index]).max(axis=1, initial=0).min() >= distance:
+            if np.abs(places[chosen] - places[index]).max(axis=1, initial=0).min() >= distance:
                 chosen.append(index)
     return chosen

@@ -34,7 +34,7 @@ class SearchSettings:
     robust_to: Mapping[str, Any] | None = None
 
     @property
-    def is_simulated(self) -> bool:
+    def objective_is_regret(self) -> bool:
         """Whether runs can measure the objective. They cannot measure the bound, or a user's function."""
         return self.objective in REGRETS
 

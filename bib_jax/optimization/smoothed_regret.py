@@ -78,7 +78,7 @@ def smoothed_regret(
     experiment = Experiment.of(environment, agent, times, horizon)
     check_memory(f"{samples:,} samples", batch_bytes(experiment, 1, points=2 * samples), "ask for fewer")
     experiment.check_pure_runs()
-    setup, times = experiment.setup, jnp.asarray(experiment.times, dtype=float)
+    setup, times = experiment.setup_for_any_times, jnp.asarray(experiment.times, dtype=float)
     layout, own, shared = Layout.split(replace(setup, plan=jax.tree.map(lax.stop_gradient, setup.plan)))
     fixed = lax.stop_gradient((shared, key, bandwidth))
     driver = driver_for(Request("step"), code_of(setup, StepEngine()))

@@ -59,11 +59,11 @@ class SmoothedGradient(GradientEstimator):
         polish_steps = _POLISH_STEPS + _FINE_POLISH_STEPS * self._is_cheap
         self.effort = Effort(starts, steps, candidates, 3, polish_steps, 2 * pairs / times, task.count)
         usual = task.scorer.sample_factor * (4 if self._leaps and self._worst_case else 16)
-        self._samples = factor * (settings.samples or usual)
+        self.samples = factor * (settings.samples or usual)
         self._seed, self._generator, self._comparisons = seed, np.random.default_rng(seed), itertools.count()
 
     def bytes_needed(self) -> int:
-        runs = self._probing.times * self._samples
+        runs = self._probing.times * self.samples
         if self._worst_case:
             at_each_peak = runs * (_RUNS_AT_EACH_PEAK if self._is_cheap else 1)
             return self.task.scorer.peaks_bytes(_BLOCK, self._scan(at_each_peak))
@@ -72,7 +72,7 @@ class SmoothedGradient(GradientEstimator):
     def values(self, candidates: Candidate) -> np.ndarray:
         # New runs each time, or a candidate that was lucky once would be lucky in every comparison.
         seed = derived_seed(self._seed, 0, next(self._comparisons))
-        totals = self._totals(candidates, 0, self._probing.times * self._samples, seed)
+        totals = self.totals(candidates, 0, self._probing.times * self.samples, seed)
         means, errors = totals.mean(axis=-1), standard_error(totals[1:] - totals[0], axis=-1)
         if np.isfinite(errors).any():
             self.noise = 2 * float(errors[means[1:].argmin()] / (np.abs(means[0]) + LEAST_VALUE))
@@ -82,16 +82,16 @@ class SmoothedGradient(GradientEstimator):
         seed, streams = derived_seed(self._seed, step), np.arange(self._probing.pairs)[:, None]
 
         def measure(offsets: np.ndarray) -> np.ndarray:  # The two of a pair share a stream of noise.
-            return self._totals(candidates.moved(offsets), streams, self._samples, seed).mean(axis=-1)
+            return self.totals(candidates.moved(offsets), streams, self.samples, seed).mean(axis=-1)
 
-        directions = self._generator.normal(size=(len(streams), *candidates.even().shape))
+        directions = self._generator.normal(size=(len(streams), *candidates.log_coordinates().shape))
         value, slope = antithetic(measure, directions, annealed(self._probing.bandwidths, share))
         (times, positions), size = np.split(slope, [self.task.count], axis=1), np.abs(value) + LEAST_VALUE
         return Slope(
             np.log(size), value, scaled(Candidate(times / candidates.times, SPAN * positions), 1 / size)
         )
 
-    def _totals(self, candidates: Candidate, streams: np.ndarray | int, runs: int, seed: int) -> np.ndarray:
+    def totals(self, candidates: Candidate, streams: np.ndarray | int, runs: int, seed: int) -> np.ndarray:
         """Each candidate's runs at its worst gap scale, or on the instance, along a new last axis."""
         shape = candidates.times.shape[:-1]
         streams = np.broadcast_to(streams, shape).ravel()

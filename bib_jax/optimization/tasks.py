@@ -6,14 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from bib_jax.analysis.cases import checked_case, default_times, padded
+from bib_jax.analysis.cases import checked_case, default_times, padded, plain_times
 from bib_jax.analysis.scoring import Scorer
 from bib_jax.inputs import checks
+from bib_jax.numerics.trees import replace
 from bib_jax.optimization.candidates import Candidate
 from bib_jax.optimization.settings import SearchSettings
 from bib_jax.optimization.tuning import TunedParameter, tuned_parameters, values_at
 from bib_jax.simulation import grid
 from bib_jax.simulation.experiment import Experiment
+from bib_jax.simulation.waiting import work_if_retraining_is_costly
+from bib_jax.theory.schedules import closed_form_times
+
+_SEARCH_WORK = 2.8e12
+"""The operations that a search with costly retrainings may take. That is a few minutes of one core."""
+_FEWEST_RUNS, _USUAL_RUNS, _AFFORDABLE_OVER_FINAL = 2000, 40_000, 32
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -69,6 +76,35 @@ class Task:
         ]
         return Candidate(default_times(self.case, self.count), np.array(positions))
 
+    def screened(self, size: int, slots: int, generator: np.random.Generator) -> Candidate:
+        """`size` candidates to try first: the start, the other named schedules, and then random ones."""
+        case, count, start = self.case, self.count, self.start
+        named = [start.times, closed_form_times(replace(case.problem, increment_bound=0.0), count)]
+        named += plain_times(case, count).values()
+        # A third are even in log time, a third crowd late and a third early.
+        shares = np.sort(generator.random((size, count)) ** np.resize([1, 0.3, 2], size)[:, None])
+        times = [padded(one, slots, case.horizon) for one in [*named, *case.horizon**shares]]
+        positions = np.array([(generator.permutation(size) + 0.5) / size for _ in start.positions])
+        positions = np.vstack([start.positions, positions.reshape(-1, size).T[1:]])
+        return Candidate(np.array(times[:size]), positions)
+
+    @functools.cached_property
+    def affordable_runs(self) -> int | None:
+        """If retrainings are so costly that the usual search is out of reach, the runs that it may make."""
+        if self.settings.objective != "instance" or self.scorer.method != "step":
+            return None
+        work = max(
+            work_if_retraining_is_costly(one.setup_for_any_times, one.horizon) for one in self.variants
+        )
+        return max(int(_SEARCH_WORK / work), _FEWEST_RUNS) if work * _USUAL_RUNS > _SEARCH_WORK else None
+
+    @property
+    def final_runs(self) -> int:
+        """The caller's `runs`, or their default."""
+        if self.settings.runs or self.affordable_runs is None:
+            return self.settings.runs or self.scorer.default_runs
+        return min(self.affordable_runs // _AFFORDABLE_OVER_FINAL, self.scorer.default_runs)
+
     def parts(self, candidate: Candidate) -> dict[str, Any]:
         """A candidate's `"environment"`, `"agent"` and `"schedule"`."""
         parts = grid.changed(self.given, values_at(self.parameters, candidate.positions))
@@ -104,7 +140,7 @@ class Task:
             return self.scorer, candidates.times
         experiments = [self.experiment(candidates.at(index)) for index in range(len(candidates.times))]
         times = np.array([padded(one.times, one.budget, self.case.horizon) for one in experiments])
-        return self.scorer.among([one.setup for one in experiments]), times
+        return self.scorer.among(experiments), times
 
 
 def case_for(

@@ -16,6 +16,7 @@ from bib_jax.inputs.parts import rechecked
 from bib_jax.model.capabilities.policy import why_no_policy
 from bib_jax.model.protocols import Agent, Environment
 from bib_jax.numerics.statistics import with_error
+from bib_jax.numerics.trees import is_number
 from bib_jax.optimization.candidates import Coordinates
 from bib_jax.optimization.descent import CosineAdam, Descent
 from bib_jax.optimization.score_function import PolicySlopes
@@ -25,7 +26,6 @@ from bib_jax.optimization.trials import check_trial_memory, trial, warn_of_heavy
 from bib_jax.simulation.experiment import Experiment
 from bib_jax.simulation.progress import progress
 from bib_jax.simulation.streams import derived_seed
-from bib_jax.simulation.tiles import settings_in
 
 _TRAINING, _JUDGING = 5, 6
 _STEPS, _RUNS, _EXTRA_RUNS = 1000, 4096, 8
@@ -145,7 +145,7 @@ def train_agent(
 
 def _trained(experiment: Experiment, settings: SearchSettings, seed: int) -> tuple[Agent, np.ndarray]:
     agent, steps, trace = experiment.agent, settings.steps or _STEPS, []
-    numbers = eqx.filter(agent, jax.tree.map(lambda is_setting: not is_setting, settings_in(agent)))
+    numbers = eqx.filter(agent, is_number(agent))
     weights = eqx.filter(numbers, lambda leaf: isinstance(leaf, float) or eqx.is_inexact_array(leaf))
     if not jax.tree.leaves(weights):
         raise ValueError(f"{agent!r} has no floating-point number to train")

@@ -67,14 +67,14 @@ def check_trial_memory(task: Task, extra_runs: int) -> None:
     """Refuse trials that would not fit in memory."""
     scorer, runs = task.scorer, task.settings.runs
     scorer.check_memory(1, task.is_worst_case, runs)
-    scorer.check_memory(1, False, (runs or scorer.default_runs) * max(extra_runs, 1))
+    scorer.check_memory(1, False, task.final_runs * max(extra_runs, 1))
 
 
 def trial(task: Task, candidate: Candidate, extra_runs: int, share: float, seed: int) -> Trial:
     """Measure a candidate on this `share` of the runs. Where a rare run would matter, use up to `extra_runs`
     times as many."""
     scorer, times = task.scoring(candidate.at(None))
-    full = task.settings.runs or scorer.default_runs
+    full = task.final_runs
     runs, most = max(int(share * full), min(full, _FEWEST_RUNS)), 0 if scorer.exact else extra_runs * full
     reach = _widest_gap(task) * scorer.horizon
 

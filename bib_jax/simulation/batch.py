@@ -15,8 +15,9 @@ from bib_jax.backends.backend import describe_failure, warn_of_failure
 from bib_jax.backends.devices import copied_to, local_devices, thread_pool, usable_cores
 from bib_jax.backends.tiling import Tiling, tiling
 from bib_jax.model.capabilities.averaged_feedback import advice_to_hold
+from bib_jax.simulation.carry import WINDOW, Carry
 from bib_jax.simulation.costs import device_bytes
-from bib_jax.simulation.driver import WINDOW, Carry, Driver
+from bib_jax.simulation.driver import Driver
 from bib_jax.simulation.programs import Common, Lanes, Programs
 from bib_jax.simulation.progress import progress
 from bib_jax.simulation.streams import seed_words

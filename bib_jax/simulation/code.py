@@ -11,10 +11,10 @@ from jax import Array
 
 from bib_jax.backends.retracing import Trace, has_users_code
 from bib_jax.numerics import random
-from bib_jax.simulation.driver import measures, play_until
+from bib_jax.simulation.carry import measures
+from bib_jax.simulation.driver import play_to_the_end
 from bib_jax.simulation.engine import Engine
 from bib_jax.simulation.experiment import Setup
-from bib_jax.simulation.rounds import Epoch
 from bib_jax.simulation.tiles import Layout
 
 _TRACED_FIELDS = (
@@ -34,9 +34,7 @@ def code_of(setup: Setup, engine: Engine, double: bool | None = None) -> Trace |
 
     def run(leaves: list[Any], horizon: Array, words: random.Words) -> dict[str, Array]:
         setup = layout.join(*leaves)
-        epoch = Epoch.first(setup, horizon, random.key_from(words))
-        played = engine.start(setup, epoch), 0 * horizon, horizon, horizon
-        _, epoch, states = play_until(engine, setup, epoch, *played)
+        epoch, states = play_to_the_end(engine, setup, horizon, random.key_from(words))
         return measures(engine, setup, epoch, states, horizon)
 
     with contextlib.nullcontext() if double is None else jax.enable_x64(double), _explained():

@@ -3,16 +3,10 @@
 The estimates count what grows with the request, and are good to a factor of about two.
 """
 
-import contextlib
-import math
-import os
-from pathlib import Path
 from typing import Any
 
-from bib_jax.inputs import limits
+from bib_jax.inputs.limits import allowed_bytes
 from bib_jax.simulation.experiment import Experiment
-
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def result_bytes(experiment: Experiment, checkpoints: int) -> int:
@@ -47,19 +41,3 @@ def device_bytes(devices: list[Any]) -> float:
     if devices[0].platform == "cpu":
         return allowed_bytes() / len(devices)
     return min((one.memory_stats() or {}).get("bytes_limit", allowed_bytes()) for one in devices)
-
-
-def allowed_bytes() -> float:
-    """`limits.MAX_RESULT_BYTES`, or less if the machine, its container or `ulimit` allows less."""
-    sizes: list[float] = [limits.MAX_RESULT_BYTES]
-    for path in _CONTAINER_LIMITS:
-        with contextlib.suppress(OSError, ValueError):
-            sizes.append(int(Path(path).read_text()))
-    if os.name == "posix":
-        import resource
-
-        sizes.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-        for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA):
-            cap = resource.getrlimit(kind)[0]
-            sizes.append(math.inf if cap == resource.RLIM_INFINITY else cap)
-    return min(sizes)

@@ -3,7 +3,6 @@
 import dataclasses
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -11,32 +10,27 @@ from jax import Array, lax
 from bib_jax.backends.backend import Backend, Choice
 from bib_jax.backends.interface import any_run, least, most
 from bib_jax.backends.retracing import Trace
-from bib_jax.model.context import Tally
+from bib_jax.model.faults import faults_in
 from bib_jax.numerics import random
 from bib_jax.numerics.precision import real
-from bib_jax.numerics.trees import replace, select
+from bib_jax.numerics.trees import replace
+from bib_jax.numerics.types import Key
 from bib_jax.simulation import rounds
+from bib_jax.simulation.carry import (
+    FAULT,
+    FINAL,
+    METRIC,
+    WINDOW,
+    Carry,
+    curves_with_checkpoint,
+    measures,
+    tally_at,
+)
 from bib_jax.simulation.engine import Engine
 from bib_jax.simulation.experiment import Setup
 from bib_jax.simulation.rounds import Epoch
 from bib_jax.simulation.tiles import Tile
-
-METRIC, FINAL = "metric ", "final "
-"""Among the results, a metric's curve is under METRIC + its name, and its last value under FINAL + that."""
-WINDOW = 128
-"""A run holds its curves at this many checkpoints. A caller with more takes them out as each window fills."""
-
-
-class Carry(eqx.Module):
-    """A run that has made `moves` moves and passed `measured` checkpoints. `curves` has the two regrets and
-    the metrics at the latest `WINDOW` of them. In a tile, every array has a last axis of lanes.
-    """
-
-    moves: Array
-    epoch: Epoch
-    run: Any
-    measured: Array
-    curves: dict[str, Array]
+from bib_jax.simulation.waiting import advance_waiting, is_worth_waiting
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,7 +67,8 @@ class Driver:
         def one(common: Any, own: Any) -> Carry:
             shared, *limits = common
             setup, carry = tile.layout.join(own[0], shared), own[1]
-            return _advance(self.engine, setup, carry, *limits)
+            waits = is_worth_waiting(self.engine, setup, carry.epoch, carry.run)
+            return (advance_waiting if waits else _advance_together)(self.engine, setup, carry, *limits)
 
         common = (
             tile.shared,
@@ -95,14 +90,16 @@ class Driver:
                 name: jnp.append(real(curve[:last]), real(final[name]))
                 for name, curve in carry.curves.items()
             }
-            tally = _tally(self.engine, carry.epoch, carry.run, tile.horizon)
+            tally = tally_at(self.engine, carry.epoch, carry.run, tile.horizon)
             counts = {"pulls": tally.pulls, "retrain_times": tally.retrain_times.astype(int)}
-            return curves | counts | {FINAL + name: final[name] for name in final if name.startswith(METRIC)}
+            last_values = {FINAL + name: final[name] for name in final if name.startswith(METRIC)}
+            faults = {FAULT + one.message: one.retraining for one in faults_in(carry.run.agent)}
+            return curves | counts | last_values | faults
 
         return tile.map(one, carry)
 
 
-def _advance(
+def _advance_together(
     engine: Engine, setup: Setup, carry: Carry, checkpoints: Array, amount: Array, until: Array
 ) -> Carry:
     """One run, from checkpoint to checkpoint. The runs of a group move together, and share counters."""
@@ -111,13 +108,9 @@ def _advance(
 
     def to_next_checkpoint(carry: Carry) -> Carry:
         checkpoint = checkpoints[carry.measured]
-        moves, epoch, run = play_until(engine, setup, carry.epoch, carry.run, carry.moves, checkpoint, stop)
+        moves, epoch, run = _play_until(engine, setup, carry.epoch, carry.run, carry.moves, checkpoint, stop)
         # If the checkpoint was not reached, the next call writes over these values.
-        values = measures(engine, setup, epoch, run, checkpoint)
-        curves = {
-            name: curve.at[carry.measured % WINDOW].set(real(values[name]))
-            for name, curve in carry.curves.items()
-        }
+        curves = curves_with_checkpoint(engine, setup, replace(carry, epoch=epoch, run=run), checkpoint)
         reached = ~any_run(engine.played(run, moves) < run.last_round(checkpoint))
         return Carry(moves, epoch, run, carry.measured + reached.astype(jnp.int32), curves)
 
@@ -126,7 +119,19 @@ def _advance(
     )
 
 
-def play_until(
+def play_to_the_end(engine: Engine, setup: Setup, horizon: int | Array, key: Key) -> tuple[Epoch, Any]:
+    """The last epoch of a whole run, and the run. It has no checkpoints."""
+    epoch, end = Epoch.first(setup, horizon, key), jnp.asarray(horizon, int)
+    run, no_moves = engine.start(setup, epoch), jnp.zeros((), int)
+    if is_worth_waiting(engine, setup, epoch, run):
+        carry = advance_waiting(
+            engine, setup, Carry(no_moves, epoch, run, jnp.int32(0), {}), end[None], end, 1
+        )
+        return carry.epoch, carry.run
+    return _play_until(engine, setup, epoch, run, no_moves, end, end)[1:]
+
+
+def _play_until(
     engine: Engine, setup: Setup, epoch: Epoch, run: Any, moves: Array, checkpoint: Array, stop: Array
 ) -> tuple[Array, Epoch, Any]:
     """The moves made, the epoch and the run, once its group is at round `checkpoint` or move `stop`.
@@ -148,11 +153,7 @@ def play_until(
         before = epoch, run
         if can_retrain:
             chosen, round = granted(epoch, run, moves), engine.played(run, moves) + 1
-            epoch, run = lax.cond(
-                any_run(chosen),
-                lambda: select(chosen, engine.retrain(setup, *before, round), before),
-                lambda: before,
-            )
+            epoch, run = rounds.where_granted(chosen, lambda: engine.retrain(setup, *before, round), before)
         last = jnp.minimum(moves + least(engine.moves_ahead(setup, epoch, run, moves, checkpoint)), stop)
 
         def one_move(state: tuple[Array, Any, Array]) -> tuple[Array, Any, Array]:
@@ -170,22 +171,6 @@ def play_until(
         one_epoch_at_most,
         (moves, epoch, run),
     )
-
-
-def _tally(engine: Engine, epoch: Epoch, run: Any, limit: Array) -> Tally:
-    round = run.last_round(limit)
-    return Tally(round, engine.pulls(run, round), epoch.context.retrain_times)
-
-
-def measures(
-    engine: Engine, setup: Setup, epoch: Epoch, run: Any, round: Array, at_the_end: bool = False
-) -> dict[str, Array]:
-    """The two regrets and the metrics, at this round."""
-    tally = _tally(engine, epoch, run, round)
-    choice, delay = rounds.regrets(setup, run.environment, tally)
-    passed = None if at_the_end else engine.has_passed(run, tally.round)
-    metrics = rounds.metric_values(setup, run, tally, passed)
-    return {"choice": choice, "delay": delay} | {METRIC + name: value for name, value in metrics.items()}
 
 
 @jax.jit(static_argnames="driver")

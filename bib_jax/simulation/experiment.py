@@ -15,6 +15,8 @@ from bib_jax.inputs import checks
 from bib_jax.inputs.parts import rechecked
 from bib_jax.inputs.ranges import checked_leaves
 from bib_jax.model.capabilities.baselines import baseline_of
+from bib_jax.model.capabilities.declarations import defining_class
+from bib_jax.model.combinations import layers
 from bib_jax.model.metrics import checked_metrics
 from bib_jax.model.plans import Plan, budget_for, checked_times
 from bib_jax.model.problem import Problem
@@ -23,6 +25,7 @@ from bib_jax.model.rules import ScheduleRule, unwrap_schedule
 from bib_jax.numerics import units
 from bib_jax.numerics.gradients import nan_with
 from bib_jax.numerics.precision import is_double, is_traced
+from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import PerRetraining, Scalar
 from bib_jax.simulation.metrics import Metrics
 
@@ -41,6 +44,7 @@ class Setup(eqx.Module):
     gap_scale: Scalar = 1.0
     rule: ScheduleRule | None = None
     metrics: Metrics = eqx.field(default_factory=Metrics)
+    rows_needed: int | None = eqx.field(static=True, default=None)
 
     @property
     def waits_for_plan(self) -> bool:
@@ -85,7 +89,6 @@ class Experiment:
         environment = rechecked(checks.instance("environment", environment, Environment))
         agent = rechecked(checks.instance("agent", agent, Agent))
         problem = environment.problem_with_features(horizon)
-        agent.check(environment, problem)
         if schedule is None and problem.budget is None and not agent.traits.waits_for_plan:
             raise ValueError(
                 f"{type(agent).__name__} picks its own retraining times, but nothing says how many; give the "
@@ -98,7 +101,9 @@ class Experiment:
         times = planned_times(schedule, environment, horizon)
         budget = budget_for(problem, max(len(times), carried if problem.budget is None else 0))
         environment.check(1 if is_traced(horizon) else horizon, budget)
-        return cls(environment, agent, times, horizon, problem, budget, rule).measuring()
+        experiment = cls(environment, agent, times, horizon, problem, budget, rule)
+        agent.check(environment, replace(problem, rows_needed=experiment.rows_needed))
+        return experiment.measuring()
 
     def measuring(self, metrics: Any = None, *, reward: bool = False, safety: bool = False) -> Self:
         """The experiment with a caller's metrics, and those of its flags."""
@@ -140,7 +145,28 @@ class Experiment:
     @functools.cached_property
     def setup(self) -> Setup:
         plan = Plan.of(self.times, self.budget, self.horizon)
-        return Setup(self.environment.centered(), self.agent, plan, rule=self.rule, metrics=self.metrics)
+        # A power of two, so that most plans share a compilation.
+        rows = self.horizon if self.rows_needed is None else 1 << max(self.rows_needed - 1, 0).bit_length()
+        rows_needed = min(rows, self.horizon) if self.agent.traits.stores_rows else None
+        return Setup(self.environment.centered(), self.agent, plan, 1.0, self.rule, self.metrics, rows_needed)
+
+    @functools.cached_property
+    def setup_for_any_times(self) -> Setup:
+        """The setup for a caller that will put other plans into it."""
+        return self.setup if self.setup.rows_needed is None else replace(self.setup, rows_needed=self.horizon)
+
+    @property
+    def rows_needed(self) -> int | None:
+        """For an agent that stores rows, the most rounds before its last retraining; or None if unknown."""
+        if not self.agent.traits.stores_rows or is_traced(self.times, self.horizon):
+            return None
+        deciders = (defining_class(type(one), "wants_retraining") for one in layers(self.agent))
+        if self.rule is not None or not all(one.__module__.startswith("bib_jax.") for one in deciders):
+            return self.horizon - 1
+        last = 0
+        for due in (due for due in Plan.of(self.times, self.budget, self.horizon).due if due <= self.horizon):
+            last = max(int(due), last + 1)  # A round has at most one retraining.
+        return max(min(last, self.horizon) - 1, 0)
 
     @functools.cached_property
     def magnitudes(self) -> units.Magnitudes:
@@ -227,10 +253,12 @@ def shared_budget(experiments: Sequence[Experiment]) -> int:
     budgets = {one.budget for one in unset}
     if len(budgets) < 2 or not any(one.has_increments for one in unset):
         return 0
-    for one in (one for one in unset if one.budget < max(budgets) and not one.agent.traits.waits_for_plan):
+    self_timed = [one for one in unset if one.budget < max(budgets) and not one.agent.traits.waits_for_plan]
+    if self_timed:
         raise ValueError(
-            f"under increments, regrets compare only under one budget, and {type(one.agent).__name__} picks "
-            "its own times, so it could spend all of that; give the environment a `budget`"
+            f"under increments, regrets compare only under one budget, and "
+            f"{type(self_timed[0].agent).__name__} picks its own times, so it could spend all of that; give "
+            "the environment a `budget`"
         )
     return max(budgets)
 

@@ -61,11 +61,13 @@ def expand(base: Mapping[str, Any], over: Mapping[str, Any]) -> list[GridPoint]:
     paths, rows = _axes(base, over)
     unknown: dict[str, set[str]] = {path: set() for path in paths}
     points = [_point(base, paths, row, unknown) for row in itertools.product(*rows)]
-    for path, fields in unknown.items():
+    if unknown:
+        path, fields = next(iter(unknown.items()))
         hint = checks.suggestion(path, sorted(fields))
         checks.refuse("an axis", path, f"the path of a field ({', '.join(sorted(fields)) or 'none'})", hint)
     for path in paths:
-        if sized := [point for point in points if _sets_room(point.values, path)]:
+        sized = [point for point in points if _sets_room(point.values, path)]
+        if sized := [point for point in sized if read(point.values, path) is not None]:
             largest = max(read(point.values, path) for point in sized)
             for point in sized:
                 with naming(point):

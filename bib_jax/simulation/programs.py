@@ -15,7 +15,8 @@ from bib_jax.backends.backend import Choice
 from bib_jax.backends.compiling import loop_jit, quick_jit, safe_in_threads
 from bib_jax.backends.devices import on_each_device
 from bib_jax.numerics import random
-from bib_jax.simulation.driver import Carry, Driver
+from bib_jax.simulation.carry import Carry
+from bib_jax.simulation.driver import Driver
 from bib_jax.simulation.tiles import Layout, Points, Tile
 
 _USUAL_WIDTH = 2**10

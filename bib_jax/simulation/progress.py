@@ -59,8 +59,9 @@ class Progress:
             warnings.warn(message + self._root._advice, stacklevel=2)
 
     def advise(self, advice: str) -> None:
-        """End the warning with this text."""
-        self._root._advice = advice
+        """End the warning with this text, after any other advice."""
+        if advice not in self._root._advice:
+            self._root._advice += advice
 
     @contextlib.contextmanager
     def part(self, amount: float = 1.0) -> Iterator[None]:

@@ -8,7 +8,7 @@ import numpy as np
 from bib_jax.model.capabilities import baselines
 from bib_jax.model.capabilities.baselines import beside_baseline
 from bib_jax.numerics.statistics import standard_error, with_error
-from bib_jax.simulation.driver import FINAL, METRIC
+from bib_jax.simulation.carry import FAULT, FINAL, METRIC
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -159,6 +159,16 @@ class SimulationResult:
             + (f"; {failed:,} runs gave NaN" if failed else "")
             + beside_baseline(self.commonest_class_mistakes)
         )
+
+
+def raise_faults(results: dict[str, Any]) -> None:
+    """Raise a ValueError if a run gave NaN, and its agent has noted why."""
+    failed = np.isnan(results["choice"][:, -1])
+    for key in (key for key in results if key.startswith(FAULT)):
+        retrainings = results[key][failed & (results[key] > 0)]
+        if len(retrainings):
+            message = key.removeprefix(FAULT).format(retraining=retrainings[0])
+            raise ValueError(f"in {len(retrainings):,} of {len(failed):,} runs, {message}")
 
 
 def against_budget(budget: int, has_increments: bool) -> str:

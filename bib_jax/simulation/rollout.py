@@ -21,7 +21,7 @@ from bib_jax.numerics.types import Key, PerArm, State
 from bib_jax.numerics.units import ChecksItsDigits
 from bib_jax.simulation import rounds
 from bib_jax.simulation.choice import engine_for, resolve_engine
-from bib_jax.simulation.driver import play_until
+from bib_jax.simulation.driver import play_to_the_end
 from bib_jax.simulation.engine import Engine
 from bib_jax.simulation.experiment import Experiment, Setup
 from bib_jax.simulation.request import Request
@@ -113,10 +113,8 @@ def rollout(
         return _finished(method, setup, horizon, records, epoch, run)
 
     def by_the_driver(inputs: tuple[Any, Key]) -> Rollout:
-        setup, end = layout.join(*inputs[0]), jnp.asarray(horizon, int)
-        epoch = Epoch.first(setup, horizon, inputs[1])
-        _, epoch, run = play_until(method, setup, epoch, method.start(setup, epoch), 0 * end, end, end)
-        return _finished(method, setup, horizon, None, epoch, run)
+        setup = layout.join(*inputs[0])
+        return _finished(method, setup, horizon, None, *play_to_the_end(method, setup, horizon, inputs[1]))
 
     inputs, alone = (leaves, key), by_the_driver if method.uneven else round_by_round
     run = alone(inputs) if record else with_kernel_under_vmap(alone, by_the_driver, inputs)

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bib_jax.backends.interface import any_run
 from bib_jax.memory.estimators import recentred_if_due
 from bib_jax.model.capabilities.stopping import Stopping
 from bib_jax.model.context import Context, Tally
@@ -38,7 +39,7 @@ class Epoch(eqx.Module):
         problem = setup.scaled_environment.problem_with_features(
             real(horizon) if is_traced(horizon) else float(horizon)
         )
-        problem = problem.for_agent(setup.agent.traits)
+        problem = problem.for_agent(setup.agent.traits, setup.rows_needed)
         return as_arrays(cls(Context.following(problem, setup.plan), stream_starts(key)))
 
     def key(self, stream: Stream, position: int | Array) -> Key:
@@ -103,17 +104,22 @@ def first_states(setup: Setup, epoch: Epoch) -> dict[str, Any]:
 def play_round(setup: Setup, epoch: Epoch, run: Run, round: Array) -> tuple[Epoch, Run, Round]:
     """One whole round: a retraining if the agent wants one, the play, and now and then a recentring.
 
-    For `simulate`, `driver.play_until` calls these same steps from two loops, since retraining is rare. A
+    For `simulate`, the driver calls these same steps from two loops, since retraining is rare. A
     leap takes the place of many calls of `play`.
     """
     if setup.plan.budget:
-        epoch, run = lax.cond(
-            retraining_granted(setup, epoch, run, round),
-            lambda: retrain(setup, epoch, run, round),
-            lambda: (epoch, run),
-        )
+        granted, before = retraining_granted(setup, epoch, run, round), (epoch, run)
+        epoch, run = where_granted(granted, lambda: retrain(setup, *before, round), before)
     run, played = play(setup, epoch, run, round)
     return epoch, recentre(run, round), played
+
+
+def where_granted(granted: Array, retrained: Callable[[], Any], before: Any) -> Any:
+    """`retrained()` if `granted`, and otherwise `before`.
+
+    Under `vmap`, a plain `lax.cond` would do the work in every round. This does it only if some run needs it.
+    """
+    return lax.cond(any_run(granted), lambda: select(granted, retrained(), before), lambda: before)
 
 
 def retraining_granted(setup: Setup, epoch: Epoch, run: Run, round: Array) -> Array:

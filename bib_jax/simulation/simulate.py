@@ -14,7 +14,7 @@ from bib_jax.simulation.code import code_of
 from bib_jax.simulation.costs import batch_bytes, check_memory
 from bib_jax.simulation.experiment import Experiment
 from bib_jax.simulation.request import Request, checked_checkpoints
-from bib_jax.simulation.result import SimulationResult
+from bib_jax.simulation.result import SimulationResult, raise_faults
 from bib_jax.simulation.tiles import Points
 
 
@@ -80,8 +80,9 @@ def simulate(
         seed=seed,
         checkpoints=np.union1d(rounds, experiment.horizon),
     )
+    raise_faults(results := execute(batch))
     result = SimulationResult.of(
-        execute(batch),
+        results,
         rounds,
         horizon=experiment.horizon,
         seed=seed,

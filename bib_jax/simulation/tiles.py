@@ -19,7 +19,7 @@ from jax import Array
 from bib_jax.model.capabilities.policy import Policy
 from bib_jax.model.plans import Plan
 from bib_jax.numerics import random
-from bib_jax.numerics.trees import replace
+from bib_jax.numerics.trees import is_layer, replace
 from bib_jax.numerics.types import AnyArray
 from bib_jax.simulation.experiment import Setup
 from bib_jax.simulation.streams import run_words
@@ -37,19 +37,13 @@ def _role(leaf: Any, in_policy: bool, in_layer: bool) -> _Role:
     return _Role.SHARED if getattr(leaf, "ndim", 0) >= (1 if in_policy else 2) else _Role.OWN
 
 
-def settings_in(tree: Any) -> Any:
-    """The tree, with a flag for each leaf that is no number, or is the setting of one of Equinox's layers."""
-    layout = Layout.split(tree)[0]
-    return jax.tree.unflatten(layout.structure, [role is _Role.STATIC for role in layout.roles])
-
-
 @functools.lru_cache
 def _surroundings(structure: Any, in_policy: bool = False, in_layer: bool = False) -> list[tuple[bool, bool]]:
     """For each leaf of a pytree of this structure, whether it is within a `Policy`, and within one of
     Equinox's layers. Those branch on their Python numbers, such as a dropout rate."""
     if (node := structure.node_data()) is None:
         return [(in_policy, in_layer)]
-    in_layer |= any(base.__module__.startswith("equinox.nn") for base in node[0].__mro__)
+    in_layer |= is_layer(node[0])
     inside = in_policy or issubclass(node[0], Policy), in_layer
     return [flags for child in structure.children() for flags in _surroundings(child, *inside)]
 

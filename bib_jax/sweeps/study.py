@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 import bib_jax
+from bib_jax.agents.refit.model import Model
 from bib_jax.environments.classification.arms import ClassificationArms
 from bib_jax.environments.means import Prior
 from bib_jax.environments.table import RewardTable
@@ -31,6 +32,7 @@ _BASES: dict[str, type] = {
     "environment": Environment,
     "agent": Agent,
     "inner": Agent,
+    "model": Model,
     "schedule": Schedule,
     "means": Prior,
     "theta": Prior,
@@ -90,7 +92,7 @@ class Study:
     def _arguments(self, roles: tuple[str, ...], axes: dict[str, Any], settings: set[str]) -> dict[str, Any]:
         self._require("horizon", "environment", "agent")
         several = {role: self.parts[role] for role in roles if len(self.parts.get(role, ())) > 1}
-        for role in several.keys() & axes.keys():
+        if role := min(several.keys() & axes.keys(), default=None):
             raise ValueError(f"the study lists several [[{role}]] tables and also sweeps {role!r}; keep one")
         given = {name: value for name, value in self.settings.items() if name in settings}
         parts = {role: self.parts.get(role, [None])[0] for role in roles}

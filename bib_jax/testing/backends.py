@@ -15,9 +15,10 @@ import numpy as np
 
 from bib_jax.backends.compiling import loop_jit, quick_jit
 from bib_jax.numerics.trees import replace
+from bib_jax.simulation.carry import Carry
 from bib_jax.simulation.choice import driver_for, engine_for, why_not_leaping
 from bib_jax.simulation.code import code_of
-from bib_jax.simulation.driver import Carry, Driver
+from bib_jax.simulation.driver import Driver
 from bib_jax.simulation.experiment import Experiment
 from bib_jax.simulation.request import Request
 from bib_jax.simulation.tiles import Tile

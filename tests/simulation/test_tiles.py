@@ -13,7 +13,8 @@ from bib_jax.backends.backend import Backend
 from bib_jax.backends.kernel import call, gpu
 from bib_jax.backends.tiling import tiling
 from bib_jax.simulation import batch, programs
-from bib_jax.simulation.driver import WINDOW, Driver
+from bib_jax.simulation.carry import WINDOW
+from bib_jax.simulation.driver import Driver
 from bib_jax.simulation.experiment import Experiment
 from bib_jax.simulation.programs import Programs
 from bib_jax.simulation.step import StepEngine

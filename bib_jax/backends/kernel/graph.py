@@ -193,6 +193,8 @@ def apply(op: str, *args: Node, dtype: Any = None) -> Node:
             return constant(fold(*(arg.value for arg in args)), dtype)
     if op == "eq" and whole and first is last:
         return constant(True, BOOL)
+    if op in ("and", "or") and first is last:
+        return first
     if op == "sub" and whole and first.op == "add" and first["left"] is last:
         return first["right"]
     if op in COMMUTATIVE and first.op == "constant":

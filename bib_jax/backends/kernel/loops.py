@@ -145,10 +145,14 @@ def fold(
 
     if neutral and (total := read_only_term(terms[0], initial[0], position, count)) is not None:
         return [Array(total, shape)]
+    return [Array(total, shape).stored() for total in totals_over(position, terms, initial, combine)]
+
+
+def totals_over(
+    position: Node, terms: Sequence[Node], initial: Sequence[Node], combine: Callable[..., Sequence[Node]]
+) -> list[Node]:
+    """Each of the terms, combined over all the values of `position`, in one loop."""
     firsts, seconds = ([graph.variable(one.dtype) for one in initial] for _ in range(2))
     args = position, *terms, *initial, *firsts, *seconds, *combine(*firsts, *seconds)
-    region = graph.node("fold", BOOL, *args, detail=count, binds=(position, *firsts, *seconds))
-    return [
-        Array(graph.node("total", one.dtype, region, detail=at), shape).stored()
-        for at, one in enumerate(initial)
-    ]
+    region = graph.node("fold", BOOL, *args, detail=position.limit, binds=(position, *firsts, *seconds))
+    return [graph.node("total", one.dtype, region, detail=at) for at, one in enumerate(initial)]

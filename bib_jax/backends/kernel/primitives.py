@@ -12,11 +12,21 @@ from jax import lax
 from jax.extend.core import Literal
 
 from bib_jax.backends.interface import UnsupportedError
-from bib_jax.backends.kernel import arrays, graph, keys, linear_algebra, loops, reductions, sorting
+from bib_jax.backends.kernel import (
+    arrays,
+    control,
+    graph,
+    indexing,
+    keys,
+    linear_algebra,
+    loops,
+    reductions,
+    sorting,
+)
 from bib_jax.backends.kernel.arrays import Array, Shape
 from bib_jax.backends.kernel.elementary import maximum, minimum
 from bib_jax.backends.kernel.elementwise import ELEMENTWISE
-from bib_jax.backends.kernel.graph import INDEX, Node, constant, equal, select
+from bib_jax.backends.kernel.graph import INDEX, Node, constant
 from bib_jax.backends.kernel.rules import (
     ALL_TYPES,
     BITS,
@@ -112,76 +122,6 @@ class _Call(Rule):
         return {"jaxpr": next(given[name] for name in ("jaxpr", "call_jaxpr", "call") if name in given)}
 
 
-def _cond(shapes: list[Shape], which: Array, *operands: Array, branches: Any) -> list[Array]:
-    if which.element.op == "constant":
-        return evaluate(branches[which.element.value], *operands)
-    results: list[Array] = []
-    for place, branch in enumerate(branches):
-        taken = equal(which.element, place)
-        values = loops.guarded(taken, operands, evaluate(branch, *operands))
-        pairs = zip(values, results or values, strict=True)
-        results = [Array(select(taken, new.element, old.element), new.shape) for new, old in pairs]
-    return results
-
-
-def _while(
-    shapes: list[Shape], *operands: Array, cond_jaxpr: Any, body_jaxpr: Any, **counts: int
-) -> list[Array]:
-    tested, used = counts["cond_nconsts"], counts["cond_nconsts"] + counts["body_nconsts"]
-    # A choice between two arrays is made once, or each iteration would read its elements from both.
-    fixed = [x.stored() if x.element.op == "select" else x for x in operands[:used]]
-
-    def flags(state: list[Array]) -> Array:
-        """One flag; or under `vmap`, one for each row of the state."""
-        return evaluate(cond_jaxpr, *fixed[:tested], *state)[0]
-
-    def going(state: list[Array]) -> Node:
-        rows = flags(state)
-        return reductions.reduce(operator.or_, (), rows, axes=tuple(range(len(rows.shape)))).element
-
-    def iterate(state: list[Array]) -> list[Array]:
-        after = evaluate(body_jaxpr, *fixed[tested:], *state)
-        if not cond_jaxpr.out_avals[0].shape:
-            return after
-        rows = flags(state)
-        return [
-            Array(select(arrays.spread(rows, old.shape).element, new.element, old.element), old.shape)
-            for new, old in zip(after, state, strict=True)
-        ]
-
-    return loops.while_loop(going, iterate, operands[used:])
-
-
-def _scan(
-    shapes: list[Shape], *operands: Array, jaxpr: Any, length: int, reverse: bool, **more: Any
-) -> list[Array]:
-    if "ft_in" in more:  # From JAX 0.11.
-        fixed, carried, _ = map(len, more["ft_in"].unpack())
-    else:
-        fixed, carried = more["num_consts"], more["num_carry"]
-    inputs, zero = [x.stored() for x in operands[fixed + carried :]], Array(constant(0, INDEX))
-
-    def iterate(state: list[Array]) -> list[Array]:
-        count, *rest = state
-        row = length - 1 - count.element if reverse else count.element
-        rows = [arrays.build(x.shape[1:], lambda at, x=x: x.read([row, *at])) for x in inputs]  # type: ignore[misc]
-        results = evaluate(jaxpr, *operands[:fixed], *rest[:carried], *rows)
-        stacks = [
-            arrays.dynamic_update_slice(
-                y.shape, y, Array(new.element, (1, *new.shape)), Array(row), *[zero] * len(new.shape)
-            )
-            for y, new in zip(rest[carried:], results[carried:], strict=True)
-        ]
-        return [Array(count.element + 1), *results[:carried], *stacks]
-
-    pairs = zip(jaxpr.out_avals[carried:], shapes[carried:], strict=True)
-    stacks = [Array(constant(0, dtype_of(y)), shape) for y, shape in pairs]
-    state = [zero, *operands[fixed : fixed + carried], *stacks]
-    if length:
-        state = loops.while_loop(lambda state: state[0].element < length, iterate, state)
-    return state[1:]
-
-
 def _on_scalars(jaxpr: Any) -> Callable[..., list[Node]]:
     return lambda *nodes: [result.element for result in evaluate(jaxpr, *map(Array, nodes))]
 
@@ -197,7 +137,7 @@ def _scatter(shape: Shape, *operands: Array, update_jaxpr: Any, update_consts: A
     def combine(old: Node, new: Node) -> Node:
         return new if update_jaxpr is None else _on_scalars(update_jaxpr)(old, new)[0]
 
-    return arrays.scatter(combine, shape, *operands, **more)
+    return indexing.scatter(combine, shape, *operands, **more)
 
 
 def _linear_solve(shapes: list[Shape], *operands: Array, const_lengths: Any, jaxprs: Any) -> list[Array]:
@@ -268,12 +208,12 @@ RULES: dict[str, Rule] = {
     # Moving elements about.
     "broadcast_in_dim": Rule(arrays.broadcast, ALL_TYPES, ["shape"], broadcast_dimensions=anything),
     "concatenate": Rule(arrays.concatenate, ALL_TYPES, dimension=anything),
-    "dynamic_slice": Rule(arrays.dynamic_slice, ALL_TYPES, ["slice_sizes"]),
-    "dynamic_update_slice": Rule(arrays.dynamic_update_slice, ALL_TYPES),
+    "dynamic_slice": Rule(indexing.dynamic_slice, ALL_TYPES, ["slice_sizes"]),
+    "dynamic_update_slice": Rule(indexing.dynamic_update_slice, ALL_TYPES),
     "empty": Rule(_zeros, frozenset(), ["shape"], dtype=anything),
     "empty2": Rule(_zeros, frozenset(), ["memory_space"], dtype=anything),
     "gather": Rule(
-        arrays.gather,
+        indexing.gather,
         ALL_TYPES,
         mode=_IS_MODE,
         fill_value=lambda value: value is None or np.isscalar(value),
@@ -350,15 +290,21 @@ RULES: dict[str, Rule] = {
         platforms=lambda platforms: platforms == (("mosaic",), None),
     ),
     **dict.fromkeys(_CALLS, _Call()),
-    "cond": Rule(_cond, ALL_TYPES, ["branches_platforms"], branches=anything),
+    "cond": Rule(
+        functools.partial(control.cond, evaluate), ALL_TYPES, ["branches_platforms"], branches=anything
+    ),
     "scan": Rule(
-        _scan,
+        functools.partial(control.scan, evaluate),
         ALL_TYPES,
         ["ft_out"],
         length=lambda length: length < 2**31,
         **_any("jaxpr", "reverse", "num_consts", "num_carry", "ft_in"),
     ),
-    "while": Rule(_while, ALL_TYPES, **_any("cond_jaxpr", "cond_nconsts", "body_jaxpr", "body_nconsts")),
+    "while": Rule(
+        functools.partial(control.while_loop, evaluate),
+        ALL_TYPES,
+        **_any("cond_jaxpr", "cond_nconsts", "body_jaxpr", "body_nconsts"),
+    ),
     # Keys. Those of any other generator have another type, so `impl` needs no test.
     "random_bits": Rule(keys.bits, KEYS, num_streams=lambda count: count <= 1, **_any("bit_width", "shape")),
     "random_seed": Rule(keys.seed, INTEGERS, ["impl"]),

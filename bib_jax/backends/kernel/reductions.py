@@ -10,16 +10,19 @@ from typing import Any
 import numpy as np
 
 from bib_jax.backends.interface import UnsupportedError
-from bib_jax.backends.kernel import arrays, loops
+from bib_jax.backends.kernel import arrays, graph, indexing, loops
 from bib_jax.backends.kernel.arrays import Array, Shape, build
 from bib_jax.backends.kernel.elementary import fma, is_nan, maximum, minimum
 from bib_jax.backends.kernel.graph import BOOL, INDEX, Node, constant, equal, select
+from bib_jax.backends.kernel.passes import compiler_pass
 
 Combine = Callable[[Node, Node], Node]
 _WRITTEN_OUT = 16
 """Running totals of up to this many elements need no loop."""
 _LONGEST_PRODUCT, _CHAINS = 32, 2
 """Nor does a matrix product's sum of up to this many terms."""
+_MOST_SUMS_AT_ONCE = 5
+"""More would not fit in the registers."""
 
 
 def _identity(combine: Combine, dtype: np.dtype) -> Node:
@@ -67,8 +70,8 @@ def cumulative(combine: Combine, shape: Shape, x: Array, *, axis: int, reverse: 
     def add_next(state: list[Array]) -> list[Array]:
         count, total, sums = state
         starts = [count, *[Array(constant(0, INDEX))] * (len(shape) - 1)]
-        total = Array(combine(total.element, arrays.dynamic_slice(slab, x, *starts).element), slab)
-        return [Array(count.element + 1), total, arrays.dynamic_update_slice(shape, sums, total, *starts)]
+        total = Array(combine(total.element, indexing.dynamic_slice(slab, x, *starts).element), slab)
+        return [Array(count.element + 1), total, indexing.dynamic_update_slice(shape, sums, total, *starts)]
 
     identity, x = _identity(combine, x.element.dtype), x.stored()
     first = [Array(constant(0, INDEX)), Array(identity, slab), Array(identity, shape)]
@@ -105,5 +108,44 @@ def dot(shape: Shape, a: Array, b: Array, *, dimension_numbers: Any, **more: Any
 
     if dtype.kind == "f" and 0 < math.prod(lengths) <= _LONGEST_PRODUCT:
         return build(shape, written_out).stored()
+    # The axes of the result that come from the smaller operand, whose elements are the likelier to be cached.
+    from_b = len(shape) - (len(b.shape) - len(paired[1]) - len(summed[1]))
+    axes = range(len(paired[0]), from_b) if a.size < b.size else range(from_b, len(shape))
+    if dtype.kind == "f" and (result := sum_several_at_once(shape, lengths, axes, factors)):
+        return result
     products = build(shape + lengths, lambda at: times(*factors(at)))
     return reduce(plus, shape, products, axes=tuple(range(len(shape), len(products.shape))))
+
+
+@compiler_pass
+def sum_several_at_once(
+    shape: Shape, lengths: Shape, axes: range, factors: Callable[[list[Node]], Iterator[Node]]
+) -> Array | None:
+    """A matrix product in which one loop makes a few neighbouring sums, along the longest of some `axes`.
+
+    Those sums share one factor of each term, and the processor can work on all of them at once.
+    """
+    axis = max(axes, key=shape.__getitem__, default=None)
+    if axis is None or shape[axis] == 1 or not math.prod(lengths):
+        return None
+    blocks = math.ceil(shape[axis] / _MOST_SUMS_AT_ONCE)
+    width = math.ceil(shape[axis] / blocks)
+
+    def element(at: list[Node]) -> Node:
+        (block, *others, offset), position = at, graph.counter(math.prod(lengths))
+        summed = arrays.coordinates_of(position, lengths)
+        # The last block may reach beyond the axis. Those sums are of some other elements, and are never read.
+        places = ([*others[:axis], block * width + one, *others[axis:], *summed] for one in range(width))
+        terms = [operator.mul(*factors(place)) for place in places]
+        zeros = [constant(0, terms[0].dtype)] * width
+        sums = loops.totals_over(
+            position, terms, zeros, lambda *both: list(map(operator.add, both[:width], both[width:]))
+        )
+        return functools.reduce(
+            lambda rest, one: select(equal(offset, one), sums[one], rest), range(width), sums[0]
+        )
+
+    table = build((blocks, *shape[:axis], *shape[axis + 1 :], width), element).stored()
+    return build(
+        shape, lambda at: table.read([at[axis] / width, *at[:axis], *at[axis + 1 :], at[axis] % width])
+    ).stored()

@@ -121,7 +121,8 @@ class ClassificationArms(Environment, HasCommonestClass):
         return float(horizon * (1 - np.bincount(labels).max() / len(labels)))
 
     def problem(self, horizon: Scalar) -> Problem:
-        return Problem(len(self.classes), horizon, "moving", self.feedback, "bernoulli", self.budget)
+        arms = len(self.classes)
+        return Problem(arms, horizon, "moving", self.feedback, "bernoulli", self.budget, one_arm_pays=True)
 
     def init(self, key: Key) -> Case:
         words = random.words_of(random.fold(key, 0)) if self.order == "shuffled" else None
