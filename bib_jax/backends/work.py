@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 
-_UNKNOWN_ITERATIONS = 100
 _FREE = {
     "broadcast_in_dim",
     "convert_element_type",
@@ -19,24 +18,27 @@ _FREE = {
 _CUBIC = {"cholesky", "eig", "eigh", "geqrf", "lu", "qr", "svd", "triangular_solve"}
 
 
-def work_of(function: Callable[[], Any]) -> float:
-    """The number of scalar operations in `function()`. It is traced, and not run."""
-    return _work(jax.make_jaxpr(function)())
+def work_of(function: Callable[[], Any], iterations: int = 2) -> float:
+    """The number of scalar operations in `function()`, if a loop of unknown length has so many `iterations`.
+
+    The function is traced, and not run.
+    """
+    return _work(jax.make_jaxpr(function)(), iterations)
 
 
-def _work(jaxpr: Any) -> float:
-    return sum(map(_work_of_equation, jaxpr.eqns))
+def _work(jaxpr: Any, iterations: int) -> float:
+    return sum(_work_of_equation(equation, iterations) for equation in jaxpr.eqns)
 
 
-def _work_of_equation(equation: Any) -> float:
+def _work_of_equation(equation: Any, iterations: int) -> float:
     name, parameters = equation.primitive.name, equation.params
     inputs, outputs = ([one.aval.shape for one in side] for side in (equation.invars, equation.outvars))
     if name.startswith("scatter") or name == "dynamic_update_slice":
         return math.prod(inputs[1 if name == "dynamic_update_slice" else 2])
     if name == "custom_linear_solve":
-        return _work(parameters["jaxprs"].solve)
-    if inner := [_work(one) for one in jax.tree.leaves(parameters) if hasattr(one, "eqns")]:
-        repeats = _UNKNOWN_ITERATIONS if name == "while" else parameters.get("length", 1)
+        return _work(parameters["jaxprs"].solve, iterations)
+    if inner := [_work(one, iterations) for one in jax.tree.leaves(parameters) if hasattr(one, "eqns")]:
+        repeats = iterations if name == "while" else parameters.get("length", 1)
         return repeats * max(inner)
     size = sum(map(math.prod, outputs))
     if name == "dot_general":

@@ -76,8 +76,8 @@ def optimize_schedule(
         optimizer: any optax optimiser; by default Adam with a cosine decay.
         steps: of descent; by default 120, or 40 when smoothing. On a surface they are its 12 stages.
         starts: by default 6, or 2 when smoothing. The closed form is always one.
-        samples: the runs or draws behind each value of the objective. A search that tunes by simulation goes on with 3 and
-            then 9 times as many, until its answer is stable.
+        samples: the runs or draws behind each value of the objective. A search that tunes by smoothing goes
+            on with 3 and then 9 times as many, until its answer is stable.
         runs: for the final measurement, as in `worst_case_regret`; 0 skips it, and the judging too. A
             simulated search is judged on up to 4 times as many at each gap scale, or 32 times with `tune`.
         tune: bounds for numbers of the agent, the environment or `schedule`, by their paths as in `sweep`.

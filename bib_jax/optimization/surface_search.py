@@ -21,7 +21,7 @@ _PAIRED = 8
 _POOL, _DRAWS, _STEPS = 600, 256, (0.03, 0.1, 0.3, 0.8)
 """New points are chosen from a pool, which lies about these steps in log time from the best points."""
 _TOLERANCE, _NEAR = 0.05, 0.1
-"""The share by which a search that has converged expects to miss the best; and by which a near point is worse."""
+"""A converged search expects to miss the best by at most the first share. The second defines near points."""
 
 
 class SurfaceValues(SmoothedGradient):

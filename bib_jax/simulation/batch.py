@@ -130,7 +130,9 @@ class Execution:
             return points, wide if batch.double else copied_to(self._devices, common), wide
 
     def _work(self, points: Any, common: Common, wide_common: Common) -> None:
-        batch, programs, pace = self._batch, self._programs, _Pace()
+        batch, programs = self._batch, self._programs
+        # Each segment copies an agent's store of rows, so it should play about as many rounds as that holds.
+        pace = _Pace(fewest=min(batch.points.setup(0).rows_needed or 16, 2**16))
         with jax.default_device(self._devices[0]):
             for first in self._queue:
                 edges = np.minimum(
@@ -209,8 +211,8 @@ class Execution:
 class _Pace:
     """How many `moves` to make in a segment."""
 
-    def __init__(self) -> None:
-        self.moves, self._fixed_seconds = 256, 0.0
+    def __init__(self, fewest: int) -> None:
+        self.moves, self._fewest, self._fixed_seconds = max(256, fewest), fewest, 0.0
 
     def adjust(self, seconds: float, was_whole: bool, time_an_empty_segment: Callable[[], float]) -> None:
         """After a segment. One that ended before it had made all its moves says nothing of a longer one."""
@@ -218,4 +220,4 @@ class _Pace:
             self._fixed_seconds = time_an_empty_segment()
         factor = max(_SEGMENT_SECONDS, self._fixed_seconds / _FIXED_SHARE) / seconds
         if was_whole or factor < 1:
-            self.moves = int(np.clip(self.moves * min(factor, 64), 16, 2**30))
+            self.moves = int(np.clip(self.moves * min(factor, 64), self._fewest, 2**30))

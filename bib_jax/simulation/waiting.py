@@ -25,6 +25,8 @@ from bib_jax.simulation.step import StepEngine
 
 _ROUNDS_TO_PAY, _LEAST_WORK_OF_A_ROUND = 1000, 50
 """Pauses cost time too, so they pay only if a retraining is as much work as this many rounds."""
+_STEPS_OF_A_FIT = 100
+"""Assumed for a loop in a retraining whose length is not known."""
 
 
 def is_worth_waiting(engine: Engine, setup: Setup, epoch: Epoch, run: Any) -> bool:
@@ -32,7 +34,7 @@ def is_worth_waiting(engine: Engine, setup: Setup, epoch: Epoch, run: Any) -> bo
     if engine.uneven or not setup.plan.budget:
         return False
     round = epoch.context.round
-    retraining = work_of(lambda: rounds.retrain(setup, epoch, run, round))
+    retraining = work_of(lambda: rounds.retrain(setup, epoch, run, round), _STEPS_OF_A_FIT)
     return (
         retraining > _ROUNDS_TO_PAY * _LEAST_WORK_OF_A_ROUND  # That spares most agents a second trace.
         and retraining > _ROUNDS_TO_PAY * work_of(lambda: rounds.play(setup, epoch, run, round)[0])
@@ -40,14 +42,16 @@ def is_worth_waiting(engine: Engine, setup: Setup, epoch: Epoch, run: Any) -> bo
 
 
 def work_if_retraining_is_costly(setup: Setup, horizon: int) -> float:
-    """The operations in a stepped run that makes all its retrainings; or 0 if those are not worth waiting for."""
+    """The operations in a stepped run that makes all its retrainings; or 0 if a retraining is cheap."""
     found = []
 
     def trace(key: Key) -> None:
         epoch = Epoch.first(setup, horizon, key)
         run, round = rounds.start(setup, epoch), epoch.context.round
         if is_worth_waiting(StepEngine(), setup, epoch, run):
-            found.append(setup.plan.budget * work_of(lambda: rounds.retrain(setup, epoch, run, round)))
+            found.append(
+                setup.plan.budget * work_of(lambda: rounds.retrain(setup, epoch, run, round), _STEPS_OF_A_FIT)
+            )
             found.append(horizon * work_of(lambda: rounds.play(setup, epoch, run, round)[0]))
 
     with jax.enable_x64(True):
