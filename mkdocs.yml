@@ -16,6 +16,7 @@ nav:
       - wrappers.md
       - batches.md
       - contextual.md
+      - refit.md
       - drift.md
       - safety.md
       - optimization.md

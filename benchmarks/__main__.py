@@ -9,6 +9,7 @@ SECTIONS = (
     "steps",
     "bernoulli",
     "linear",
+    "refits",
     "scaling",
     "host",
     "edits",

@@ -4,7 +4,18 @@ import subprocess
 import sys
 import time
 
-from experiments import agents, batches, commands, holding, optimization, pages, real, theory, tuning
+from experiments import (
+    agents,
+    batches,
+    commands,
+    holding,
+    networks,
+    optimization,
+    pages,
+    real,
+    theory,
+    tuning,
+)
 
 
 def output_of(*command):
@@ -22,7 +33,14 @@ STEPS = [commands.headline, optimization.gains, optimization.relaxation, optimiz
 STEPS += [holding.holding, holding.constants, holding.long_safety]
 STEPS += [agents.ranking, agents.weighted, agents.learned, agents.dependence]
 STEPS += [theory.rates, theory.optimized_rates, theory.safety, theory.coverage]
-STEPS += [batches.batches, batches.batched_rates, real.real_data, real.drift, real.separate]
+STEPS += [
+    batches.batches,
+    batches.batched_rates,
+    networks.networks,
+    real.real_data,
+    real.drift,
+    real.separate,
+]
 STEPS += [commands.planning, commands.report, commands.comparison, speed]
 STEPS += [tuning.tuning, tuning.rare_runs, tuning.robust, tuning.training, tuning.stopping]
 NAMED = {step.__name__: step for step in STEPS}

@@ -46,6 +46,7 @@ SETTINGS = {
     "leaping batches": (GAUSSIAN, bib.BatchedElimination(), TIMES, LEAP),
     "linear": (bib.LinearArms(TEN[:6], 5, drift=0.01), bib.LinearThompson(), None, {}),
     "classifier": (LABELLED, bib.Batched(bib.LinUCB(discount=0.99)), TIMES, {}),
+    "network": (LABELLED, bib.Refit(bib.Network(width=8, steps=8, batch=16), 0.1, 50), TIMES, {}),
     "detector": (
         PIECES,
         bib.Restart(bib.Exploring(bib.SlidingWindow(bib.UCB(), 40))),

@@ -6,6 +6,7 @@ from typing import Any, cast
 import numpy as np
 
 from bib_jax.analysis.expected import expected_regret
+from bib_jax.environments.classification.arms import ClassificationArms
 from bib_jax.environments.improving import ImprovableArms
 from bib_jax.inputs.parts import rechecked
 from bib_jax.model.capabilities.declarations import shows_features, why_undeclared
@@ -51,7 +52,7 @@ def check_agent(
     Args:
         agent: the agent to check.
         environment: by default three improvable arms with full feedback. Their rewards lie in [0, 1], except
-            that the capabilities are checked under Gaussian noise.
+            that the capabilities are checked under Gaussian noise. For `Refit` it is a small labelled table.
         times: planned retraining times, or a `ScheduleRule`, which is then checked together with the agent.
         horizon: rounds per run; keep it short, since one run is eager. For the back ends and the
             capabilities, the horizon and the times are stretched to 3,000 rounds.
@@ -61,6 +62,7 @@ def check_agent(
     """
     bounded = ImprovableArms(_MEANS, sigma=0.15, feedback="full", noise="uniform")
     agent = agent if environment else _without_promises(agent)
+    environment = environment or (_labelled_table() if agent.traits.stores_rows else None)
     short, visited = Experiment.of(environment or bounded, agent, times, horizon), []
 
     def inspect(played: Round, arm: int) -> None:
@@ -87,6 +89,11 @@ def check_agent(
             warnings.warn(f"{capability.__name__} was not checked: {reason}", stacklevel=2)
         else:
             check(lengthened(experiment))
+
+
+def _labelled_table() -> Environment:
+    points = np.random.default_rng(0).normal(size=(3000, 3))
+    return ClassificationArms(points, points.argmax(axis=1))
 
 
 def _without_promises(agent: Any) -> Any:

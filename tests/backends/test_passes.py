@@ -46,6 +46,16 @@ class Pairing(bib.UCB):
         return samples.update(feedback), products + jnp.outer(samples.means, samples.means[:3])
 
 
+class Projecting(Pairing):
+    """Sums a matrix product with 42 terms in each of its sums. Those are whole, so any order is exact."""
+
+    def update(self, state, context, feedback):
+        samples = state[0]
+        counts = jnp.tile(samples.counts, 3).astype(float)
+        left, right = (counts + jnp.arange(size)[:, None] for size in (14.0, 7.0))
+        return samples.update(feedback), (left @ right.T)[:, ::3]
+
+
 REMEMBERING = Remembering()
 UCB, THOMPSON, ELIMINATION = bib.UCB(), bib.ThompsonSampling(), bib.SuccessiveElimination(1.0)
 FIRES_FOR = {
@@ -59,6 +69,7 @@ FIRES_FOR = {
     "store_few_in_place": REMEMBERING,
     "guard_only_the_change": REMEMBERING,
     "reuse_spent_buffers": REMEMBERING,
+    "sum_several_at_once": Projecting(),
     "write_by_rows": Pairing(),
 }
 
