@@ -3,6 +3,9 @@
 from . import plots as plots
 from . import testing as testing
 from . import theory as theory
+from .agents.allocation.allocator import Allocator as Allocator
+from .agents.allocation.thompson import TemperedThompson as TemperedThompson
+from .agents.allocation.thompson import ThompsonSampling as ThompsonSampling
 from .agents.baselines import IMED as IMED
 from .agents.baselines import MOSS as MOSS
 from .agents.baselines import ExploreThenCommit as ExploreThenCommit
@@ -21,7 +24,6 @@ from .agents.guard import ConservativeGuard as ConservativeGuard
 from .agents.hold import Hold as Hold
 from .agents.index import KLUCB as KLUCB
 from .agents.index import UCB as UCB
-from .agents.index import ThompsonSampling as ThompsonSampling
 from .agents.leader.agent import FollowTheLeader as FollowTheLeader
 from .agents.linear.agents import LinearThompson as LinearThompson
 from .agents.linear.agents import LinUCB as LinUCB

@@ -6,14 +6,16 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
+from bib_jax.agents.allocation.one_draw import OneDraw
 from bib_jax.model.capabilities.averaged_feedback import AveragedFeedback, is_randomised
 from bib_jax.model.capabilities.guaranteed import Guaranteed
 from bib_jax.model.capabilities.late_feedback import LateFeedback
+from bib_jax.model.capabilities.leaping import Leaping
+from bib_jax.model.capabilities.relaxing import Relaxing
 from bib_jax.model.context import Context
 from bib_jax.model.feedback import Feedback
 from bib_jax.model.problem import Problem
 from bib_jax.model.traits import Traits
-from bib_jax.model.wrapper import Wrapper
 from bib_jax.numerics import random
 from bib_jax.numerics.arms import value_at
 from bib_jax.numerics.trees import replace
@@ -28,12 +30,16 @@ class BatchedState(eqx.Module):
     live: State
 
 
-class Batched(Wrapper, LateFeedback, AveragedFeedback, Guaranteed):
+class Batched(OneDraw, LateFeedback, AveragedFeedback, Guaranteed, Leaping, Relaxing):
     """An agent that learns only when it retrains. M retrainings cut a run into M + 1 batches.
 
     It acts on the state that it had at the last retraining. That frozen state is still told the true round,
     and a randomised agent makes a new draw in every round. The feedback goes to a live state, which each
     retraining copies. The live state also decides whether to retrain or to stop, and what to recommend.
+
+    Use it round an `Allocator`, such as `ThompsonSampling`, which shares each batch among the arms. It then
+    leaps a batch at a time, and has a gradient. A frozen index, such as UCB's, spends a whole batch on one
+    arm.
 
     Args:
         inner: an agent that declares `LateFeedback`, as every index and weighted agent does.

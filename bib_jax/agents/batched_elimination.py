@@ -3,7 +3,6 @@
 from typing import Any, ClassVar
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -12,6 +11,7 @@ from bib_jax.agents.index import ScaledAgent
 from bib_jax.inputs import checks
 from bib_jax.inputs.parts import field
 from bib_jax.memory.estimators import SampleMeans
+from bib_jax.model.capabilities.batch_draws import means_of_batch
 from bib_jax.model.capabilities.guaranteed import Guaranteed
 from bib_jax.model.capabilities.leaping import Leaping, Lookahead, Stretch
 from bib_jax.model.context import Context
@@ -101,16 +101,12 @@ class BatchedElimination(ScaledAgent, Leaping, Guaranteed):
         self, state: Survivors, context: Context, lookahead: Lookahead, key: Key
     ) -> tuple[Survivors, Stretch]:
         """A batch is two leaps: its whole loops over the active arms, and then the rest of a loop."""
-        rounds, arms = lookahead.rounds, jnp.arange(context.problem.arms, dtype=jnp.int32)
-        played = state.active & (jnp.cumsum(state.active) <= rounds)
-        loops = rounds // jnp.maximum(played.sum(), 1)
-        if context.problem.feedback == "full":
-            feedback = lookahead.mean_of_rounds(state.arm, loops * played.sum(), key)
-        else:
-            draw = jax.vmap(lambda arm, key: lookahead.mean_of_rounds(arm, loops, key).observation)
-            feedback = Feedback.full(state.arm, draw(arms, jax.random.split(key, len(arms))))
-            feedback = replace(feedback, seen=played, rounds=loops)
-        return replace(state, samples=state.samples.update(feedback)), Stretch(played, loops)
+        played = state.active & (jnp.cumsum(state.active) <= lookahead.rounds)
+        loops = lookahead.rounds // jnp.maximum(played.sum(), 1)
+        feedback, log_ratios = means_of_batch(lookahead, jnp.where(played, loops, 0), key)
+        return replace(state, samples=state.samples.update(feedback)), Stretch(
+            played, loops, None, log_ratios
+        )
 
     def suggested_times(self, problem: Problem, retrainings: int) -> dict[str, Any]:
         return {"minimax": minimax_times(problem.horizon, retrainings)}

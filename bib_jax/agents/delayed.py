@@ -4,15 +4,17 @@ from typing import ClassVar, cast
 
 import equinox as eqx
 
+from bib_jax.agents.allocation.one_draw import OneDraw
 from bib_jax.inputs import checks
 from bib_jax.inputs.parts import field
 from bib_jax.memory.recent import RecentRounds
 from bib_jax.model.capabilities.late_feedback import LateFeedback
+from bib_jax.model.capabilities.leaping import Leaping
+from bib_jax.model.capabilities.relaxing import Relaxing
 from bib_jax.model.context import Context
 from bib_jax.model.feedback import Feedback
 from bib_jax.model.problem import Problem
 from bib_jax.model.traits import Traits
-from bib_jax.model.wrapper import Wrapper
 from bib_jax.numerics.trees import as_arrays, replace
 from bib_jax.numerics.types import Key, State
 
@@ -26,7 +28,7 @@ class DelayedState(eqx.Module):
     pending: RecentRounds
 
 
-class Delayed(Wrapper, LateFeedback):
+class Delayed(OneDraw, LateFeedback, Leaping, Relaxing):
     """An agent that gets the feedback of round t only after round t + `rounds`.
 
     Put it outside any other wrapper. A `ScheduleRule` gets each row of feedback when the agent does. The

@@ -3,9 +3,8 @@
 import abc
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from bib_jax.agents.thinning import beta_start, gaussian_start
 from bib_jax.inputs import checks
 from bib_jax.inputs.parts import field
 from bib_jax.memory.estimators import SampleMeans
@@ -15,10 +14,8 @@ from bib_jax.model.context import Context
 from bib_jax.model.feedback import Feedback
 from bib_jax.model.problem import Problem
 from bib_jax.model.protocols import Agent
-from bib_jax.numerics import random
 from bib_jax.numerics.arms import argmax
 from bib_jax.numerics.divergence import leading_bounds, upper_bound
-from bib_jax.numerics.gamma import gamma_pairs
 from bib_jax.numerics.precision import real
 from bib_jax.numerics.types import Key, PerArm, Scalar
 
@@ -109,48 +106,3 @@ def chances(state: SampleMeans, problem: Problem) -> PerArm:
 
 def _bernoulli_terms(state: SampleMeans, context: Context) -> tuple[PerArm, PerArm, Array]:
     return chances(state, context.problem), real(state.counts), jnp.log(real(context.round))
-
-
-class ThompsonSampling(IndexAgent):
-    """A Bayesian agent: it draws a mean for each arm from its posterior, and plays the largest.
-
-    For Bernoulli arms the posterior is Beta(1 + successes, 1 + failures). For others the prior is flat, so it
-    is N(mean, noise_scale²/T_i), after one pull each. Increments mislead its plain means: see `Restart`.
-
-    Args:
-        noise_scale: the noise's standard deviation; by default σ, or φ under decreasing biases.
-
-    Examples:
-        >>> environment = bib.Stationary([0.1, 0.9], sigma=0.1)
-        >>> int(bib.rollout(environment, bib.ThompsonSampling(), None, 200, jax.random.key(0)).pulls.argmax())
-        1
-
-    References:
-        Thompson, *On the likelihood that one unknown probability exceeds another*, 1933.
-    """
-
-    def index(self, state: SampleMeans, context: Context, key: Key) -> PerArm:
-        if context.problem.noise == "bernoulli":
-            successes, failures = gamma_pairs(key, *_beta_posterior(state, context.problem))
-            return successes / (successes + failures)
-        centres = jnp.where(state.counts > 0, state.means, jnp.inf)
-        return centres + self._deviations(state, context) * random.normal(key, centres.shape)
-
-    def start_hold(
-        self, state: SampleMeans, context: Context, lengths: PerArm, key: Key
-    ) -> tuple[SampleMeans, Array]:
-        def act() -> Array:
-            return self.act(state, context, key)[1]
-
-        if context.problem.noise == "bernoulli":
-            return state, beta_start(*_beta_posterior(state, context.problem), lengths, key, act)
-        deviations = jnp.where(state.counts > 0, self._deviations(state, context), jnp.inf)
-        return state, gaussian_start(state.means, deviations, lengths, key, act)
-
-    def _deviations(self, state: SampleMeans, context: Context) -> PerArm:
-        return self.scale(context.problem) * lax.rsqrt(state.divisors)
-
-
-def _beta_posterior(state: SampleMeans, problem: Problem) -> tuple[PerArm, PerArm]:
-    successes = chances(state, problem) * real(state.counts)
-    return 1 + successes, 1 + real(state.counts) - successes

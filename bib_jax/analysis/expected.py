@@ -13,17 +13,19 @@ from bib_jax.backends.retracing import retraced
 from bib_jax.inputs import checks
 from bib_jax.model.capabilities.policy import Policy, why_no_policy
 from bib_jax.model.capabilities.relaxing import Instances, Relaxation, Relaxing, why_no_relaxation
-from bib_jax.model.context import Tally
+from bib_jax.model.context import Context, Tally
 from bib_jax.model.protocols import Agent, Environment
 from bib_jax.numerics import random
 from bib_jax.numerics.gradients import nan_with
 from bib_jax.numerics.precision import is_traced
 from bib_jax.numerics.sharding import allows_sharding
-from bib_jax.numerics.trees import replace
+from bib_jax.numerics.trees import Split, replace
 from bib_jax.numerics.types import Key, Scalar, State
 from bib_jax.simulation.costs import check_memory, relaxation_bytes
 from bib_jax.simulation.experiment import Experiment
 from bib_jax.simulation.streams import run_key
+
+_SAMPLED_RUNS = 4096
 
 
 class RelaxedRegret(eqx.Module):
@@ -49,8 +51,11 @@ class RelaxedRegret(eqx.Module):
         """For a pair that has a relaxation, averaged over `samples` instances."""
         keys = jax.vmap(random.fold, (None, 0))(key, jnp.arange(samples))
         gaps = jax.vmap(lambda key: environment.gaps(environment.init(key)))(keys)
-        instances = Instances(gaps, keys, gap_scale, identical=environment.scalable)
-        relaxation = agent.relaxation(environment.problem(horizon), instances)
+        problem, means = environment.problem(horizon), None
+        if agent.relaxation_samples_runs:
+            context = Context.start(problem)
+            means = jax.vmap(lambda key: environment.safety_rewards(environment.init(key), context))(keys)
+        relaxation = agent.relaxation(problem, Instances(gaps, keys, gap_scale, environment.scalable, means))
         return cls(environment, environment.init(key), relaxation, horizon, budget)
 
     def thinned(self) -> Self:
@@ -95,6 +100,11 @@ def expected_regret(
     It is differentiable in the times, `gap_scale`, and the environment's `alpha`, `sigma`, `phi`,
     `increments` and `profile`; for `FollowTheLeader` also in each mean.
 
+    For an `Allocator` inside `Batched`, it is the mean of `samples` runs in which a batch's pulls are real
+    numbers and its rewards are normal. It is differentiable in the times, the agent's numbers, the means, σ
+    and a prior's numbers. It refuses a retraining that has under one pull of each arm to go on, or under two
+    expected successes.
+
     For a `SoftmaxAgent`, in any environment, it is the mean regret of `samples` runs. Its gradient in the
     agent's numbers is an unbiased estimate, by the policy gradient theorem.
 
@@ -106,7 +116,8 @@ def expected_regret(
         gap_scale: multiplies every gap.
         key: for the samples; by default a fixed one, so that the function is deterministic. To train a
             policy, use a new one at each step.
-        samples: by default 512 runs of a policy, or for a formula about 4096 divided by the number of arms.
+        samples: by default 512 runs of a policy, or 4,096 of an allocator. For a formula it is about 4,096
+            divided by the number of arms.
 
     Examples:
         >>> environment = bib.ImprovableArms([0.5], increments=0.1, feedback="full")
@@ -142,16 +153,20 @@ def by_formula(
     if reason := cast(Relaxing, agent).why_relaxation_is_rough(problem):
         raise ValueError(f"{name} has no formula {reason}; use smoothed_regret")
     experiment.check_pure_gaps()
-    samples, key = samples or default_samples(problem.arms, 4096), run_key(0, 0) if key is None else key
+    samples_runs = cast(Relaxing, agent).relaxation_samples_runs
+    samples = samples or (_SAMPLED_RUNS if samples_runs else default_samples(problem.arms, 4096))
+    key = run_key(0, 0) if key is None else key
     check_memory(f"{samples:,} samples", relaxation_bytes(experiment, samples), "ask for fewer")
     times, horizon = experiment.fixed_times(), checks.real_horizon(experiment.horizon)
-    parts, static = (environment.centered(), agent), (formula, experiment.budget, samples)
+    parts, static = (environment.centered(), Split.of(agent)), (formula, experiment.budget, samples)
     regret, holds = _evaluate(*parts, times, horizon, gap_scale, argument, key, *static)
     if not is_traced(holds) and not holds:
         raise ValueError(
             f"{name} has no formula here, since single rounds matter too much, as when arms fall within a "
-            "few pulls; use smoothed_regret"
+            "few pulls, or a retraining has only a few successes to go on; use smoothed_regret"
         )
+    if agent.traits.nan_means and not is_traced(regret) and jnp.isnan(regret):
+        raise ValueError(agent.traits.nan_means)
     return nan_with(checks.nan_unless(holds, regret), (environment, agent, times, horizon, argument))
 
 
@@ -173,7 +188,7 @@ def _sampled(experiment: Experiment, gap_scale: Scalar, key: Key, samples: int) 
 @retraced(static=(7, 8, 9))
 def _evaluate(
     environment: Environment,
-    agent: Agent,
+    agent: Split,
     times: Array,
     horizon: Array,
     gap_scale: Array,
@@ -183,6 +198,6 @@ def _evaluate(
     budget: int,
     samples: int,
 ) -> tuple[Array, bool | Array]:
-    relaxed = RelaxedRegret.of(environment, agent, budget, horizon, key, samples, gap_scale)
+    relaxed = RelaxedRegret.of(environment, agent.joined(), budget, horizon, key, samples, gap_scale)
     value, gap_scale = formula(relaxed, jnp.asarray(times, float), argument)
     return value, relaxed.relaxation.holds(environment.problem(horizon), times, gap_scale)

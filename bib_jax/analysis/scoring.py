@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from bib_jax.analysis import rare_runs
 from bib_jax.analysis.expected import RelaxedRegret
 from bib_jax.analysis.peaks import LOWEST_LOG_SCALE, ZOOM_POINTS, find_peaks, initial_gaps, lowest_log_scale
 from bib_jax.analysis.score import Score
@@ -100,6 +101,7 @@ class Scorer:
         self.exact = engine == "auto" and known and environment.scalable and experiment.rule is None
         self.method = "exact" if self.exact else self.request.engine
         self.sample_factor = cast(Leaping, agent).sample_factor if self.method == "leap" else 1
+        self._can_be_tilted = self.method == "leap" and rare_runs.can_be_tilted(experiment)
         self.default_runs = self.sample_factor * (1000 if self.method == "leap" else 512)
 
     def among(self, experiments: Sequence[Experiment]) -> "Scorer":
@@ -164,15 +166,21 @@ class Scorer:
             double = any(in_double(self.request, one) for one in self._variants)
             code = self._once("code", lambda: code_of(self.setup, engine_for(self.request), double))
             driver, points = driver_for(self.request, code), points.under(plans, scales.ravel())
+            is_tilted = self._can_be_tilted and runs >= rare_runs.FEWEST_RUNS
+            if is_tilted:
+                points, point = rare_runs.with_tilted_twins(points, point, runs)
             results = execute(Batch(driver, double, points, point, run, seed, rounds))
             regrets, done = results["choice"] + results["delay"], results["retrain_times"]
-            raise_faults(results)
+            raise_faults(results, self.setup.agent)
             self._refuse_nan(regrets, "{agent!r} produced NaN or named no arm", points, point)
             if self._metric:
                 regrets = results[METRIC + self._metric]
                 self._refuse_nan(
                     regrets, "the metric {metric!r} is NaN in some runs of {agent!r}", points, point
                 )
+            if is_tilted:
+                by_point = regrets.reshape(-1, runs, len(rounds)), results["tilt_ratio"].reshape(-1, runs)
+                regrets = rare_runs.weighted(*by_point)
         costs = self.price * (np.asarray(done) <= self.horizon).sum(axis=-1)
         return regrets.reshape(*scales.shape, runs, len(rounds)), costs.reshape(*scales.shape, runs)
 

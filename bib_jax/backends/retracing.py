@@ -17,6 +17,8 @@ import jax
 import numpy as np
 from jax.extend.core import Literal
 
+from bib_jax.numerics.trees import Split
+
 _OURS = ("bib_jax", "builtins")
 _KEPT = 16
 
@@ -31,6 +33,9 @@ def users_code(value: Any) -> Iterator[Any]:
     code = value if hasattr(value, "__qualname__") else type(value)
     if str(getattr(code, "__module__", "")).partition(".")[0] not in _OURS:
         yield code
+    if isinstance(value, Split):
+        yield from users_code(value.joined())
+        return
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         value = [getattr(value, spec.name, None) for spec in dataclasses.fields(value)]
     if isinstance(value, list | tuple | dict):

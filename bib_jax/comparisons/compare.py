@@ -53,6 +53,7 @@ def compare(
     shard: tuple[int, int] | None = None,
     dask: Any = None,
     source: str | None = None,
+    period: int | None = None,
 ) -> pd.DataFrame:
     """Optimise a schedule, then score it beside the closed-form, uniform, geometric and earliest ones.
 
@@ -78,6 +79,7 @@ def compare(
         shard: `(index, count)`, to compare only that share of the points; the index counts from 0.
         dask: as in `sweep`.
         source: text to keep in the store's manifest, such as a study file's.
+        period: as in `optimize_schedule`. The times of every row are moved to the nearest start of a period.
 
     Returns:
         A row per schedule and grid point: the axes, `schedule`, `times` (rounded up; none for a rule),
@@ -106,7 +108,7 @@ def compare(
         "runs": None if runs is None else checks.runs(runs),
     }
     settings = checked_settings(
-        objective, tune=tune, schedule=schedule, robust_to=robust_to, cost=cost, **effort
+        objective, tune=tune, schedule=schedule, robust_to=robust_to, cost=cost, period=period, **effort
     )
     own = ({} if schedule is None else {"given": schedule}) | _checked_schedules(schedules)
     comparison = Comparison(settings, own, checks.seed(seed), checkpoints)
@@ -202,6 +204,7 @@ def _contents(
             "schedules": [(name, plain_schedule(schedule)) for name, schedule in comparison.own.items()],
             "checkpoints": comparison.checkpoints,
         }
+        asked |= {"period": settings.period} if settings.period else {}  # Older stores have no such key.
         fixed = fixed_parts(base | counts(cases[-1]), expanded, fields)
         return {"comparison": True} | fixed | {"seed": comparison.seed} | describe(asked, fields)
 

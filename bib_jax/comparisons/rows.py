@@ -14,6 +14,7 @@ from bib_jax.inputs import checks
 from bib_jax.model.protocols import Environment
 from bib_jax.model.rules import ScheduleRule, unwrap_schedule
 from bib_jax.numerics.statistics import standard_error
+from bib_jax.optimization.candidates import on_period
 from bib_jax.optimization.optimize import Optimization
 from bib_jax.optimization.robust import ratio
 from bib_jax.optimization.settings import SearchSettings
@@ -130,6 +131,11 @@ class Comparison(NamedTuple):
                 checks.refuse(
                     f"the schedule {name!r}", times, f"within the budget of {case.budget} retrainings"
                 )
+            if (period := self.settings.period) and rule:
+                raise ValueError(
+                    f"the schedule {name!r} picks its times during a run, so it cannot keep to a `period`"
+                )
+            times = on_period(times, period, case.horizon) if period else times
             parts = {"environment": actual or case.environment, "agent": case.agent}
             if tuned and name == "optimized":
                 own = {path: value for path, value in tuned.items() if path.split(".")[0] in parts}

@@ -3,9 +3,11 @@
 import dataclasses
 from typing import Any
 
+import equinox as eqx
 import jax
 
 from bib_jax.inputs.parts import Part
+from bib_jax.numerics.precision import namespace
 
 Range = tuple[float, float]
 
@@ -18,6 +20,18 @@ def leaf_ranges(tree: Any) -> list[Range | None]:
 def checked_leaves(tree: Any) -> list[Any]:
     """The leaves that a field checks. If one of these is NaN, it was traced and out of range."""
     return [leaf for leaf, allowed in zip(jax.tree.leaves(tree), leaf_ranges(tree), strict=True) if allowed]
+
+
+def within_ranges(tree: Any) -> Any:
+    """The tree, with each number that a field checks moved into that field's range."""
+    leaves, structure = jax.tree.flatten(tree)
+    pairs = zip(leaves, leaf_ranges(tree), strict=True)
+    return structure.unflatten(
+        [
+            namespace(leaf).clip(leaf, *ends) if ends and eqx.is_array_like(leaf) else leaf
+            for leaf, ends in pairs
+        ]
+    )
 
 
 def _range_at(node: Any, path: tuple[Any, ...]) -> Range | None:

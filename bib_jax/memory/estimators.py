@@ -5,8 +5,10 @@ from typing import Any, Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
+from bib_jax.inputs import checks
 from bib_jax.model.feedback import Feedback
 from bib_jax.model.problem import Variances
 from bib_jax.numerics.precision import real
@@ -45,6 +47,17 @@ class SampleMeans(eqx.Module):
     def empty(cls, arms: int) -> Self:
         """No observations yet: every mean reads 0."""
         return cls(jnp.zeros(arms, int), jnp.zeros(arms), jnp.zeros(arms))
+
+    @classmethod
+    def of(cls, counts: Any, sums: Any) -> Self:
+        """From your own data: how many observations each arm has, and their sum, such as its successes."""
+        counts, sums = (
+            checks.array("counts", counts, (1,), 0),
+            checks.array("sums", sums, (1,), -np.inf, np.inf),
+        )
+        if counts.shape != sums.shape:
+            checks.refuse("the number of sums", len(sums), f"one for each of the {len(counts)} counts")
+        return cls(real(counts), jnp.zeros(len(counts)), real(sums))
 
     def update(self, feedback: Feedback) -> Self:
         """Add the observation of every arm that was seen, `feedback.rounds` times."""

@@ -32,6 +32,7 @@ class Traits:
         retrains_its_data: its `retrain` may change its stored observations in some other way.
         needs_prompt_feedback: why it cannot learn from late feedback; or empty, if it has `LateFeedback`.
         needs_single_rounds: why it cannot learn from a mean of rounds; or empty, with `AveragedFeedback`.
+        nan_means: what is wrong if a run gives NaN. If it is known, host functions raise it as an error.
         review_plan: a function of the environment, the problem and the plan that may warn about them.
         refuses: for each property that a wrapper's inner agent must not have, the reason why not.
         own: the properties that are not fields of this class, by name.
@@ -64,6 +65,7 @@ class Traits:
     retrains_its_data: bool | str = False
     needs_prompt_feedback: str = ""
     needs_single_rounds: str = ""
+    nan_means: str = ""
     review_plan: Callable[..., None] | None = None
     refuses: Mapping[str, str] = dataclasses.field(default_factory=dict)
     own: Mapping[str, Any] = dataclasses.field(default_factory=dict)

@@ -72,6 +72,15 @@ def nan_with(value: Array, inputs: Any) -> Array:
     return value * jnp.where(jnp.stack(flags).any(), jnp.nan, 1.0) if flags else value
 
 
+def outputs_that_depend(program: Any) -> list[bool]:
+    """For each output of a traced program, whether it is computed from any of the program's inputs."""
+    reached = set(map(id, program.jaxpr.invars))
+    for equation in program.eqns:
+        if not reached.isdisjoint(map(id, equation.invars)):
+            reached.update(map(id, equation.outvars))
+    return [id(output) in reached for output in program.jaxpr.outvars]
+
+
 def _traced_floats(tree: Any) -> list[Array]:
     return [x for x in jax.tree.leaves(tree) if isinstance(x, jax.core.Tracer) and eqx.is_inexact_array(x)]
 

@@ -52,6 +52,24 @@ def is_layer(kind: type) -> bool:
     return any(base.__module__.startswith("equinox.nn") for base in kind.__mro__)
 
 
+class Split(eqx.Module):
+    """Any pytree in a form that `jit` takes: its `numbers`, and the `rest`, such as activation functions."""
+
+    numbers: list[Array]
+    rest: Any = eqx.field(static=True)
+
+    @classmethod
+    def of(cls, tree: Any) -> "Split":
+        leaves, structure = jax.tree.flatten(tree)
+        pairs = list(zip(leaves, jax.tree.leaves(is_number(tree)), strict=True))
+        others = tuple(None if counts else leaf for leaf, counts in pairs)
+        return cls([leaf for leaf, counts in pairs if counts], (structure, others))
+
+    def joined(self) -> Any:
+        (structure, others), numbers = self.rest, iter(self.numbers)
+        return jax.tree.unflatten(structure, [next(numbers) if leaf is None else leaf for leaf in others])
+
+
 def padded_blocks(count: int, size: int) -> np.ndarray:
     """The indices below `count` in rows of `size`, the last one repeated, so that one compilation serves."""
     return np.minimum(np.arange(-(-count // size) * size), count - 1).reshape(-1, size)

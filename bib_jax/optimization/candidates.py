@@ -91,6 +91,7 @@ class ScheduleCoordinates(Coordinates):
 
     count: Any
     horizon: Any
+    period: Any = 1
 
     def free(self, candidate: Candidate) -> Candidate:
         times = jnp.maximum(unconstrain_times(candidate.times, self.horizon), np.log(_SEED_SHARE))
@@ -105,8 +106,15 @@ class ScheduleCoordinates(Coordinates):
         return free._replace(positions=jnp.clip(free.positions, 0, SPAN))
 
     def whole(self, candidates: Candidate) -> Candidate:
-        """The nearest candidates with increasing whole rounds and numbers within bounds, on the host."""
-        slots = np.arange(candidates.times.shape[-1])
-        ordered = np.sort(np.maximum(np.where(slots < self.count, candidates.times.round(), np.inf), 1))
-        times = np.minimum(np.maximum.accumulate(ordered - slots, axis=-1) + slots, self.horizon + 1)
-        return Candidate(times, candidates.positions.clip(0, 1))
+        """The nearest candidates with increasing allowed rounds and numbers within bounds, on the host."""
+        is_used = np.arange(candidates.times.shape[-1]) < self.count
+        times = np.where(is_used, candidates.times.round(), np.inf)
+        return Candidate(on_period(times, self.period, self.horizon), candidates.positions.clip(0, 1))
+
+
+def on_period(times: np.ndarray, period: int, horizon: float) -> np.ndarray:
+    """The nearest increasing times among 1, 1 + period, 1 + 2 period, and so on; or T + 1, for never."""
+    slots = np.arange(np.shape(times)[-1])
+    periods = np.where(times > horizon, np.inf, np.maximum((np.asarray(times) - 1) / period, 0).round())
+    periods = np.maximum.accumulate(np.sort(periods) - slots, axis=-1) + slots
+    return np.minimum(1 + period * periods, horizon + 1)

@@ -3,14 +3,14 @@
 from typing import Any
 
 from bib_jax.optimization.estimators import GradientEstimator
-from bib_jax.optimization.pathwise import ClockGradient, DirectGradient
+from bib_jax.optimization.pathwise import BatchGradient, ClockGradient, DirectGradient
 from bib_jax.optimization.robust import WorstRatio
 from bib_jax.optimization.score_function import ScoreGradient
 from bib_jax.optimization.smoothing import SmoothedGradient
 from bib_jax.optimization.surface_search import SurfaceValues
 from bib_jax.optimization.tasks import Task
 
-ESTIMATORS = (DirectGradient, ClockGradient, ScoreGradient, SurfaceValues, SmoothedGradient)
+ESTIMATORS = (DirectGradient, BatchGradient, ClockGradient, ScoreGradient, SurfaceValues, SmoothedGradient)
 """The best comes first."""
 
 

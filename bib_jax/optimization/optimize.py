@@ -55,6 +55,7 @@ def optimize_schedule(
     cost: float = 0.0,
     metric: Any = None,
     metrics: Mapping[str, Any] | None = None,
+    period: int | None = None,
 ) -> OptimizedSchedule:
     """The retraining times, and any other numbers, that minimise an objective.
 
@@ -74,8 +75,9 @@ def optimize_schedule(
             the worst case where there are gaps to scale, and otherwise the instance.
         seed: an integer below 2⁶⁴. The optimiser's runs differ from those of `simulate` with this seed.
         optimizer: any optax optimiser; by default Adam with a cosine decay.
-        steps: of descent; by default 120, or 40 when smoothing. On a surface they are its 12 stages.
-        starts: by default 6, or 2 when smoothing. The closed form is always one.
+        steps: of descent; by default 120, 60 for an allocator, or 40 when smoothing.
+            On a surface they are its 12 stages.
+        starts: by default 6, or 2 for an allocator and when smoothing. The closed form is always one.
         samples: the runs or draws behind each value of the objective. A search that tunes by smoothing goes
             on with 3 and then 9 times as many, until its answer is stable.
         runs: for the final measurement, as in `worst_case_regret`; 0 skips it, and the judging too. A
@@ -91,6 +93,8 @@ def optimize_schedule(
         metric: what to minimise in place of regret, by simulation: a `Metric`, a function of the run, or the
             name of one, such as `"stop_round"`.
         metrics: as in `simulate`, for `metric` to name.
+        period: allow a retraining only in the rounds 1, 1 + period, 1 + 2 period, and so on. Give the rounds
+            in a day, and the times are starts of days.
 
     Examples:
         >>> environment = bib.ImprovableArms([1, 0, 0, 0, 0], feedback="full")
@@ -116,6 +120,7 @@ def optimize_schedule(
         cost=cost,
         metric=metric,
         metrics=metrics,
+        period=period,
     )
     case = case_for(environment, agent, retrainings, horizon, settings)
     best, solution = Optimization(case, settings).solved(checks.seed(seed))

@@ -35,6 +35,7 @@ from bib_jax.simulation.tiles import Layout
 from bib_jax.theory.schedules import bound_objective
 
 _POLISH_STEPS = (0.1, 0.03, 0.01, 0.003, 0.001, 0.0, 0.0)
+_SAMPLED_RUNS = 512
 
 
 class _Recipe(NamedTuple):
@@ -64,18 +65,20 @@ class Formula(eqx.Module):
         environment, budget = self.setup.environment, self.setup.plan.budget
         return RelaxedRegret.of(environment, agent, budget, self.horizon, self.key, self.recipe.samples)
 
+    def relaxed_at(self, candidate: Candidate) -> RelaxedRegret:
+        """With the candidate's tuned numbers, if there are any."""
+        if not self.recipe.parameters:
+            return self.prepared
+        return self.relaxed(tuned_agent(self.setup.agent, self.recipe.parameters, candidate.positions))
+
     def __call__(self, candidate: Candidate, softness: Array) -> tuple[Array, Any]:
-        kind, parameters, times = self.recipe.kind, self.recipe.parameters, candidate.times
+        kind, times = self.recipe.kind, candidate.times
         if callable(kind):  # It may have either sign, so this stands in for the logarithm.
             return jnp.arcsinh(kind(times) / self.prepared * 1e9), kind(times)
         if kind == "bound":
             value = bound_objective(self.setup.environment.problem(self.horizon), times)
             return jnp.log(value + LEAST_VALUE), value
-        relaxed = (
-            self.relaxed(tuned_agent(self.setup.agent, parameters, candidate.positions))
-            if parameters
-            else self.prepared
-        )
+        relaxed = self.relaxed_at(candidate)
         if kind == "worst_case":
             return log_worst_case(relaxed, times, softness)[:2]
         return jnp.log((value := relaxed(times)) + LEAST_VALUE), value
@@ -160,7 +163,7 @@ class ClockGradient(DirectGradient):
             usable = not (reason or agent.why_relaxation_is_rough(one.problem))
             return usable and (agent.relaxation_is_tunable or not task.parameters)
 
-        is_plain = not task.settings.metric and task.settings.schedule is None
+        is_plain = task.trusts_relaxation and not task.settings.metric and task.settings.schedule is None
         smooth = all(
             parameter.path.startswith("agent.") and not parameter.whole for parameter in task.parameters
         )
@@ -182,6 +185,35 @@ class ClockGradient(DirectGradient):
             aside.submit(compile_trials, self._task)
             evaluation.compile()
             prepared.result()
+
+
+class BatchGradient(ClockGradient):
+    """For a relaxation that samples whole runs. Each value costs more, so the search asks for fewer."""
+
+    name, own_error = "pathwise", 1e-6
+
+    @classmethod
+    def serves(cls, task: Task) -> bool:
+        return getattr(task.case.agent, "relaxation_samples_runs", False) and super().serves(task)
+
+    def __init__(self, task: Task, seed: int, factor: int = 1) -> None:
+        super().__init__(task, seed, factor)
+        settings, candidates = task.settings, 2 * min(task.size, 8) + 1
+        starts, steps = settings.starts or 2, settings.steps or 60
+        self.effort = Effort(starts, steps, candidates, 3, (0.1, 0.05), 1.0, self.effort.slots)
+        self.samples = settings.samples or _SAMPLED_RUNS
+
+    def holds_at(self, candidate: Candidate) -> bool:
+        """Whether the relaxation is near the truth there."""
+        times = padded(candidate.times, self.effort.slots, self._task.case.horizon)
+        with _settings(local_devices()[0]):
+            return bool(_holds(self.formula, candidate._replace(times=times)))
+
+
+@retraced(quick_jit)
+def _holds(formula: Formula, candidate: Candidate) -> Any:
+    relaxed = formula.relaxed_at(candidate)
+    return relaxed.relaxation.holds(relaxed.environment.problem(relaxed.horizon), candidate.times, 1.0)
 
 
 @contextlib.contextmanager

@@ -46,7 +46,7 @@ def finalists(found: list[Solution]) -> list[Solution]:
     task = best.task
 
     def entrant(times: np.ndarray, value: float = np.nan) -> Solution:
-        whole = np.minimum(np.ceil(snapped(np.asarray(times, float))), task.case.horizon + 1)
+        whole = np.minimum(np.ceil(snapped(task.allowed(np.asarray(times, float)))), task.case.horizon + 1)
         return best._replace(candidate=task.start._replace(times=whole), value=value)
 
     start = entrant(task.start.times, best.start_value)

@@ -75,13 +75,13 @@ class Relocation(NamedTuple):
         """The best round near `place` to move `time` to; and the last step that mattered, if any did."""
         mattered = None
         while True:
-            step = max(round(step), 1)
+            step = max(round(step), self.coordinates.period)
             places = np.clip(place + step * _OFFSETS, 1, self.coordinates.horizon)
             values, noise = measure(self._moved(best, time, places))
             if not np.ptp(values) > (_STEEP + noise) * abs(values[0]):
                 return place, mattered
             place, mattered = places[values.argmin()], step
-            if step == 1:
+            if step == self.coordinates.period:
                 return place, mattered
             step /= 3
 

@@ -28,7 +28,8 @@ class OptimizedSchedule:
         objective: its name, or `"function"`.
         method: where the gradient came from: `"clock"` is the agent's relaxation, `"smoothing"` is
             simulation, `"score_function"` is a policy gradient, and `"direct"` is the bound or a function.
-            `"surface"` uses no gradient, and fits a smooth function to all the runs so far.
+            `"pathwise"` is an allocator's relaxation. `"surface"` uses
+            no gradient, and fits a smooth function to all the runs so far.
         relaxed_regret: the objective of the result, as the search saw it. It includes any cost, and under
             `robust_to` it is the worst ratio.
         regret, stderr, gap_scale: as measured by simulation, on runs that the descent never saw. NaN if

@@ -1,5 +1,6 @@
 """The search: screen candidates, descend from several, polish the best, relocate its times, and refine it."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -9,10 +10,11 @@ import numpy as np
 from bib_jax.analysis.cases import padded
 from bib_jax.inputs import checks
 from bib_jax.numerics.precision import standard_promotion
-from bib_jax.optimization.candidates import SPAN, Candidate, ScheduleCoordinates
+from bib_jax.optimization.candidates import SPAN, Candidate
 from bib_jax.optimization.choice import estimator_for, method_for
 from bib_jax.optimization.descent import CosineAdam, Descent
 from bib_jax.optimization.estimators import GradientEstimator
+from bib_jax.optimization.pathwise import BatchGradient
 from bib_jax.optimization.relocation import MOST_TIMES, Relocation
 from bib_jax.optimization.solution import Solution
 from bib_jax.optimization.surface_search import SurfaceValues, search_on_surface
@@ -51,8 +53,7 @@ class _Search:
         self._task, self._method, self._seed, self._work = task, method_for(task), seed, work
         self._estimator, self._generator = estimator_for(task, seed), np.random.default_rng(seed)
         self._effort = effort = self._estimator.effort
-        count, horizon = np.int64(self._task.count), np.float64(self._task.case.horizon)
-        self._coordinates = ScheduleCoordinates(count, horizon)
+        self._coordinates = task.coordinates
         self._factors = _MORE_SAMPLES if self._task.parameters and self._method.simulates else ()
         compared = effort.candidates * (effort.screenings + len(effort.polish_steps) + 1) + effort.starts + 2
         self._is_sharp = self._method.simulates and self._task.settings.objective == "instance"
@@ -86,6 +87,10 @@ class _Search:
         converged &= has_settled
         count = self._task.count
         chosen = Candidate(best.times[0, :count], best.positions[0])
+        if isinstance(self._estimator, BatchGradient) and not self._estimator.holds_at(chosen):
+            return _Search(
+                dataclasses.replace(self._task, trusts_relaxation=False), self._seed, self._work
+            ).solution()
         paths = path_times[order, :, :count], path_values[order]
         return Solution(self._task, chosen, value, values[effort.starts], converged, tied, *paths)
 
@@ -119,14 +124,14 @@ class _Search:
         return ends, np.stack(times, axis=1), np.stack(values, axis=1)
 
     def _neighbours(self, best: Candidate, step: float) -> Candidate:
-        """`best` itself, then moves of `step` in log time and of at least one round: along each axis, and in
+        """`best` itself, then moves of `step` in log time and of at least one period: along each axis, and in
         random directions, which can follow a ridge where two peaks are level."""
         used = np.r_[: self._task.count, self._effort.slots : best.log_coordinates().size]
         axes, count = np.eye(best.log_coordinates().size)[used], self._effort.candidates
         drawn = self._generator.normal(size=(count, len(used))) @ axes
         directions = np.vstack([0 * axes[0], self._generator.permutation(np.vstack([axes, -axes])), drawn])
         times, positions = np.split(directions[:count], [self._effort.slots], axis=1)
-        times = best.times + times * np.maximum(step * best.times, 1)
+        times = best.times + times * np.maximum(step * best.times, self._coordinates.period)
         return Candidate(times, best.positions + positions * step / SPAN)
 
     def _polished(self, best: Candidate) -> tuple[Candidate, float, bool]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from bib_jax.analysis.cases import REGRETS
-from bib_jax.inputs import checks
+from bib_jax.inputs import checks, limits
 from bib_jax.model.metrics import checked_metrics
 from bib_jax.model.protocols import Environment
 from bib_jax.optimization.tuning import checked_bounds
@@ -32,6 +32,7 @@ class SearchSettings:
     tune: Mapping[str, tuple[float, float]] = dataclasses.field(default_factory=dict)
     schedule: Any = None
     robust_to: Mapping[str, Any] | None = None
+    period: int | None = None
 
     @property
     def objective_is_regret(self) -> bool:
@@ -57,6 +58,7 @@ def checked_settings(
     cost: Any = 0.0,
     metric: Any = None,
     metrics: Any = None,
+    period: Any = None,
 ) -> SearchSettings:
     """All that can be checked without the environment and the agent."""
     if not callable(objective) and not (isinstance(objective, str) and objective in _NAMES):
@@ -84,6 +86,8 @@ def checked_settings(
             raise ValueError(f"{path!r} is both tuned and in robust_to; keep one")
     if schedule is not None and not tune:
         raise ValueError("`schedule` fixes the times, so without `tune` there is nothing left to optimise")
+    if schedule is not None and period is not None:
+        raise ValueError("`schedule` fixes the times, so they cannot also be chosen to keep to a `period`")
     return SearchSettings(
         objective=objective,
         cost=cost,
@@ -97,6 +101,7 @@ def checked_settings(
         tune=tune,
         schedule=schedule,
         robust_to=robust_to or None,
+        period=_optional_count("period", period, 1, limits.MAX_HORIZON),
     )
 
 

@@ -5,7 +5,7 @@ A descent forgets each step's runs, and needs some 40,000 of them. This needs a 
 
 import numpy as np
 
-from bib_jax.optimization.candidates import Candidate, ScheduleCoordinates
+from bib_jax.optimization.candidates import Candidate
 from bib_jax.optimization.smoothing import SmoothedGradient
 from bib_jax.optimization.solution import Solution
 from bib_jax.optimization.surface import Surface
@@ -52,7 +52,7 @@ class _SurfaceSearch:
         self._task, self._seed, self._work = task, seed, work
         self._simulators = [SurfaceValues(one, seed) for one in task.scored_in]
         self._generator = np.random.default_rng(seed)
-        self._coordinates = ScheduleCoordinates(task.count, task.case.horizon)
+        self._coordinates = task.coordinates
         self._stages = self._simulators[0].effort.steps
         work.total = _FIRST_POINTS + self._stages * _POINTS
 

@@ -10,7 +10,7 @@ from bib_jax.analysis.cases import checked_case, default_times, padded, plain_ti
 from bib_jax.analysis.scoring import Scorer
 from bib_jax.inputs import checks
 from bib_jax.numerics.trees import replace
-from bib_jax.optimization.candidates import Candidate
+from bib_jax.optimization.candidates import Candidate, ScheduleCoordinates, on_period
 from bib_jax.optimization.settings import SearchSettings
 from bib_jax.optimization.tuning import TunedParameter, tuned_parameters, values_at
 from bib_jax.simulation import grid
@@ -28,7 +28,8 @@ class Task:
     """For the experiment `case`, choose `count` times and the numbers that the settings tune.
 
     Under `robust_to`, `robust` has the same task in each of those environments, and `least` has the best
-    value in each. A candidate's objective is then the largest ratio of its value to that.
+    value in each. A candidate's objective is then the largest ratio of its value to that. A task no longer
+    `trusts_relaxation` once a descent has ended where that does not hold.
     """
 
     case: Experiment
@@ -36,6 +37,7 @@ class Task:
     settings: SearchSettings
     robust: tuple["Task", ...] = ()
     least: np.ndarray | None = None
+    trusts_relaxation: bool = True
 
     @property
     def scored_in(self) -> tuple["Task", ...]:
@@ -74,7 +76,17 @@ class Task:
         positions = [
             parameter.position(grid.read(self.given, parameter.path)) for parameter in self.parameters
         ]
-        return Candidate(default_times(self.case, self.count), np.array(positions))
+        return Candidate(self.allowed(default_times(self.case, self.count)), np.array(positions))
+
+    @property
+    def coordinates(self) -> ScheduleCoordinates:
+        return ScheduleCoordinates(
+            *map(np.array, (self.count, float(self.case.horizon), self.settings.period or 1))
+        )
+
+    def allowed(self, times: np.ndarray) -> np.ndarray:
+        """The times; or under a `period`, the nearest starts of a period."""
+        return on_period(times, self.settings.period, self.case.horizon) if self.settings.period else times
 
     def screened(self, size: int, slots: int, generator: np.random.Generator) -> Candidate:
         """`size` candidates to try first: the start, the other named schedules, and then random ones."""
@@ -153,4 +165,11 @@ def case_for(
             allowed = f"0 or the schedule's own {planned}, since that sets the times"
             checks.refuse("retrainings", retrainings, allowed)
         retrainings = planned
-    return checked_case(environment, agent, retrainings, horizon, settings.objective)
+    case = checked_case(environment, agent, retrainings, horizon, settings.objective)
+    if settings.period and not case.agent.traits.waits_for_plan:
+        raise ValueError(
+            f"{type(agent).__name__} picks its own retraining times, so it cannot keep to a `period`"
+        )
+    if settings.period and len(case.times) and settings.period >= case.horizon:
+        checks.refuse("period", settings.period, f"shorter than the horizon of {case.horizon:,} rounds")
+    return case

@@ -1,7 +1,8 @@
-"""Training an agent's weights by policy gradients."""
+"""Training an agent's weights, by policy gradients or through its relaxation."""
 
 import dataclasses
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -9,23 +10,28 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bib_jax.analysis.expected import RelaxedRegret, expected_regret
 from bib_jax.analysis.policy_gradient import DEFAULT_SAMPLES
 from bib_jax.analysis.score import Score
 from bib_jax.inputs import checks
 from bib_jax.inputs.parts import rechecked
+from bib_jax.inputs.ranges import within_ranges
 from bib_jax.model.capabilities.policy import why_no_policy
+from bib_jax.model.capabilities.relaxing import why_no_relaxation
 from bib_jax.model.protocols import Agent, Environment
 from bib_jax.numerics.statistics import with_error
 from bib_jax.numerics.trees import is_number
+from bib_jax.numerics.types import Key
 from bib_jax.optimization.candidates import Coordinates
 from bib_jax.optimization.descent import CosineAdam, Descent
+from bib_jax.optimization.estimators import Slope
 from bib_jax.optimization.score_function import PolicySlopes
 from bib_jax.optimization.settings import SearchSettings, checked_settings
 from bib_jax.optimization.tasks import Task
 from bib_jax.optimization.trials import check_trial_memory, trial, warn_of_heavy_tail
 from bib_jax.simulation.experiment import Experiment
 from bib_jax.simulation.progress import progress
-from bib_jax.simulation.streams import derived_seed
+from bib_jax.simulation.streams import derived_seed, run_key
 
 _TRAINING, _JUDGING = 5, 6
 _STEPS, _RUNS, _EXTRA_RUNS = 1000, 4096, 8
@@ -82,7 +88,7 @@ def train_agent(
     samples: int | None = None,
     runs: int | None = None,
 ) -> TrainedAgent:
-    """Train a `SoftmaxAgent` to have the least mean regret, by descending `expected_regret`.
+    """Train a `SoftmaxAgent` or a batched `Allocator` to have the least mean regret.
 
     Every floating-point number in the agent is trained, but for a layer's settings, such as a dropout rate.
     To hold one fixed, make its field static, or use `optax.freeze`. Give the environment a `Prior`, or the
@@ -121,8 +127,14 @@ def train_agent(
     )
     checks.on_host("train_agent", "expected_regret", environment, agent, schedule, horizon, seed)
     experiment = Experiment.of(environment, agent, schedule, horizon).reviewed()
-    if reason := why_no_policy(agent):
-        raise ValueError(f"train_agent needs policy gradients, but {reason}; `tune` works for any agent")
+    if _is_relaxed(agent) and not why_no_relaxation(experiment.environment, agent, experiment.problem):
+        expected_regret(
+            environment, agent, schedule, horizon, samples=32
+        )  # It says why, if that does not hold.
+    elif reason := why_no_policy(agent):
+        if _is_relaxed(agent):
+            reason = why_no_relaxation(experiment.environment, agent, experiment.problem)
+        raise ValueError(f"train_agent needs a gradient, but {reason}; `tune` works for any agent")
     given = Task(experiment, 0, dataclasses.replace(settings, schedule=[] if schedule is None else schedule))
     if settings.runs:
         check_trial_memory(given, _EXTRA_RUNS)
@@ -149,7 +161,8 @@ def _trained(experiment: Experiment, settings: SearchSettings, seed: int) -> tup
     weights = eqx.filter(numbers, lambda leaf: isinstance(leaf, float) or eqx.is_inexact_array(leaf))
     if not jax.tree.leaves(weights):
         raise ValueError(f"{agent!r} has no floating-point number to train")
-    slopes = PolicySlopes(experiment, _with_weights, settings.samples or DEFAULT_SAMPLES, seed)
+    kind = _RelaxedSlopes if _is_relaxed(agent) else PolicySlopes
+    slopes = kind(experiment, _with_weights, settings.samples or DEFAULT_SAMPLES, seed)
     start = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf))[None], weights)
     optimizer = settings.optimizer or CosineAdam(0.02, steps, last=0.01, b1=0.9, b2=0.99)
     descent = Descent(start, Coordinates(), optimizer)
@@ -165,7 +178,32 @@ def _trained(experiment: Experiment, settings: SearchSettings, seed: int) -> tup
     def like(old: Any, new: np.ndarray) -> Any:
         return new.item() if isinstance(old, float) else jnp.asarray(new[0])
 
-    return rechecked(_with_weights(agent, jax.tree.map(like, weights, descent.answers))), np.array(trace)
+    trained = _with_weights(agent, jax.tree.map(like, weights, descent.answers))
+    return rechecked(within_ranges(trained)), np.array(trace)
+
+
+def _is_relaxed(agent: Agent) -> bool:
+    return getattr(agent, "relaxation_samples_runs", False)
+
+
+class _RelaxedSlopes:
+    """As `PolicySlopes`, for an agent whose relaxation samples runs. Each step has new ones."""
+
+    def __init__(
+        self, experiment: Experiment, place: Callable[[Any, Any], Any], samples: int, seed: int
+    ) -> None:
+        setup, times, horizon = experiment.setup, experiment.fixed_times(), float(experiment.horizon)
+
+        def regret(numbers: Any, key: Key) -> Any:
+            agent = within_ranges(place(setup.agent, numbers))
+            relaxed = RelaxedRegret.of(setup.environment, agent, experiment.budget, horizon, key, samples)
+            return relaxed(jnp.asarray(times, float))
+
+        self._slopes, self._seed = jax.jit(jax.vmap(jax.value_and_grad(regret), (0, None))), seed
+
+    def __call__(self, candidates: Any, step: int) -> Slope:
+        value, gradient = self._slopes(candidates, run_key(self._seed, step))
+        return Slope(value, value, gradient)
 
 
 def _with_weights(agent: Agent, weights: Any) -> Agent:

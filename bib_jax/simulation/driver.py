@@ -94,7 +94,8 @@ class Driver:
             counts = {"pulls": tally.pulls, "retrain_times": tally.retrain_times.astype(int)}
             last_values = {FINAL + name: final[name] for name in final if name.startswith(METRIC)}
             faults = {FAULT + one.message: one.retraining for one in faults_in(carry.run.agent)}
-            return curves | counts | last_values | faults
+            ratio = self.engine.tilt_ratio(carry.epoch, carry.run)
+            return curves | counts | last_values | faults | ({} if ratio is None else {"tilt_ratio": ratio})
 
         return tile.map(one, carry)
 

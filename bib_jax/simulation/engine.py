@@ -46,5 +46,8 @@ class Engine(Protocol):
     def pulls(self, run: Any, round: Array) -> PerArm:
         """Each arm's pulls by the end of `round`, which the latest move has reached."""
 
+    def tilt_ratio(self, epoch: Epoch, run: Any) -> Array | None:
+        """The ratio r of `numerics/tails.py`; or None if runs are not tilted."""
+
     def has_passed(self, run: Any, round: Array) -> Array | None:
         """Whether the latest move went beyond this round; or None if no move can."""

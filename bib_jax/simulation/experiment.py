@@ -15,7 +15,7 @@ from bib_jax.inputs import checks
 from bib_jax.inputs.parts import rechecked
 from bib_jax.inputs.ranges import checked_leaves
 from bib_jax.model.capabilities.baselines import baseline_of
-from bib_jax.model.capabilities.declarations import defining_class
+from bib_jax.model.capabilities.declarations import defining_class, is_built_in
 from bib_jax.model.combinations import layers
 from bib_jax.model.metrics import checked_metrics
 from bib_jax.model.plans import Plan, budget_for, checked_times
@@ -36,7 +36,10 @@ _USE_FLOAT64 = "use float64, by setting jax_enable_x64"
 
 
 class Setup(eqx.Module):
-    """The pytree that compiled code is given. With a horizon and a key, it defines one run."""
+    """The pytree that compiled code is given. With a horizon and a key, it defines one run.
+
+    `tilted` is None, except in a search for rare runs. There it says whether this run is a tilted one.
+    """
 
     environment: Environment
     agent: Agent
@@ -45,6 +48,7 @@ class Setup(eqx.Module):
     rule: ScheduleRule | None = None
     metrics: Metrics = eqx.field(default_factory=Metrics)
     rows_needed: int | None = eqx.field(static=True, default=None)
+    tilted: Any = None
 
     @property
     def waits_for_plan(self) -> bool:
@@ -161,7 +165,7 @@ class Experiment:
         if not self.agent.traits.stores_rows or is_traced(self.times, self.horizon):
             return None
         deciders = (defining_class(type(one), "wants_retraining") for one in layers(self.agent))
-        if self.rule is not None or not all(one.__module__.startswith("bib_jax.") for one in deciders):
+        if self.rule is not None or not all(map(is_built_in, deciders)):
             return self.horizon - 1
         last = 0
         for due in (due for due in Plan.of(self.times, self.budget, self.horizon).due if due <= self.horizon):

@@ -14,6 +14,7 @@ from bib_jax.model.metrics import Metric, Round, RunSoFar
 from bib_jax.model.problem import Problem
 from bib_jax.model.protocols import Agent, Environment
 from bib_jax.numerics.arms import value_at
+from bib_jax.numerics.gradients import outputs_that_depend
 from bib_jax.numerics.precision import real
 from bib_jax.numerics.sums import Total
 from bib_jax.numerics.trees import replace
@@ -137,8 +138,4 @@ def _depending_on_states(name: str, metric: Metric, state: State, run: RunSoFar)
         return _named(name, metric.value(state, now))
 
     program, shapes = jax.make_jaxpr(values, return_shape=True)(state, run.agent_state, run.environment_state)
-    reached = set(map(id, program.jaxpr.invars))
-    for equation in program.eqns:
-        if not reached.isdisjoint(map(id, equation.invars)):
-            reached.update(map(id, equation.outvars))
-    return [key for key, one in zip(sorted(shapes), program.jaxpr.outvars, strict=True) if id(one) in reached]
+    return [key for key, depends in zip(sorted(shapes), outputs_that_depend(program), strict=True) if depends]

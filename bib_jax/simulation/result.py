@@ -7,6 +7,7 @@ import numpy as np
 
 from bib_jax.model.capabilities import baselines
 from bib_jax.model.capabilities.baselines import beside_baseline
+from bib_jax.model.protocols import Agent
 from bib_jax.numerics.statistics import standard_error, with_error
 from bib_jax.simulation.carry import FAULT, FINAL, METRIC
 
@@ -161,14 +162,16 @@ class SimulationResult:
         )
 
 
-def raise_faults(results: dict[str, Any]) -> None:
-    """Raise a ValueError if a run gave NaN, and its agent has noted why."""
+def raise_faults(results: dict[str, Any], agent: Agent) -> None:
+    """Raise a ValueError if a run gave NaN, and its agent knows why."""
     failed = np.isnan(results["choice"][:, -1])
     for key in (key for key in results if key.startswith(FAULT)):
         retrainings = results[key][failed & (results[key] > 0)]
         if len(retrainings):
             message = key.removeprefix(FAULT).format(retraining=retrainings[0])
             raise ValueError(f"in {len(retrainings):,} of {len(failed):,} runs, {message}")
+    if failed.any() and agent.traits.nan_means:
+        raise ValueError(f"in {failed.sum():,} of {len(failed):,} runs, {agent.traits.nan_means}")
 
 
 def against_budget(budget: int, has_increments: bool) -> str:

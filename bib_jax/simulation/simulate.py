@@ -80,7 +80,7 @@ def simulate(
         seed=seed,
         checkpoints=np.union1d(rounds, experiment.horizon),
     )
-    raise_faults(results := execute(batch))
+    raise_faults(results := execute(batch), experiment.agent)
     result = SimulationResult.of(
         results,
         rounds,

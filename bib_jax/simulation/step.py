@@ -50,5 +50,8 @@ class StepEngine:
     def pulls(self, run: Run, round: Array) -> PerArm:
         return run.pulls.astype(int)
 
+    def tilt_ratio(self, epoch: Epoch, run: Run) -> None:
+        return None
+
     def has_passed(self, run: Run, round: Array) -> None:
         return None

@@ -42,7 +42,17 @@ _BASES: dict[str, type] = {
 _DEEPEST = 32
 _PARTS = ("environment", "agent", "schedule")
 _SWEEP_SETTINGS = {"horizon", "runs", "seed", "engine", "checkpoints", "safety", "reward", "metrics"}
-_SEARCH_SETTINGS = {"retrainings", "objective", "steps", "starts", "samples", "tune", "robust_to", "cost"}
+_SEARCH_SETTINGS = {
+    "retrainings",
+    "objective",
+    "steps",
+    "starts",
+    "samples",
+    "tune",
+    "robust_to",
+    "cost",
+    "period",
+}
 _SETTINGS = sorted(_SWEEP_SETTINGS | _SEARCH_SETTINGS)
 
 

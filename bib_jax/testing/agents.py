@@ -5,6 +5,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from bib_jax.agents.allocation.one_draw import OneDraw
 from bib_jax.analysis.expected import expected_regret
 from bib_jax.environments.classification.arms import ClassificationArms
 from bib_jax.environments.improving import ImprovableArms
@@ -76,7 +77,11 @@ def check_agent(
         check_late_feedback(agent, visited)
     check_unseen(agent, visited)
 
-    gaussian = ImprovableArms(_MEANS, sigma=0.5, increments=1e-3, feedback="full")
+    gaussian: Environment = ImprovableArms(_MEANS, sigma=0.5, increments=1e-3, feedback="full")
+    if isinstance(agent, OneDraw):
+        if agent.why_not_one_draw():  # Such a wrapper has these capabilities only round an allocator.
+            return
+        gaussian = ImprovableArms(_MEANS, sigma=0.5)
     capabilities = {
         Leaping: (why_not_leaping, _check_leaps),
         Relaxing: (_why_no_relaxation, _check_relaxation),

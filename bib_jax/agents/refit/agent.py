@@ -21,7 +21,7 @@ from bib_jax.model.traits import Traits
 from bib_jax.numerics import random
 from bib_jax.numerics.arms import argmax
 from bib_jax.numerics.precision import is_traced, real
-from bib_jax.numerics.trees import as_arrays, is_number, replace, select
+from bib_jax.numerics.trees import Split, as_arrays, replace, select
 from bib_jax.numerics.types import Key, PerArm, Scalar
 from bib_jax.theory.batches import minimax_times
 
@@ -29,34 +29,11 @@ _COPIES = 16
 """A simulation needs memory for about this many copies of one run's store."""
 
 
-class Parameters(eqx.Module):
-    """A model's parameters, split into their `numbers` and the `rest`, such as activation functions."""
-
-    numbers: list[Array]
-    rest: Any = eqx.field(static=True)
-
-    @classmethod
-    def of(cls, parameters: Any) -> "Parameters":
-        leaves, structure = jax.tree.flatten(parameters)
-        pairs = list(zip(leaves, jax.tree.leaves(is_number(parameters)), strict=True))
-        others = tuple(None if counts else leaf for leaf, counts in pairs)
-        return cls(as_arrays([leaf for leaf, counts in pairs if counts]), (structure, others))
-
-    def joined(self) -> Any:
-        (structure, others), numbers = self.rest, iter(self.numbers)
-        return jax.tree.unflatten(structure, [next(numbers) if leaf is None else leaf for leaf in others])
-
-    def types(self) -> dict[str, str]:
-        """The type and the shape of each array, by its path."""
-        arrays = jax.tree.leaves_with_path(eqx.filter(self.joined(), eqx.is_array))
-        return {f"parameters{jax.tree_util.keystr(path)}": f"{x.dtype}{list(x.shape)}" for path, x in arrays}
-
-
 class RefitState(eqx.Module):
     """The model's `parameters`, and whether they `are_fitted`; the `store`, and the `count` of rows that have
     arrived; and the two things that can go wrong in a fit."""
 
-    split: Parameters
+    split: Split
     are_fitted: Array
     store: RecentRounds
     count: Array
@@ -125,7 +102,7 @@ class Refit(Agent, LateFeedback):
     def init(self, problem: Problem, key: Key) -> RefitState:
         name = type(self.model).__name__
         return RefitState(
-            Parameters.of(self.model.init(problem, key)),
+            as_arrays(Split.of(self.model.init(problem, key))),
             are_fitted=jnp.zeros((), bool),
             store=RecentRounds.empty(problem, self._store_length(problem)),
             count=jnp.zeros((), int),
@@ -153,7 +130,7 @@ class Refit(Agent, LateFeedback):
 
     def retrain(self, state: RefitState, context: Context, key: Key) -> RefitState:
         rows = self._rows(state, context.problem)
-        fitted = Parameters.of(self.model.fit(state.parameters, rows, key))
+        fitted = as_arrays(Split.of(self.model.fit(state.parameters, rows, key)))
         _check_same_types(self.model, state.split, fitted)
         has_rows = (rows.weights > 0).any()
         numbers = select(has_rows, fitted.numbers, state.split.numbers)
@@ -208,8 +185,12 @@ class Refit(Agent, LateFeedback):
         return length
 
 
-def _check_same_types(model: Model, before: Parameters, after: Parameters) -> None:
-    old, new = before.types(), after.types()
+def _check_same_types(model: Model, before: Split, after: Split) -> None:
+    def types(split: Split) -> dict[str, str]:
+        arrays = jax.tree.leaves_with_path(eqx.filter(split.joined(), eqx.is_array))
+        return {f"parameters{jax.tree_util.keystr(path)}": f"{x.dtype}{list(x.shape)}" for path, x in arrays}
+
+    old, new = types(before), types(after)
     if changed := [path for path in old | new if old.get(path) != new.get(path)]:
         raise ValueError(
             f"{type(model).__name__}.fit must return parameters with the structure, shapes and types that "

@@ -74,7 +74,7 @@ class AveragedFeedback(eqx.Module):
 def why_not_averaging(agent: Any) -> str | None:
     """None if the agent's own class can work under `Hold`; otherwise, what is missing."""
     if reason := why_undeclared(agent, AveragedFeedback):
-        leaps = isinstance(agent, Leaping)
+        leaps = isinstance(agent, Leaping) and not hasattr(agent, "inner")
         return (
             f"{type(agent).__name__} plays many rounds at once by itself, so needs no Hold"
             if leaps

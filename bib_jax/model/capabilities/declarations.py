@@ -13,6 +13,11 @@ def defining_class(cls: type, name: str) -> type:
     return next(base for base in cls.__mro__ if name in vars(base))
 
 
+def is_built_in(cls: type) -> bool:
+    """Whether a class is this package's own."""
+    return cls.__module__.startswith("bib_jax.")
+
+
 def overridden(cls: type, base: type, names: Iterable[str]) -> list[str]:
     """Those of the methods `names` that `cls` does not take from `base`."""
 
@@ -38,8 +43,7 @@ def why_undeclared(part: Any, capability: type) -> str | None:
     if declarer is None:
         name = capability.__name__
         how = f" (if it keeps the promises in that class's docstring, list bib_jax.{name} among its bases)"
-        is_ours = type(part).__module__.startswith("bib_jax.")
-        return f"{type(part).__name__} does not declare {name}{'' if is_ours else how}"
+        return f"{type(part).__name__} does not declare {name}{'' if is_built_in(type(part)) else how}"
     return why_lapsed(part, declarer, capability)
 
 

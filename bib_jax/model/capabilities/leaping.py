@@ -31,6 +31,7 @@ class Stretch(eqx.Module):
         arms: which arms each pass plays, a mask of shape (arms,).
         loops: the number of passes, a whole number.
         feedback: for a stretch of one arm, what `Lookahead.mean_of_rounds` gave; see `leaps_show_feedback`.
+        log_ratios: what `means_of_batch` gave, for the library's own batched agents. Leave it out.
 
     Examples:
         >>> stretch = bib.Stretch(jnp.array([True, False, True]), loops=5)
@@ -41,6 +42,17 @@ class Stretch(eqx.Module):
     arms: PerArm
     loops: Scalar
     feedback: Feedback | None = None
+    log_ratios: Array | None = None
+
+    @classmethod
+    def none(cls, arms: int) -> Self:
+        """No rounds."""
+        return cls(jnp.zeros(arms, bool), jnp.zeros(()))
+
+    @property
+    def pulls(self) -> PerArm:
+        """Each arm's pulls, shape (arms,)."""
+        return jnp.where(self.arms, self.loops, 0)
 
     @classmethod
     def of_arm(cls, arm: Array, arms: int, rounds: Scalar, feedback: Feedback | None = None) -> Self:
@@ -68,6 +80,7 @@ class Lookahead(eqx.Module):
         leaps: how many leaps this run has made.
         tolerance: the probability with which the whole run may differ from a stepped one.
         stepping_keys: the keys that the agent and the environment would get if this round were stepped.
+        tilt: in a search for rare runs, how far this batch's noise is widened; otherwise None.
 
     Examples:
         >>> environment, key = bib.ImprovableArms([0.5, 0.4]), jax.random.key(0)
@@ -82,6 +95,7 @@ class Lookahead(eqx.Module):
     leaps: int | Array = 0
     tolerance: float = 1e-6
     stepping_keys: tuple[Key, Key] | None = None
+    tilt: Array | None = None
 
     @property
     def rounds(self) -> Array:
@@ -153,6 +167,9 @@ class Leaping(eqx.Module):
 
     sample_factor: ClassVar[int] = 1
     """Scores and searches take this many times their usual runs. Raise it if a run is only a few leaps."""
+
+    leap_record: ClassVar[Any] = Stretch
+    """The class in which `leap` returns its rounds."""
 
     @property
     def leaps_end_when_done(self) -> bool:

@@ -1,7 +1,7 @@
 """The capability to give expected regret as a differentiable function of real-valued retraining times."""
 
 import abc
-from typing import ClassVar, Self, cast
+from typing import Any, ClassVar, Self, cast
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -23,6 +23,7 @@ class Instances(eqx.Module):
         keys: one for each sample, for a relaxation that draws; shape (samples,).
         gap_scale: about the scale at which the relaxation will be called.
         identical: whether all samples have the same gaps, as they do without a prior. It is static.
+        means: each arm's mean, shape (samples, arms), for a relaxation that samples runs; otherwise None.
 
     Examples:
         >>> keys = jax.random.split(jax.random.key(0), 1)
@@ -34,6 +35,7 @@ class Instances(eqx.Module):
     keys: Key
     gap_scale: Scalar = 1.0
     identical: bool = eqx.field(static=True, default=False)
+    means: Any = None
 
     def unit(self, problem: Problem) -> Array:
         """A unit of reward in which neither the variances nor these gaps overflow."""
@@ -107,6 +109,9 @@ class Relaxing(eqx.Module):
     relaxation_is_tunable: ClassVar[bool] = False
     """Whether it also has gradients in the agent's own numbers. `tune` then follows those, and simulates
     nothing until the end."""
+    relaxation_samples_runs: ClassVar[bool] = False
+    """Whether it averages whole runs, and so is given their means. A search then takes more samples and fewer
+    steps, and `train_agent` can descend it."""
 
     @abc.abstractmethod
     def relaxation(self, problem: Problem, instances: Instances) -> Relaxation:
