@@ -70,7 +70,7 @@ def _largest(cuts: Array, log_densities: Callable[[Array], Array]) -> PerArm:
     masses = (masses / masses.sum(axis=1, keepdims=True)).reshape(len(cuts), _NODES, -1)
     by_piece = masses.sum(axis=1)
     before = jnp.cumsum(jnp.pad(by_piece[:, :-1], ((0, 0), (1, 0))), axis=1)
-    within = sum(running[:, node, None] * masses[:, None, node] for node in range(_NODES))
+    within = jnp.einsum("mn,anp->amp", running, masses, precision="highest")
     below = jnp.maximum(before[:, None] + within, _TINY)
     chances = (masses * (below.prod(axis=0) / below)).sum(axis=(1, 2))
     return chances / chances.sum()

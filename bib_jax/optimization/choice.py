@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from bib_jax.optimization.batch_gradient import BatchGradient
 from bib_jax.optimization.estimators import GradientEstimator
-from bib_jax.optimization.pathwise import BatchGradient, ClockGradient, DirectGradient
+from bib_jax.optimization.pathwise import ClockGradient, DirectGradient
 from bib_jax.optimization.robust import WorstRatio
 from bib_jax.optimization.score_function import ScoreGradient
 from bib_jax.optimization.smoothing import SmoothedGradient

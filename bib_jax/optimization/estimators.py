@@ -56,6 +56,8 @@ class GradientEstimator(abc.ABC):
     simulates: ClassVar[bool] = False
     own_error: ClassVar[float] = 0.0
     """The share by which its values may differ between candidates that are truly alike."""
+    tolerance: ClassVar[float] = 2e-3
+    """The most that a search which has converged may gain from its last probes."""
     effort: Effort
     samples: int
     """The runs or draws behind a value."""

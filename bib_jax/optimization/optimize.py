@@ -75,7 +75,7 @@ def optimize_schedule(
             the worst case where there are gaps to scale, and otherwise the instance.
         seed: an integer below 2⁶⁴. The optimiser's runs differ from those of `simulate` with this seed.
         optimizer: any optax optimiser; by default Adam with a cosine decay.
-        steps: of descent; by default 120, 60 for an allocator, or 40 when smoothing.
+        steps: of descent; by default 120, or 60 for an allocator's times, or 40 when smoothing.
             On a surface they are its 12 stages.
         starts: by default 6, or 2 for an allocator and when smoothing. The closed form is always one.
         samples: the runs or draws behind each value of the objective. A search that tunes by smoothing goes

@@ -17,7 +17,7 @@ from bib_jax.analysis.cases import padded
 from bib_jax.analysis.expected import RelaxedRegret, default_samples
 from bib_jax.backends.compiling import quick_jit
 from bib_jax.backends.devices import local_devices, thread_pool, usable_cores
-from bib_jax.backends.retracing import retraced
+from bib_jax.backends.retracing import Retraced, retraced
 from bib_jax.inputs import checks
 from bib_jax.model.capabilities.relaxing import Relaxing, why_no_relaxation
 from bib_jax.numerics.precision import standard_promotion
@@ -35,7 +35,6 @@ from bib_jax.simulation.tiles import Layout
 from bib_jax.theory.schedules import bound_objective
 
 _POLISH_STEPS = (0.1, 0.03, 0.01, 0.003, 0.001, 0.0, 0.0)
-_SAMPLED_RUNS = 512
 
 
 class _Recipe(NamedTuple):
@@ -67,7 +66,7 @@ class Formula(eqx.Module):
 
     def relaxed_at(self, candidate: Candidate) -> RelaxedRegret:
         """With the candidate's tuned numbers, if there are any."""
-        if not self.recipe.parameters:
+        if self.prepared is not None:
             return self.prepared
         return self.relaxed(tuned_agent(self.setup.agent, self.recipe.parameters, candidate.positions))
 
@@ -84,6 +83,11 @@ class Formula(eqx.Module):
         return jnp.log((value := relaxed(times)) + LEAST_VALUE), value
 
 
+def value_and_slope(formula: Formula, candidate: Candidate, softness: Array) -> Slope:
+    (loss, value), gradient = jax.value_and_grad(lambda one: formula(one, softness), has_aux=True)(candidate)
+    return Slope(loss, value, gradient)
+
+
 class DirectGradient(GradientEstimator):
     """For the bound, or a user's function.
 
@@ -92,6 +96,7 @@ class DirectGradient(GradientEstimator):
     """
 
     name = "direct"
+    for_gradients = for_values = Retraced(value_and_slope, quick_jit)
 
     @classmethod
     def serves(cls, task: Task) -> bool:
@@ -105,13 +110,13 @@ class DirectGradient(GradientEstimator):
         draws = 256 if kind == "worst_case" else 2048
         self.samples = settings.samples or default_samples(task.case.problem.arms, draws)
         self._seed, self._cost = seed, settings.cost * task.count
-        self._program: Any = None
+        self._programs: dict[Retraced, Any] = {}
         if callable(kind) and slots:
             _check_function(kind, slots)
 
     @functools.cached_property
     def formula(self) -> Formula:  # type: ignore[override]
-        with _settings(local_devices()[0]):
+        with on_device(local_devices()[0]):
             return _prepared(*self._ingredients())
 
     def _ingredients(self) -> tuple[Formula, Candidate]:
@@ -125,24 +130,28 @@ class DirectGradient(GradientEstimator):
         return 0
 
     def values(self, candidates: Candidate) -> np.ndarray:
-        return self._slopes(candidates, np.float64(1)).value + self._cost
+        return self._slopes(candidates, np.float64(1), self.for_values).value + self._cost
 
     def gradient(self, candidates: Candidate, step: int, share: float) -> Slope:
-        loss, value, gradient = self._slopes(candidates, annealed(SOFTNESS, share))
+        loss, value, gradient = self._slopes(candidates, annealed(SOFTNESS, share), self.for_gradients)
         priced = np.logaddexp(loss, np.log(self._cost)) if self._cost else loss
         return Slope(priced, value + self._cost, scaled(gradient, np.exp(loss - priced)))
 
-    def _slopes(self, candidates: Candidate, softness: np.float64) -> Slope:
-        device, formula, count = local_devices()[0], self.formula, len(candidates.times)
+    def next_formula(self) -> Formula:
+        """The formula for the next row of candidates."""
+        return self.formula
+
+    def _slopes(self, candidates: Candidate, softness: np.float64, function: Retraced) -> Slope:
+        device, formula, count = local_devices()[0], self.next_formula(), len(candidates.times)
 
         def evaluated(indices: Any) -> list[Slope]:
-            with _settings(device):
-                slopes = [self._program(formula, candidates.at(one), softness) for one in indices]
+            with on_device(device):
+                slopes = [self._programs[function](formula, candidates.at(one), softness) for one in indices]
             return jax.tree.map(np.asarray, slopes)
 
-        if not self._program:
-            with _settings(device):
-                self._program = _evaluate.current(formula, candidates.at(0), softness)
+        if function not in self._programs:
+            with on_device(device):
+                self._programs[function] = function.current(formula, candidates.at(0), softness)
             evaluated([0])  # The first call is made here, or each thread would compile a copy.
         shares = np.array_split(range(count), min(usable_cores(), count))
         return jax.tree.map(
@@ -175,50 +184,21 @@ class ClockGradient(DirectGradient):
 
     def compile_with_trials(self, aside: Executor) -> None:
         # Tracing holds Python's lock and compiling does not, so the trials are traced while this compiles.
-        settings = functools.partial(_settings, local_devices()[0])
+        settings = functools.partial(on_device, local_devices()[0])
         with settings():
             ingredients = self._ingredients()
             preparation = _prepared.current(*ingredients).lower(*ingredients)
             prepared = aside.submit(settings()(preparation.compile))
             arguments = preparation.out_info, ingredients[1], np.float64(1)
-            evaluation = _evaluate.current(*arguments).lower(*arguments)
+            evaluation = self.for_gradients.current(*arguments).lower(*arguments)
             aside.submit(compile_trials, self._task)
             evaluation.compile()
             prepared.result()
 
 
-class BatchGradient(ClockGradient):
-    """For a relaxation that samples whole runs. Each value costs more, so the search asks for fewer."""
-
-    name, own_error = "pathwise", 1e-6
-
-    @classmethod
-    def serves(cls, task: Task) -> bool:
-        return getattr(task.case.agent, "relaxation_samples_runs", False) and super().serves(task)
-
-    def __init__(self, task: Task, seed: int, factor: int = 1) -> None:
-        super().__init__(task, seed, factor)
-        settings, candidates = task.settings, 2 * min(task.size, 8) + 1
-        starts, steps = settings.starts or 2, settings.steps or 60
-        self.effort = Effort(starts, steps, candidates, 3, (0.1, 0.05), 1.0, self.effort.slots)
-        self.samples = settings.samples or _SAMPLED_RUNS
-
-    def holds_at(self, candidate: Candidate) -> bool:
-        """Whether the relaxation is near the truth there."""
-        times = padded(candidate.times, self.effort.slots, self._task.case.horizon)
-        with _settings(local_devices()[0]):
-            return bool(_holds(self.formula, candidate._replace(times=times)))
-
-
-@retraced(quick_jit)
-def _holds(formula: Formula, candidate: Candidate) -> Any:
-    relaxed = formula.relaxed_at(candidate)
-    return relaxed.relaxation.holds(relaxed.environment.problem(relaxed.horizon), candidate.times, 1.0)
-
-
 @contextlib.contextmanager
-def _settings(device: Any) -> Iterator[None]:
-    """Each thread has its own."""
+def on_device(device: Any) -> Iterator[None]:
+    """The settings for evaluating a formula. Each thread has its own."""
     with jax.enable_x64(True), standard_promotion(), jax.default_device(device):
         yield
 
@@ -228,17 +208,11 @@ def _prepared(formula: Formula, start: Candidate) -> Formula:
     if callable(kind := formula.recipe.kind):
         size = jnp.abs(kind(start.times))
         return replace(formula, prepared=jnp.where(jnp.isfinite(size) & (size > 0), size, 1))
-    if kind == "bound" or formula.recipe.parameters:
+    if kind == "bound" or formula.recipe.parameters or formula.setup.agent.relaxation_samples_runs:  # type: ignore[attr-defined]
         return formula
     # The parts are no longer needed. Without them, agents with one kind of relaxation share a compilation.
     relaxed, recipe = formula.relaxed(formula.setup.agent), formula.recipe._replace(layout=None)
     return Formula(None, None, None, relaxed, recipe)
-
-
-@retraced(quick_jit)
-def _evaluate(formula: Formula, candidate: Candidate, softness: Array) -> Slope:
-    (loss, value), gradient = jax.value_and_grad(lambda one: formula(one, softness), has_aux=True)(candidate)
-    return Slope(loss, value, gradient)
 
 
 def _check_function(function: Any, retrainings: int) -> None:

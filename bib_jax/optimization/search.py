@@ -10,11 +10,11 @@ import numpy as np
 from bib_jax.analysis.cases import padded
 from bib_jax.inputs import checks
 from bib_jax.numerics.precision import standard_promotion
+from bib_jax.optimization.batch_gradient import BatchGradient
 from bib_jax.optimization.candidates import SPAN, Candidate
 from bib_jax.optimization.choice import estimator_for, method_for
 from bib_jax.optimization.descent import CosineAdam, Descent
 from bib_jax.optimization.estimators import GradientEstimator
-from bib_jax.optimization.pathwise import BatchGradient
 from bib_jax.optimization.relocation import MOST_TIMES, Relocation
 from bib_jax.optimization.solution import Solution
 from bib_jax.optimization.surface_search import SurfaceValues, search_on_surface
@@ -22,8 +22,8 @@ from bib_jax.optimization.tasks import Task
 from bib_jax.simulation.progress import Progress, progress
 from bib_jax.simulation.streams import derived_seed
 
-_TOLERANCE, NOISY_TOLERANCE = 2e-3, 0.02
-"""The most that a search which has converged may gain from its last probes, or from more samples."""
+NOISY_TOLERANCE = 0.02
+"""The most that a simulated search which has converged may gain from moving a time, or from more samples."""
 _MORE_SAMPLES = (3, 9)
 _PLACES, _PLACES_IF_SHARP, _SHARP_SAMPLES, _MOST_ROUNDS_OF_MOVES = 16, 48, 8, 5
 """A simulated instance may be a world that jumps. So there a time is tried at more places, and its last moves
@@ -139,7 +139,7 @@ class _Search:
         for step in (*self._effort.polish_steps, max(self._effort.polish_steps) / 2):
             best, value, probed = self._best_of(self._neighbours(best, step))
         with np.errstate(invalid="ignore"):
-            return best, value, bool(probed[0] - value <= _TOLERANCE * abs(value))
+            return best, value, bool(probed[0] - value <= self._method.tolerance * abs(value))
 
     def _relocated(
         self, best: Candidate, value: float, converged: bool
@@ -150,7 +150,10 @@ class _Search:
             estimator = estimator_for(self._task, derived_seed(self._seed, 0, 0, 0), _SHARP_SAMPLES)
             precise = functools.partial(self._measured, estimator)
         relocation = Relocation(self._coordinates, self._generator, measure, self._places, precise)
-        tolerance, given = NOISY_TOLERANCE if self._method.simulates else _TOLERANCE, best
+        tolerance, given = (
+            NOISY_TOLERANCE if self._method.simulates else self._method.tolerance,
+            best,
+        )
         for _ in range(_MOST_ROUNDS_OF_MOVES):
             best, has_gained = relocation.anywhere(best, tolerance)
             if self._is_sharp:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bib_jax.analysis import rare_runs
 from bib_jax.analysis.score import Score
 from bib_jax.analysis.scoring import Scorer
 from bib_jax.analysis.worst_scale import WorstScale
@@ -103,10 +104,10 @@ def trial(task: Task, candidate: Candidate, extra_runs: int, share: float, seed:
 
 @unwatched()
 def compile_trials(task: Task) -> None:
-    """Make one run, if that is quick, so that a later trial finds its program compiled."""
+    """Make a few runs, if that is quick, so that a later trial finds its program compiled."""
     if task.scorer.method == "leap":
         scorer, times = task.scoring(task.start.at(None))
-        scorer.totals(times, np.zeros((1, 1)), 1, 0)
+        scorer.totals(times, np.zeros((1, 1)), rare_runs.FEWEST_RUNS, 0)
 
 
 def warn_of_heavy_tail(probe: Score | None, stacklevel: int) -> None:

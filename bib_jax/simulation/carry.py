@@ -31,16 +31,17 @@ class Carry(eqx.Module):
     curves: dict[str, Array]
 
 
-def tally_at(engine: Engine, epoch: Epoch, run: Any, limit: Array) -> Tally:
+def tally_at(engine: Engine, epoch: Epoch, run: Any, limit: Array, at_the_end: bool) -> Tally:
+    """What the run had played by round `limit`, which is the horizon if this is `at_the_end`."""
     round = run.last_round(limit)
-    return Tally(round, engine.pulls(run, round), epoch.context.retrain_times)
+    return Tally(round, engine.pulls(run, round, at_the_end), epoch.context.retrain_times)
 
 
 def measures(
     engine: Engine, setup: Setup, epoch: Epoch, run: Any, round: Array, at_the_end: bool = False
 ) -> dict[str, Array]:
     """The two regrets and the metrics, at this round."""
-    tally = tally_at(engine, epoch, run, round)
+    tally = tally_at(engine, epoch, run, round, at_the_end)
     choice, delay = rounds.regrets(setup, run.environment, tally)
     passed = None if at_the_end else engine.has_passed(run, tally.round)
     metrics = rounds.metric_values(setup, run, tally, passed)

@@ -50,7 +50,7 @@ class Driver:
         def one(setup: Setup, words: random.Words, wanted: Array) -> Carry:
             epoch, count = Epoch.first(setup, tile.horizon, random.key_from(words)), len(tile.checkpoints)
             run = self.engine.start(setup, epoch)
-            names = measures(self.engine, setup, epoch, run, tile.horizon)
+            names = measures(self.engine, setup, epoch, run, tile.horizon, at_the_end=True)
             curves = {name: jnp.zeros(min(count, WINDOW)) for name in names}
             return Carry(
                 jnp.zeros((), int), epoch, run, jnp.where(wanted, 0, count).astype(jnp.int32), curves
@@ -90,7 +90,7 @@ class Driver:
                 name: jnp.append(real(curve[:last]), real(final[name]))
                 for name, curve in carry.curves.items()
             }
-            tally = tally_at(self.engine, carry.epoch, carry.run, tile.horizon)
+            tally = tally_at(self.engine, carry.epoch, carry.run, tile.horizon, at_the_end=True)
             counts = {"pulls": tally.pulls, "retrain_times": tally.retrain_times.astype(int)}
             last_values = {FINAL + name: final[name] for name in final if name.startswith(METRIC)}
             faults = {FAULT + one.message: one.retraining for one in faults_in(carry.run.agent)}
@@ -110,8 +110,10 @@ def _advance_together(
     def to_next_checkpoint(carry: Carry) -> Carry:
         checkpoint = checkpoints[carry.measured]
         moves, epoch, run = _play_until(engine, setup, carry.epoch, carry.run, carry.moves, checkpoint, stop)
-        # If the checkpoint was not reached, the next call writes over these values.
-        curves = curves_with_checkpoint(engine, setup, replace(carry, epoch=epoch, run=run), checkpoint)
+        curves = carry.curves
+        # `finish` measures the horizon. If a checkpoint was not reached, the next call measures it again.
+        if len(checkpoints) > 1:
+            curves = curves_with_checkpoint(engine, setup, replace(carry, epoch=epoch, run=run), checkpoint)
         reached = ~any_run(engine.played(run, moves) < run.last_round(checkpoint))
         return Carry(moves, epoch, run, carry.measured + reached.astype(jnp.int32), curves)
 

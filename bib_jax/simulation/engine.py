@@ -43,7 +43,7 @@ class Engine(Protocol):
     def after_moves(self, run: Any, moves: Array) -> Any:
         """The run after whatever need not be done in every move."""
 
-    def pulls(self, run: Any, round: Array) -> PerArm:
+    def pulls(self, run: Any, round: Array, at_the_end: bool = True) -> PerArm:
         """Each arm's pulls by the end of `round`, which the latest move has reached."""
 
     def tilt_ratio(self, epoch: Epoch, run: Any) -> Array | None:

@@ -133,7 +133,9 @@ class LeapEngine:
     def after_moves(self, run: LeapRun, moves: Array) -> LeapRun:
         return run
 
-    def pulls(self, run: LeapRun, round: Array) -> PerArm:
+    def pulls(self, run: LeapRun, round: Array, at_the_end: bool = True) -> PerArm:
+        if at_the_end and isinstance(run.latest, Mixture):  # It stops at the horizon, so nothing is cut.
+            return (run.earlier_pulls + run.latest.pulls).astype(int)
         latest = jnp.maximum(run.latest.pulls_without_last(run.played - real(round)), 0)
         return (run.earlier_pulls + latest).astype(int)
 

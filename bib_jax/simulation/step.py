@@ -47,7 +47,7 @@ class StepEngine:
     def after_moves(self, run: Run, moves: Array) -> Run:
         return rounds.recentre(run, moves)
 
-    def pulls(self, run: Run, round: Array) -> PerArm:
+    def pulls(self, run: Run, round: Array, at_the_end: bool = True) -> PerArm:
         return run.pulls.astype(int)
 
     def tilt_ratio(self, epoch: Epoch, run: Run) -> None:

@@ -179,7 +179,7 @@ def test_a_grid_is_optimised_under_one_compilation(compilations):
     over = {"environment.alpha": [0, 0.5, 1], "environment.increments": [0, 0.01]}
     table = bib.compare(environment, LEADER, retrainings=3, horizon=10**5, over=over)
     optimized = table[table["schedule"] == "optimized"]
-    assert compilations.count("jit(_evaluate)") == 1
+    assert compilations.count("jit(value_and_slope)") == 1
     assert len(optimized) == 6
     assert (
         optimized["regret"].to_numpy() <= 1.001 * table.groupby(list(over))["regret"].min().to_numpy()
@@ -196,7 +196,7 @@ def test_agents_with_one_kind_of_relaxation_share_the_search_s_compilation(compi
         bib.optimize_schedule(
             bib.ImprovableArms(ONE_BEST), agent, retrainings=3, horizon=10**6, steps=1, runs=0
         )
-    assert "jit(_evaluate)" not in compilations
+    assert "jit(value_and_slope)" not in compilations
 
 
 @pytest.mark.crossing("searches")

@@ -13,7 +13,6 @@ from bib_jax.inputs.parts import field
 from bib_jax.memory.estimators import SampleMeans
 from bib_jax.model.capabilities.declarations import overridden
 from bib_jax.model.context import Context
-from bib_jax.model.problem import Problem
 from bib_jax.numerics import random
 from bib_jax.numerics.arms import value_at
 from bib_jax.numerics.gamma import gamma_pairs
@@ -114,20 +113,12 @@ class TemperedThompson(ThompsonSampling):
 
     temperatures: PerRetraining = field(checks.array, (1,), 0, 1e6)
 
-    def init(self, problem: Problem, key: Key) -> SampleMeans:
-        if problem.budget is not None:
-            self._check_count(problem.budget)
-        return super().init(problem, key)
-
     def with_slopes(self) -> Self:
         """The nearly equal agent whose chances do not jump. Its deviations are at most 0.05 wider."""
         return replace(self, temperatures=jnp.maximum(self.temperatures, _COLDEST_WITH_A_SLOPE))
 
     def _temperature(self, context: Context) -> Any:
-        self._check_count(len(context.retrain_times))
-        return value_at(jnp.append(real(1), real(self.temperatures)), context.retrainings)
-
-    def _check_count(self, retrainings: int) -> None:
-        if len(self.temperatures) != retrainings:
-            allowed = f"one for each of the {retrainings} retrainings"
+        if len(self.temperatures) != (budget := len(context.retrain_times)):
+            allowed = f"one for each of the {budget} retrainings"
             checks.refuse("the number of temperatures", len(self.temperatures), allowed)
+        return value_at(jnp.append(real(1), real(self.temperatures)), context.retrainings)

@@ -72,32 +72,42 @@ def multinomial(key: Key, rounds: Array, chances: PerArm) -> PerArm:
 
 def means_of_batch(lookahead: Any, pulls: PerArm, key: Key) -> tuple[Feedback, Array | None]:
     """The feedback of so many pulls of each arm, averaged; and if runs are tilted, the batch's log ratios."""
-    problem, arms = lookahead.context.problem, jnp.arange(len(pulls), dtype=jnp.int32)
+    problem, log_ratios = lookahead.context.problem, None
     rounds = jnp.full_like(pulls, pulls.sum()) if problem.feedback == "full" else pulls
-    if problem.feedback == "full":
-        means = lookahead.mean_of_rounds(arms[0], pulls.sum(), key).observations
+    if lookahead.tilt is None:
+        means = _drawn_means(lookahead, rounds, key)
     else:
-        draw = jax.vmap(lambda arm, count, key: lookahead.mean_of_rounds(arm, count, key).observation)
-        means = draw(arms, jnp.maximum(pulls, 1), jax.random.split(key, len(arms)))
-    log_ratios = None
-    if lookahead.tilt is not None:
-        means, log_ratios = _tilted(lookahead, real(rounds), means, random.branch(key, 1))
-    return replace(Feedback.full(arms[0], means), seen=rounds > 0, rounds=rounds.astype(int)), log_ratios
+        means, log_ratios = _tilted_means(lookahead, real(rounds), key)
+    return replace(Feedback.full(jnp.int32(0), means), seen=rounds > 0, rounds=rounds.astype(int)), log_ratios
 
 
-def _tilted(lookahead: Any, rounds: PerArm, means: PerArm, key: Key) -> tuple[PerArm, Array]:
+def _drawn_means(lookahead: Any, rounds: PerArm, key: Key) -> PerArm:
+    if lookahead.context.problem.feedback == "full":
+        return lookahead.mean_of_rounds(jnp.int32(0), rounds[0], key).observations
+    arms = (
+        jnp.arange(len(rounds), dtype=jnp.int32),
+        jnp.maximum(rounds, 1),
+        jax.random.split(key, len(rounds)),
+    )
+    return lax.map(lambda arm: lookahead.mean_of_rounds(*arm).observation, arms)
+
+
+def _tilted_means(lookahead: Any, rounds: PerArm, key: Key) -> tuple[PerArm, Array]:
     """Single pulls are left alone, since they cannot mislead much, and would only add noise to the weight."""
     context: Context = lookahead.context
     truth = real(lookahead.environment.safety_rewards(lookahead.state, context))
-    luck, counted = random.uniform(key, truth.shape), rounds > 1
+    luck, counted = random.uniform(random.branch(key, 1), truth.shape), rounds > 1
     if context.problem.noise == "bernoulli":
         truth = jnp.clip(truth, 0, 1)
-        rates = tails.shifted(truth, rounds, lookahead.tilt, luck)
-        successes = jax.random.binomial(random.branch(key, 0), rounds, rates, dtype=float)
-        means = jnp.where(counted, successes / jnp.maximum(rounds, 1), means)
-        return means, tails.binomial_log_ratios(successes, truth, rounds, counted)
+        rates = jnp.where(counted, tails.shifted(truth, rounds, lookahead.tilt, luck), truth)
+        arms = jax.random.split(key, len(rounds)), rounds, rates
+        successes = lax.map(lambda arm: jax.random.binomial(*arm, dtype=float), arms)
+        return successes / jnp.maximum(rounds, 1), tails.binomial_log_ratios(
+            successes, truth, rounds, counted
+        )
     counted &= context.problem.sigma > 0
-    errors = (means - truth) * jnp.where(counted, tails.widened(lookahead.tilt, luck), 1)
+    errors = _drawn_means(lookahead, rounds, key) - truth
+    errors *= jnp.where(counted, tails.widened(lookahead.tilt, luck), 1)
     noise = errors * jnp.sqrt(rounds / context.problem.variances(context.last_retraining).noise)
     return truth + errors, tails.normal_log_ratios(noise, counted)
 
