@@ -15,6 +15,7 @@ nav:
       - agents.md
       - wrappers.md
       - batches.md
+      - allocators.md
       - contextual.md
       - refit.md
       - drift.md

@@ -15,6 +15,7 @@ SECTIONS = (
     "edits",
     "leaps",
     "holds",
+    "batches",
     "optimizer",
     "sweeps",
 )

@@ -38,6 +38,9 @@ PRIVATE = {
     "SampleMeans": "divisors freedom",
     "SimulationResult": "of",
     "SuccessiveElimination": "can_drop is_capped",
+    "Leaping": "leap_record",
+    "Stretch": "none",
+    "TemperedThompson": "with_slopes",
     "Traits": "prompt_because",
     "Wrapper": "in_hold",
 }

@@ -6,6 +6,7 @@ import time
 
 from experiments import (
     agents,
+    allocators,
     batches,
     commands,
     holding,
@@ -41,6 +42,7 @@ STEPS += [
     real.drift,
     real.separate,
 ]
+STEPS += [allocators.designs, allocators.trained_allocators]
 STEPS += [commands.planning, commands.report, commands.comparison, speed]
 STEPS += [tuning.tuning, tuning.rare_runs, tuning.robust, tuning.training, tuning.stopping]
 NAMED = {step.__name__: step for step in STEPS}

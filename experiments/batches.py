@@ -3,7 +3,6 @@
 import numpy as np
 
 import bib_jax as bib
-from bib_jax.plots import style
 from experiments import pages
 
 ARMS, GRIDS = bib.Stationary([1, 0, 0]), ["optimized", "minimax", "geometric", "uniform"]
@@ -16,27 +15,6 @@ def batches():
         for name, row in table.loc[GRIDS].iterrows()
     ]
     pages.insert("batches", pages.table(rows))
-
-    agents = {
-        "BatchedElimination": bib.BatchedElimination(),
-        "Batched(ThompsonSampling)": bib.Batched(bib.ThompsonSampling()),
-    }
-    floor = bib.worst_case_regret(ARMS, bib.ThompsonSampling(), horizon=10_000).regret
-    with pages.figure("batches", 2) as axes:
-        for ax, (name, agent) in zip(axes, agents.items(), strict=True):
-            table = bib.compare(
-                ARMS, agent, retrainings=1, horizon=10_000, over={"retrainings": [1, 2, 3, 4]}
-            )
-            style.axes(ax, "batches", "worst-case regret", yscale="log").set(title=name, xticks=range(2, 6))
-            for grid, look in style.looks(GRIDS).items():
-                own = table[table["schedule"] == grid]
-                margins = style.margins(own["stderr"], own["runs"])
-                style.band(ax, own["retrainings"] + 1, own["regret"], margins, grid, look)
-            ax.axhline(floor, color=style.BLACK, linewidth=0.8, label="learning in every round")
-            style.write_out_log_ticks(ax)
-            print(table[["retrainings", "schedule", "times", "regret", "stderr"]], flush=True)
-        options = style.legend_options(axes[0]) | {"loc": "outside upper center", "ncols": 5}
-        axes[0].figure.legend(*axes[0].get_legend_handles_labels(), **options)
 
 
 def batched_rates():

@@ -44,6 +44,13 @@ SETTINGS = {
     "self-timed": (IMPROVING, Impatient(), TIMES, {}),
     "late batches": (GAUSSIAN, bib.Batched(bib.Delayed(bib.UCB(), 15)), TIMES, {}),
     "leaping batches": (GAUSSIAN, bib.BatchedElimination(), TIMES, LEAP),
+    "tempered": (COINS, bib.Batched(bib.TemperedThompson([2, 0.5])), TIMES, {}),
+    "leaping allocator": (
+        bib.Stationary(TEN[:3]),
+        bib.Delayed(bib.Batched(bib.ThompsonSampling()), 15),
+        TIMES,
+        LEAP,
+    ),
     "linear": (bib.LinearArms(TEN[:6], 5, drift=0.01), bib.LinearThompson(), None, {}),
     "classifier": (LABELLED, bib.Batched(bib.LinUCB(discount=0.99)), TIMES, {}),
     "network": (LABELLED, bib.Refit(bib.Network(width=8, steps=8, batch=16), 0.1, 50), TIMES, {}),

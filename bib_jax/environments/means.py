@@ -173,7 +173,8 @@ def drawn(prior: Prior, key: Key) -> Gaps:
     if isinstance(prior, ShiftedPrior):
         around = drawn(prior.around, key)
         return Gaps(prior.origin + around.best, around.gaps)
-    return Gaps.of(prior.sample(key))
+    # XLA could compute the draws twice, and round them differently. Their maximum's slope would then be NaN.
+    return Gaps.of(jax.lax.optimization_barrier(prior.sample(key)))
 
 
 def magnitudes_of(means: Any) -> Magnitudes:

@@ -26,11 +26,12 @@ def within_ranges(tree: Any) -> Any:
     """The tree, with each number that a field checks moved into that field's range."""
     leaves, structure = jax.tree.flatten(tree)
     pairs = zip(leaves, leaf_ranges(tree), strict=True)
-    return structure.unflatten(
+    return jax.tree.unflatten(
+        structure,
         [
             namespace(leaf).clip(leaf, *ends) if ends and eqx.is_array_like(leaf) else leaf
             for leaf, ends in pairs
-        ]
+        ],
     )
 
 

@@ -27,7 +27,7 @@ class Fault(eqx.Module):
     def happened(self) -> Array:
         return self.retraining > 0
 
-    def noting(self, goes_wrong: Array, retraining: Array) -> Self:
+    def noting(self, goes_wrong: bool | Array, retraining: Array) -> Self:
         """After this retraining."""
         return type(self)(jnp.where(goes_wrong & ~self.happened, retraining, self.retraining), self.message)
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from bib_jax.numerics.precision import real
-from bib_jax.numerics.types import PerArm
+from bib_jax.numerics.types import PerArm, Scalar
 
 FACTORS = (2.0, 4.0)
 """On Gaussian noise, at each level."""
@@ -27,7 +27,7 @@ def tilted_share(arms: int) -> float:
 def widened(level: Array, luck: PerArm) -> PerArm:
     """The factor on each arm's noise, at level 0, 1 or 2. `luck` has a uniform draw for each arm."""
     return jnp.where(
-        (luck < tilted_share(len(luck))) & (level > 0), jnp.where(level > 1, *FACTORS[::-1]), 1.0
+        (luck < tilted_share(len(luck))) & (level > 0), jnp.where(level > 1, FACTORS[1], FACTORS[0]), 1.0
     )
 
 
@@ -40,7 +40,7 @@ def normal_log_ratios(noise: PerArm, counted: PerArm) -> Array:
 def shifted(rates: PerArm, rounds: PerArm, level: Array, luck: PerArm) -> PerArm:
     """The rates at which Bernoulli arms are drawn, as `widened` does for Gaussian ones."""
     share = tilted_share(len(luck))
-    shift = jnp.where(level > 1, *(_log_odds_shift(rates, rounds, one) for one in SHIFTS[::-1]))
+    shift = _log_odds_shift(rates, rounds, jnp.where(level > 1, SHIFTS[1], SHIFTS[0]))
     odds = jnp.exp(jnp.where(luck < share / 2, shift, -shift))
     return jnp.where((luck < share) & (level > 0), rates * odds / (1 + rates * (odds - 1)), rates)
 
@@ -64,7 +64,7 @@ def mean_ratio(log_ratios: Array, batches: int | Array) -> Array:
     return jnp.where(batches > 0, total / real(len(FACTORS) * jnp.maximum(batches, 1)), 1)
 
 
-def _log_odds_shift(rates: PerArm, rounds: PerArm, errors: float) -> PerArm:
+def _log_odds_shift(rates: PerArm, rounds: PerArm, errors: Scalar) -> PerArm:
     return errors * jax.lax.rsqrt(jnp.maximum(rounds * rates * (1 - rates), 2.0))
 
 

@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from bib_jax.inputs import checks
 from bib_jax.model.plans import checked_times
-from bib_jax.numerics.types import Scalar
+from bib_jax.numerics.types import AnyArray, Scalar
 
 SPAN = 4.0
 """Going from one bound of a tuned number to the other counts as this much in log time."""
@@ -112,7 +112,7 @@ class ScheduleCoordinates(Coordinates):
         return Candidate(on_period(times, self.period, self.horizon), candidates.positions.clip(0, 1))
 
 
-def on_period(times: np.ndarray, period: int, horizon: float) -> np.ndarray:
+def on_period(times: AnyArray, period: int, horizon: float) -> np.ndarray:
     """The nearest increasing times among 1, 1 + period, 1 + 2 period, and so on; or T + 1, for never."""
     slots = np.arange(np.shape(times)[-1])
     periods = np.where(times > horizon, np.inf, np.maximum((np.asarray(times) - 1) / period, 0).round())

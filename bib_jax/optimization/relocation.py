@@ -75,7 +75,7 @@ class Relocation(NamedTuple):
         """The best round near `place` to move `time` to; and the last step that mattered, if any did."""
         mattered = None
         while True:
-            step = max(round(step), self.coordinates.period)
+            step = max(round(step), int(self.coordinates.period))
             places = np.clip(place + step * _OFFSETS, 1, self.coordinates.horizon)
             values, noise = measure(self._moved(best, time, places))
             if not np.ptp(values) > (_STEEP + noise) * abs(values[0]):

@@ -10,6 +10,7 @@ from bib_jax.analysis.cases import checked_case, default_times, padded, plain_ti
 from bib_jax.analysis.scoring import Scorer
 from bib_jax.inputs import checks
 from bib_jax.numerics.trees import replace
+from bib_jax.numerics.types import PerRetraining
 from bib_jax.optimization.candidates import Candidate, ScheduleCoordinates, on_period
 from bib_jax.optimization.settings import SearchSettings
 from bib_jax.optimization.tuning import TunedParameter, tuned_parameters, values_at
@@ -84,7 +85,7 @@ class Task:
             *map(np.array, (self.count, float(self.case.horizon), self.settings.period or 1))
         )
 
-    def allowed(self, times: np.ndarray) -> np.ndarray:
+    def allowed(self, times: PerRetraining) -> PerRetraining:
         """The times; or under a `period`, the nearest starts of a period."""
         return on_period(times, self.settings.period, self.case.horizon) if self.settings.period else times
 

@@ -27,7 +27,7 @@ from bib_jax.numerics.trees import Split, replace
 from bib_jax.numerics.types import PerArm, Scalar
 
 _THINNING, _AT_ONCE = 8, 32
-_SOBOL_DIMENSIONS = 256
+_SOBOL_DIMENSIONS, _NO_DATA = 256, 1e-9
 _FEWEST_PULLS, _FEWEST_EVENTS = 1.0, 2.0
 """That each arm must expect by a retraining: pulls, and on Bernoulli arms both successes and failures."""
 
@@ -65,7 +65,7 @@ class BatchRelaxation(Relaxation):
     def holds(self, problem: Problem, times: Array, gap_scale: Scalar) -> Array:
         """Normal sums are far from the truth if a retraining has only a few pulls or successes to go on."""
         pulls = (real(times) - 1 - self.delay) / (1 if problem.feedback == "full" else problem.arms)
-        fewest = _FEWEST_PULLS
+        fewest = real(_FEWEST_PULLS)
         if problem.noise == "bernoulli":
             best = self._means_at(gap_scale).max(axis=1)
             fewest = _FEWEST_EVENTS / jnp.mean(best * (1 - best))
@@ -114,8 +114,9 @@ def _regret(
         rounds = jnp.maximum(_smaller(ends, latest) + _smaller(-starts, -earliest), 0)
         pulls = rounds[:, None] * (jnp.ones_like(chances) if problem.feedback == "full" else chances)
         counts, variance = counts + pulls.sum(axis=0), (pulls * variances).sum(axis=0)
-        residuals += unit * jnp.sqrt(variance + 1e-12 * variances.max() + 1e-30) * draws * (variance > 0)
-        data = SampleMeans(counts, jnp.where(counts > 0, means, 0), residuals)
+        residuals += unit * jnp.sqrt(variance + 1e-12 * lax.stop_gradient(variances).max() + 1e-30) * draws * (variance > 0)
+        # Without data, a slope in the counts would overflow.
+        data = SampleMeans(*(jnp.where(counts > _NO_DATA, one, 0) for one in (counts, means, residuals)))
         chances = chances.at[done].set(checked_chances(allocator, data, _context(problem, times, done)))
         return (chances, counts, residuals), None
 

@@ -101,7 +101,7 @@ def _tilted_means(lookahead: Any, rounds: PerArm, key: Key) -> tuple[PerArm, Arr
         truth = jnp.clip(truth, 0, 1)
         rates = jnp.where(counted, tails.shifted(truth, rounds, lookahead.tilt, luck), truth)
         arms = jax.random.split(key, len(rounds)), rounds, rates
-        successes = lax.map(lambda arm: jax.random.binomial(*arm, dtype=float), arms)
+        successes = lax.map(lambda arm: jax.random.binomial(arm[0], arm[1], arm[2], dtype=float), arms)
         return successes / jnp.maximum(rounds, 1), tails.binomial_log_ratios(
             successes, truth, rounds, counted
         )
