@@ -173,8 +173,10 @@ def drawn(prior: Prior, key: Key) -> Gaps:
     if isinstance(prior, ShiftedPrior):
         around = drawn(prior.around, key)
         return Gaps(prior.origin + around.best, around.gaps)
-    # XLA could compute the draws twice, and round them differently. Their maximum's slope would then be NaN.
-    return Gaps.of(jax.lax.optimization_barrier(prior.sample(key)))
+    means = jnp.asarray(prior.sample(key), dtype=float)
+    # The slope of `max` would be NaN if XLA computed the draws twice, and rounded them differently.
+    best = means[means.argmax()]
+    return Gaps(best, best - means)
 
 
 def magnitudes_of(means: Any) -> Magnitudes:

@@ -114,7 +114,12 @@ def _regret(
         rounds = jnp.maximum(_smaller(ends, latest) + _smaller(-starts, -earliest), 0)
         pulls = rounds[:, None] * (jnp.ones_like(chances) if problem.feedback == "full" else chances)
         counts, variance = counts + pulls.sum(axis=0), (pulls * variances).sum(axis=0)
-        residuals += unit * jnp.sqrt(variance + 1e-12 * lax.stop_gradient(variances).max() + 1e-30) * draws * (variance > 0)
+        residuals += (
+            unit
+            * jnp.sqrt(variance + 1e-12 * lax.stop_gradient(variances).max() + 1e-30)
+            * draws
+            * (variance > 0)
+        )
         # Without data, a slope in the counts would overflow.
         data = SampleMeans(*(jnp.where(counts > _NO_DATA, one, 0) for one in (counts, means, residuals)))
         chances = chances.at[done].set(checked_chances(allocator, data, _context(problem, times, done)))
