@@ -9,18 +9,19 @@ import jax
 import numpy as np
 
 from bib_jax.model.capabilities.batch_draws import why_law_is_unknown
+from bib_jax.model.capabilities.many_rounds import why_no_many_rounds
 from bib_jax.numerics.trees import replace
 from bib_jax.simulation.experiment import Experiment
 from bib_jax.simulation.tiles import Layout, Points
 
-FEWEST_RUNS = 4
+FEWEST_RUNS, _UNSEEN = 4, 8
 
 
 def can_be_tilted(experiment: Experiment) -> bool:
     """Whether its leaps are batches whose noise can be widened."""
     draws_batches = experiment.agent.traits.batched and not experiment.agent.traits.holds
-    is_known = not why_law_is_unknown(experiment.environment, experiment.problem)
-    return draws_batches and is_known and experiment.budget > 0
+    is_possible = draws_batches and experiment.budget > 0 and not why_no_many_rounds(experiment.environment)
+    return is_possible and not why_law_is_unknown(experiment.environment, experiment.problem)
 
 
 def with_tilted_twins(points: Points, point: np.ndarray, runs: int) -> tuple[Points, np.ndarray]:
@@ -43,3 +44,9 @@ def weighted(values: np.ndarray, ratios: np.ndarray) -> np.ndarray:
     plain = np.where(is_plain, values, 0)
     others = (plain.sum(axis=1, keepdims=True) - plain) / (is_plain.sum() - is_plain)
     return others + weights * (values - others)
+
+
+def widened_variance(values: np.ndarray) -> float:
+    """Of one weighted value. A few may carry the mean, so it allows for some more like the largest."""
+    squares = (values - values.mean()) ** 2
+    return float((squares.sum() + _UNSEEN * squares.max()) / len(values))

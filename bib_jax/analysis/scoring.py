@@ -240,7 +240,8 @@ class Scorer:
             errors = np.zeros(2)
             if not self.exact:
                 seen = [standard_error(sample), standard_error(sample + cost)]
-                errors = np.maximum(seen, np.sqrt(one.variance / runs))
+                least = max(one.variance, rare_runs.widened_variance(sample) if self._can_be_tilted else 0)
+                errors = np.maximum(seen, np.sqrt(least / runs))
             stderr, total_stderr = np.hypot(errors, one.shortfall).tolist()
             largest_gap = self.largest_gap if worst else np.nan
             numbers = float(sample.mean()), stderr, scale, self.method, float(cost.mean())

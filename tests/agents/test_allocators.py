@@ -202,6 +202,11 @@ def test_a_faulty_allocator_gets_a_clear_error(agent, message, engine):
         bib.simulate(ARMS, agent, [50], horizon=100, runs=2, engine=engine)
 
 
+class Taxed(bib.Stationary):
+    def safety_rewards(self, state, context):
+        return super().safety_rewards(state, context) - 0.1
+
+
 class Optimistic(bib.ThompsonSampling):
     def index(self, state, context, key):
         return state.upper(1.0)
@@ -218,6 +223,7 @@ class Optimistic(bib.ThompsonSampling):
         (ARMS, bib.Batched(bib.Exploring(Softmax())), 100, "Exploring"),
         (ARMS, bib.Delayed(Softmax(), 5), 100, "an Allocator that is batched"),
         (bib.ImprovableArms([1, 0], increments=0.1), THOMPSON, 100, "increments"),
+        (Taxed([1, 0]), THOMPSON, 100, "are not its means"),
         (bib.DecreasingBiases([1, 0]), THOMPSON, 100, "bias"),
         (bib.Stationary([1, 0], noise="uniform"), THOMPSON, 100, "noise"),
     ],

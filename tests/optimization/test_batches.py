@@ -44,6 +44,13 @@ def test_weights_see_rare_runs_on_bernoulli_arms():
 
 
 @pytest.mark.crossing("rare")
+def test_the_intervals_of_weighted_runs_cover():
+    scorer, times = Scorer(Experiment.of(TWO, COMMIT, [101], 10**9)), np.array([[101.0]])
+    scores = [scorer.score(times, False, 4096, seed)[0] for seed in range(200)]
+    assert np.mean([abs(one.regret - committing(101, 10**9)) < 1.96 * one.stderr for one in scores]) >= 0.93
+
+
+@pytest.mark.crossing("rare")
 def test_without_noise_the_weights_change_nothing():
     np.testing.assert_allclose(totals(bib.Stationary([1, 0], sigma=0), 101, 10**6), 50)
 

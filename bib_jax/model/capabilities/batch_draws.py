@@ -7,14 +7,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bib_jax.model.capabilities.declarations import overridden
+from bib_jax.model.capabilities.declarations import defining_class, is_built_in, overridden
 from bib_jax.model.capabilities.information_clock import why_no_clock
 from bib_jax.model.context import Context
 from bib_jax.model.feedback import Feedback
 from bib_jax.model.problem import Problem
 from bib_jax.model.protocols import Environment
 from bib_jax.numerics import random, tails
-from bib_jax.numerics.precision import real
+from bib_jax.numerics.precision import is_traced, real
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import Key, PerArm, Scalar
 
@@ -118,6 +118,25 @@ def why_law_is_unknown(environment: Any, problem: Problem) -> str | None:
         return f"{type(environment).__name__} does not give its means, as safety_rewards"
     if problem.biased:
         return "the observations have a bias"
-    if problem.noise == "bernoulli":
-        return None if problem.fixed_gaps and problem.payoff is None else "the arms' rates may change"
-    return why_no_clock(environment)
+    if problem.noise == "bernoulli" and not (problem.fixed_gaps and problem.payoff is None):
+        return "the arms' rates may change"
+    if reason := problem.noise != "bernoulli" and why_no_clock(environment):
+        return reason
+    is_trusted = is_built_in(defining_class(type(environment), "safety_rewards")) or is_traced(
+        environment, problem
+    )
+    if is_trusted or _pays_its_safety_rewards(environment, problem):
+        return None
+    return f"the safety_rewards of {type(environment).__name__} are not its means"
+
+
+def _pays_its_safety_rewards(environment: Any, problem: Problem) -> bool:
+    """For an environment with `ManyRounds`. A mean of 10⁶ rounds is within 0.01 deviations of the truth."""
+    with jax.ensure_compile_time_eval():
+        key, context = jax.random.key(0), Context.start(problem)
+        state = environment.init(key)
+        draw = jax.vmap(
+            lambda arm: environment.mean_of_rounds(state, context, arm, real(1e6), key).observation
+        )
+        errors = draw(jnp.arange(problem.arms)) - real(environment.safety_rewards(state, context))
+        return bool(jnp.abs(errors).max() <= 0.01 * (1 if problem.noise == "bernoulli" else problem.sigma))
