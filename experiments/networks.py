@@ -36,6 +36,9 @@ def measured_alpha(table, most_rounds):
 
 
 def networks():
+    if "SHUTTLE" not in os.environ:
+        print("networks: skipped, since the environment variable SHUTTLE names no file")
+        return
     rows, notes = [], []
     with pages.figure("networks", 2) as axes:
         for ax, (name, table, horizon, most_rounds) in zip(axes, tables(), strict=True):
