@@ -56,6 +56,14 @@ class Projecting(Pairing):
         return samples.update(feedback), (left @ right.T)[:, ::3]
 
 
+class Normalising(Pairing):
+    """Keeps a few of the shares of a softmax over each two arms."""
+
+    def update(self, state, context, feedback):
+        odds = jnp.exp(jnp.outer(state[0].means, state[0].means))
+        return state[0].update(feedback), (odds / odds.max(axis=0, keepdims=True))[:, :3]
+
+
 REMEMBERING = Remembering()
 UCB, THOMPSON, ELIMINATION = bib.UCB(), bib.ThompsonSampling(), bib.SuccessiveElimination(1.0)
 FIRES_FOR = {
@@ -70,6 +78,7 @@ FIRES_FOR = {
     "guard_only_the_change": REMEMBERING,
     "reuse_spent_buffers": REMEMBERING,
     "sum_several_at_once": Projecting(),
+    "store_costly_matrices": Normalising(),
     "write_by_rows": Pairing(),
 }
 

@@ -14,11 +14,12 @@ import numpy as np
 
 from bib_jax.backends.kernel import graph
 from bib_jax.backends.kernel.graph import BOOL, INDEX, Node, constant, equal, select
+from bib_jax.backends.kernel.passes import compiler_pass
 
 Shape = tuple[int, ...]
 _CHEAP = 16
 """An element that costs more instructions than this is stored, not computed again for each reader."""
-_OFTEN = 4
+_OFTEN, _LARGE = 4, 128
 
 
 class Array(NamedTuple):
@@ -81,6 +82,13 @@ class Array(NamedTuple):
     def read_often(self, reads: int) -> "Array":
         """The array, for this many reads of an element. Real numbers that will be read again are stored."""
         return self.stored() if self.element.dtype.kind == "f" and reads >= _OFTEN * self.size else self
+
+
+@compiler_pass
+def store_costly_matrices(x: Array, readers: int) -> Array | None:
+    """A large matrix that several operations read is computed once, if its elements are costly."""
+    is_large = len(x.shape) > 1 and x.size >= _LARGE and x.element.dtype.kind == "f"
+    return x.stored() if is_large and readers > 1 and graph.cost(x.element, x.position) > _CHEAP else None
 
 
 def flat_position(coordinates: Sequence[Node], shape: Shape) -> Node:

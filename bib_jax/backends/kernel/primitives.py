@@ -1,5 +1,6 @@
 """From a jaxpr to a graph. `RULES` is the one table of the primitives that the kernel knows."""
 
+import collections
 import functools
 import math
 import operator
@@ -58,13 +59,15 @@ def evaluate(closed: Any, *operands: Array) -> list[Array]:
             _constant(np.asarray(atom.val, dtype_of(atom.aval))) if isinstance(atom, Literal) else known[atom]
         )
 
+    readers = collections.Counter(id(atom) for equation in jaxpr.eqns for atom in equation.invars)
     for equation in jaxpr.eqns:
         try:
             results = _lowered(equation, list(map(read, equation.invars)))
         except UnsupportedError as error:
             error.line = error.line or users_line(equation)
             raise
-        known.update(zip(equation.outvars, results, strict=True))
+        for atom, result in zip(equation.outvars, results, strict=True):
+            known[atom] = arrays.store_costly_matrices(result, readers[id(atom)]) or result
     return [read(atom) for atom in jaxpr.outvars]
 
 
