@@ -10,8 +10,8 @@ import bib_jax as bib
 from benchmarks.measure import goal, race, show, timed
 
 ENVIRONMENT, AGENT, HORIZON = bib.ImprovableArms([1, 0, 0, 0, 0]), bib.SuccessiveElimination("tight"), 10**6
-PATIENCE = 40
-"""Nelder-Mead is given this many times as long as our search took."""
+PATIENCE = 12
+"""Nelder-Mead is given this many times as long as our search took, which settles a goal of 10."""
 MARGINS = (0.2, 0.1, 0.05, 0.02)
 
 

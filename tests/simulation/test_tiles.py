@@ -125,7 +125,7 @@ def test_curves_are_whole_across_windows(agent, engine, count):
 
 @pytest.mark.parametrize(("fixed", "seconds"), [(0.001, 0.2), (0.3, 1.5)])
 def test_a_segment_does_not_shrink_for_its_own_fixed_cost(fixed, seconds):
-    pace = batch._Pace()
+    pace = batch._Pace(fewest=16)
     for _ in range(12):
         pace.adjust(fixed + 1e-6 * pace.moves, True, lambda: fixed)
     assert fixed + 1e-6 * pace.moves == pytest.approx(seconds, rel=0.1)
