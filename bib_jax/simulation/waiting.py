@@ -45,7 +45,7 @@ def work_if_retraining_is_costly(setup: Setup, horizon: int) -> float:
     """The operations in a stepped run that makes all its retrainings; or 0 if a retraining is cheap."""
     found = []
 
-    def trace(key: Key) -> None:
+    def trace(setup: Setup, key: Key) -> None:
         epoch = Epoch.first(setup, horizon, key)
         run, round = rounds.start(setup, epoch), epoch.context.round
         if is_worth_waiting(StepEngine(), setup, epoch, run):
@@ -55,7 +55,7 @@ def work_if_retraining_is_costly(setup: Setup, horizon: int) -> float:
             found.append(horizon * work_of(lambda: rounds.play(setup, epoch, run, round)[0]))
 
     with jax.enable_x64(True):
-        jax.eval_shape(trace, jax.random.key(0))
+        jax.eval_shape(trace, setup, jax.random.key(0))
     return sum(found)
 
 

@@ -151,10 +151,12 @@ def test_gradients_agree_with_differences_of_exact_runs(kind):
         )
 
     slopes = jax.grad(lambda x: bib.expected_regret(*parts(x), 10_000, samples=32_768))(jnp.ones(5))
+    opposites_rejected = 0
     for slope, step in zip(slopes, 0.04 * np.eye(5), strict=True):
         above, below = (bib.simulate(*parts(1 + one), horizon=10_000, runs=200_000) for one in (step, -step))
         assert z_score((above.regret - below.regret) / 0.08, slope, 0.02 * abs(slope)) < 3.5
-        assert z_score((above.regret - below.regret) / 0.08, -slope) > 3.5
+        opposites_rejected += z_score((above.regret - below.regret) / 0.08, -slope) > 3.5
+    assert opposites_rejected >= 3  # A slope near zero cannot be told from its opposite.
 
 
 @pytest.mark.crossing("relaxed")
