@@ -139,7 +139,7 @@ def test_advice_moves_a_wrapper_past_several_others():
         (lambda: bib.Restart(bib.Hold(bib.Batched(bib.UCB()))), "Restart cannot wrap Batched"),
         (lambda: bib.ConservativeGuard(bib.Batched(bib.Delayed(bib.UCB(), 5)), 0.1), "cannot wrap Delayed"),
         (lambda: bib.Discounted(bib.ConservativeUCB(0.1), 0.9), "needs all the agent's pulls"),
-        (lambda: bib.Discounted(bib.FollowTheLeader(), 0.9), "unlike UCB or WeightedMOSS"),
+        (lambda: bib.Discounted(bib.FollowTheLeader(), 0.9), "when it retrains, as UCB does"),
     ],
 )
 def test_a_refusal_gives_its_reason(make, reason):
