@@ -235,7 +235,7 @@ def test_a_traced_nan_among_the_times_of_sampled_runs_gives_nan():
 )
 def test_where_the_clock_does_not_hold_it_refuses_or_under_jit_gives_nan(means, radius, cause):
     environment, times = bib.ImprovableArms(means, alpha=1), jnp.array([5.0, 22.0, 105.0])
-    with pytest.raises(ValueError, match=f"{cause}; use smoothed_regret"):
+    with pytest.raises(ValueError, match=f"{cause}.*; use smoothed_regret"):
         bib.expected_regret(environment, bib.SuccessiveElimination(radius), times, 10**4)
 
     def regret(times, radius):
