@@ -80,7 +80,7 @@ def test_any_encoding_and_line_end_reads_alike(path, encoding, end):
 def test_every_agent_can_be_written_in_a_study(path, agent):
     def inline(value):
         if not isinstance(value, bib.Agent):
-            return json.dumps(value)
+            return json.dumps(value, default=np.ndarray.tolist)
         given = {one.name: getattr(value, one.name) for one in dataclasses.fields(value) if one.init}
         fields = "".join(f", {name} = {inline(item)}" for name, item in given.items() if item is not None)
         return f'{{ kind = "{kind_of(type(value))}"{fields} }}'
