@@ -77,7 +77,7 @@ def test_no_form_of_import_escapes_that_test(line, used):
 
 
 def parts_named(source):
-    """The built-in agents and environments that code names, by class or in a string. Docs do not count."""
+    """The built-in agents and environments that code names, outside its docs and the names of traits."""
     classes = [getattr(bib, name) for name in bib.__all__ if name[0].isupper()]
     parts = [one for one in classes if issubclass(one, bib.Agent | bib.Environment)]
     names = {one.__name__ for one in parts} - {"Agent", "Environment", "Wrapper"}
@@ -85,7 +85,8 @@ def parts_named(source):
     docs = {node.value for node in ast.walk(tree) if isinstance(node, ast.Expr)}
     words = set()
     for node in ast.walk(tree):
-        if not (isinstance(node, ast.Constant) and node in docs):
+        is_a_trait = isinstance(node, ast.Attribute) and ast.unparse(node.value).endswith(".traits")
+        if not (is_a_trait or (isinstance(node, ast.Constant) and node in docs)):
             texts = (value for _, value in ast.iter_fields(node) if isinstance(value, str))
             words.update(re.findall(r"\w+", " ".join(texts)))
     return {name for name in names if {name, snake_case(name)} & words}
