@@ -21,6 +21,7 @@ nav:
       - drift.md
       - safety.md
       - optimization.md
+      - best.md
       - sweeps.md
       - plots.md
       - planning.md

@@ -16,6 +16,7 @@ from .agents.conservative import ConservativeUCB as ConservativeUCB
 from .agents.conservative import UnbalancedMOSS as UnbalancedMOSS
 from .agents.delayed import Delayed as Delayed
 from .agents.elimination.agent import SuccessiveElimination as SuccessiveElimination
+from .agents.epoch_ucb import EpochUCB as EpochUCB
 from .agents.exp3 import Exp3IX as Exp3IX
 from .agents.exploring import Exploring as Exploring
 from .agents.forgetting import Discounted as Discounted
@@ -41,10 +42,10 @@ from .agents.weighted import WeightedMOSS as WeightedMOSS
 from .agents.weighted import WeightedThompson as WeightedThompson
 from .agents.weighted import WeightedUCB as WeightedUCB
 from .analysis.expected import expected_regret as expected_regret
-from .analysis.gaps import regret_by_gap as regret_by_gap
 from .analysis.landscape import regret_landscape as regret_landscape
 from .analysis.worst_case import worst_case_regret as worst_case_regret
 from .comparisons.compare import compare as compare
+from .comparisons.gaps import regret_by_gap as regret_by_gap
 from .comparisons.rates import measure_rate as measure_rate
 from .comparisons.retrainings import value_of_retraining as value_of_retraining
 from .environments.classification.arms import ClassificationArms as ClassificationArms
@@ -61,6 +62,7 @@ from .environments.stationary import Stationary as Stationary
 from .environments.table import RewardTable as RewardTable
 from .memory.estimators import SampleMeans as SampleMeans
 from .memory.estimators import WeightedEstimator as WeightedEstimator
+from .minimax.best import best_possible as best_possible
 from .model.capabilities.averaged_feedback import AveragedFeedback as AveragedFeedback
 from .model.capabilities.guaranteed import Guaranteed as Guaranteed
 from .model.capabilities.information_clock import InformationClock as InformationClock

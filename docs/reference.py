@@ -17,6 +17,7 @@ TITLES = {
     "simulation": "Simulation",
     "analysis": "Analysis",
     "optimization": "Optimisation",
+    "minimax": "The best possible",
     "sweeps": "Sweeps",
     "comparisons": "Comparisons",
     "planning": "Planning",

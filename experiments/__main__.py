@@ -10,6 +10,7 @@ from experiments import (
     batches,
     commands,
     holding,
+    minimax,
     networks,
     optimization,
     pages,
@@ -42,6 +43,7 @@ STEPS += [
     real.drift,
     real.separate,
 ]
+STEPS += [minimax.best_possible, minimax.five_arms]
 STEPS += [allocators.designs, allocators.trained_allocators]
 STEPS += [commands.planning, commands.report, commands.comparison, speed]
 STEPS += [tuning.tuning, tuning.rare_runs, tuning.robust, tuning.training, tuning.stopping]

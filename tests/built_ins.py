@@ -34,6 +34,7 @@ SETTINGS = {
     "guard": (IMPROVING, bib.ConservativeGuard(bib.ThompsonSampling(), 0.5), TIMES, {"safety": True}),
     "safe play": (TABLE, bib.SafePlay(bib.Exp3IX(), 0.5, 0.1, check_promise=False), None, {"safety": True}),
     "weighted ucb": (BIASED, bib.WeightedUCB(), TIMES, {}),
+    "epoch ucb": (IMPROVING, bib.EpochUCB(), TIMES, {}),
     "weighted thompson": (IMPROVING, bib.WeightedThompson(), TIMES, {}),
     "held moss": (GAUSSIAN, bib.Hold(bib.MOSS(), 0.1), None, {"engine": "step"}),
     "imed": (GAUSSIAN, bib.IMED(), None, {}),

@@ -23,7 +23,7 @@ LAYERS = [
     ["simulation"],
     ["analysis"],
     ["optimization"],
-    ["sweeps", "planning"],
+    ["sweeps", "planning", "minimax"],
     ["comparisons"],
     ["plots", "testing"],
     ["cli"],

@@ -26,6 +26,7 @@ def compare(
     cost: Annotated[float | None, typer.Option(help="The price of a retraining, in units of regret.")] = None,
     steps: Annotated[int | None, typer.Option(help="Of descent. Fewer are quicker and rougher.")] = None,
     samples: Annotated[int | None, typer.Option(help="Behind each value that the search sees.")] = None,
+    floor: Annotated[bool, typer.Option("--floor", help="Also show the best that any agent can do.")] = False,
     out: Annotated[
         Path | None, typer.Option(help="A folder to store points in. Running again resumes.")
     ] = None,
@@ -42,7 +43,7 @@ def compare(
     if out:
         output.check_outside(out, {"--figure": figure})
     options = {"tune": _by_path("--tune", tune), "robust_to": _by_path("--robust-to", robust_to)}
-    changes = options | {"cost": cost, "steps": steps, "samples": samples}
+    changes = options | {"cost": cost, "steps": steps, "samples": samples, "floor": floor or None}
     import bib_jax as bib
     from bib_jax.files.labels import gaps_up_to
     from bib_jax.numerics.statistics import with_error
@@ -69,9 +70,7 @@ def compare(
     if rows[0]["objective"] == "worst_case":
         what = f"Worst-case regret over {gaps_up_to(table)}"
     over = "" if "horizon" in axes else f", T = {int(arguments['horizon']):,}"
-    how = (
-        "exact expectation" if set(table["method"]) == {"exact"} else "mean ± standard error on shared seeds"
-    )
+    how = "exact expectation" if "runs" not in table else "mean ± standard error on shared seeds"
     print(f"{what}{over} ({how}):\n")
     tuned = list(arguments.get("tune", ()))
     priced = [name for name in ("cost", "worst_ratio", baselines.COLUMN) if name in table]
@@ -83,7 +82,7 @@ def compare(
             | {name.replace("_", " "): row[name] for name in priced}
             | {f"against {against}": f"{0.0 - row['gain']:+.1%}"}
             for row in rows
-            if not axes or row["schedule"] in ("optimized", row["baseline"])
+            if not axes or row["schedule"] in ("optimized", row["baseline"], baselines.FLOOR)
         ]
     )
     if ends := {row["schedule"] for row in rows if row.get("peak_at_end") is True}:
@@ -128,9 +127,11 @@ def _draw(table: Any, axes: list[str], arguments: dict[str, Any], path: Path) ->
         # A scan would give every row the agent as given, and the budget of its own length.
         if table["objective"].iloc[0] == "worst_case" and not arguments.keys() & {"tune", "cost"}:
             schedules = dict(zip(table["schedule"], table["times"], strict=True)) | arguments["schedules"]
+            schedules.pop(baselines.FLOOR, None)
             # The peaks are sharp, so those that scoring found are among the scales.
             scales = np.union1d(np.geomspace(table["gap_scale"].min() / 100, 1, 40), table["gap_scale"])
             scan = bib.regret_by_gap(*parts, schedules, horizon=horizon, scales=scales, runs=64)
+            scan[baselines.FLOOR] = table.loc[table["schedule"] == baselines.FLOOR, "regret"].min()
             bib.plots.gap_scales(scan, ax=left)
         else:
             bib.plots.regret_curves(table, ax=left)

@@ -54,6 +54,7 @@ def compare(
     dask: Any = None,
     source: str | None = None,
     period: int | None = None,
+    floor: bool = False,
 ) -> pd.DataFrame:
     """Optimise a schedule, then score it beside the closed-form, uniform, geometric and earliest ones.
 
@@ -80,14 +81,17 @@ def compare(
         dask: as in `sweep`.
         source: text to keep in the store's manifest, such as a study file's.
         period: as in `optimize_schedule`. The times of every row are moved to the nearest start of a period.
+        floor: add the row `"best_possible"`, from that function. It is refused where it does not bound the
+            agent's worst case.
 
     Returns:
         A row per schedule and grid point: the axes, `schedule`, `times` (rounded up; none for a rule),
         `regret`, `stderr`, `gap_scale`, `gain` (the share of the baseline's regret saved), `gain_stderr`,
         `objective` (what `regret` is: `"worst_case"` or `"instance"`), `method` (the engine, or `"exact"`),
-        `runs`, `budget` and `baseline`. That is the closed form; or where a retraining does not improve the
-        environment, so that there is none, the best plain schedule. A worst case also has `largest_gap` and
-        `peak_at_end`. `converged`, `tied` and `heavy_tail` are about the point's search.
+        `runs` (of a simulated row), `budget` and `baseline`. That is the closed form; or where a retraining
+        does not improve the environment, so that there is none, the best plain schedule. A worst case also
+        has `largest_gap` and `peak_at_end`. `converged`, `tied` and `heavy_tail` are about the point's
+        search.
 
     Examples:
         >>> environment = bib.ImprovableArms([1, 0, 0, 0, 0], feedback="full")
@@ -111,7 +115,7 @@ def compare(
         objective, tune=tune, schedule=schedule, robust_to=robust_to, cost=cost, period=period, **effort
     )
     own = ({} if schedule is None else {"given": schedule}) | _checked_schedules(schedules)
-    comparison = Comparison(settings, own, checks.seed(seed), checkpoints)
+    comparison = Comparison(settings, own, checks.seed(seed), checkpoints, checks.flag("floor", floor))
     index, shards = checked_shard(shard)
     contents = _contents(comparison, base, expanded, is_stored=out is not None)
     if not settings.objective_is_regret:
@@ -204,7 +208,8 @@ def _contents(
             "schedules": [(name, plain_schedule(schedule)) for name, schedule in comparison.own.items()],
             "checkpoints": comparison.checkpoints,
         }
-        asked |= {"period": settings.period} if settings.period else {}  # Older stores have no such key.
+        later = {"period": settings.period, "floor": comparison.floor}  # Older stores have no such keys.
+        asked |= {name: value for name, value in later.items() if value}
         fixed = fixed_parts(base | counts(cases[-1]), expanded, fields)
         return {"comparison": True} | fixed | {"seed": comparison.seed} | describe(asked, fields)
 

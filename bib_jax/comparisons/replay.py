@@ -13,6 +13,7 @@ from bib_jax.analysis.expected import RelaxedRegret
 from bib_jax.analysis.worst_scale import WorstScale
 from bib_jax.backends.retracing import Trace, has_users_code
 from bib_jax.comparisons.rows import Comparison
+from bib_jax.model.capabilities.baselines import FLOOR
 from bib_jax.model.capabilities.relaxing import why_no_relaxation
 from bib_jax.numerics.precision import standard_promotion
 from bib_jax.numerics.trees import replace
@@ -91,7 +92,7 @@ def _formula_trace(case: Experiment, objective: Any) -> Trace | None:
 
 def _differs(comparison: Comparison, case: Experiment, stored: list[dict[str, Any]]) -> bool:
     """The two back ends round differently, so the distance between them shows what rounding alone can do."""
-    rows = {row["schedule"]: row for row in stored}
+    rows = {row["schedule"]: row for row in stored if row["schedule"] != FLOOR}
     tuned, optimized = json.loads(rows["optimized"]["tuned"]), rows["optimized"]["times"]
     if comparison.settings.schedule is not None:
         own = {path: value for path, value in tuned.items() if path.startswith("schedule.")}

@@ -10,7 +10,9 @@ import numpy as np
 from bib_jax.analysis.cases import padded, plain_times
 from bib_jax.analysis.score import Score
 from bib_jax.analysis.scoring import Scorer
+from bib_jax.comparisons.floor import check_has_floor, floor_under
 from bib_jax.inputs import checks
+from bib_jax.model.capabilities.baselines import FLOOR
 from bib_jax.model.protocols import Environment
 from bib_jax.model.rules import ScheduleRule, unwrap_schedule
 from bib_jax.numerics.statistics import standard_error
@@ -39,10 +41,13 @@ class Comparison(NamedTuple):
     own: dict[str, Any]
     seed: int
     checkpoints: Any
+    floor: bool = False
 
     def check(self, case: Experiment, points: int) -> None:
         """Refuse a case that cannot be compared, or whose table would not fit beside the other points'."""
         Optimization(case, self.settings)
+        if self.floor:
+            self._check_floor(case)
         schedules = 1 + len(self.entrants(case))
         rounds = len(checked_checkpoints(self.checkpoints, case.horizon))
         Scorer(case).check_memory(schedules, self._is_worst_case(case), self.settings.runs, rounds)
@@ -87,7 +92,32 @@ class Comparison(NamedTuple):
         if self.checkpoints is not None:
             rounds = np.union1d(checked_checkpoints(self.checkpoints, case.horizon), case.horizon)
             self._add_curves(rows, entrants, rounds)
+        if self.floor:
+            rows.append(self._floor_row(case, rows[0], scores[baseline]))
         return rows
+
+    def _check_floor(self, case: Experiment) -> None:
+        settings = self.settings
+        tunes_environment = any(path.startswith("environment.") for path in settings.tune)
+        if not self._is_worst_case(case) or settings.cost or settings.robust_to or tunes_environment:
+            raise ValueError(
+                "the best possible is a floor only under the worst-case regret in one environment, so "
+                "`floor` cannot go with another objective, a `cost`, `robust_to` or a tuned environment"
+            )
+        for entrant in self.entrants(case).values():
+            check_has_floor(entrant)
+
+    def _floor_row(self, case: Experiment, optimized: dict[str, Any], baseline: Score) -> dict[str, Any]:
+        best, shared = floor_under(case), ("baseline", "budget", "converged", "tied", "heavy_tail")
+        regret = float(f"{best.regret:.3g}")  # Its fourth digit would be numerical error.
+        score = Score(regret, 0.0, best.gap_scale, "computed", largest_gap=optimized["largest_gap"])
+        untuned = json.dumps(dict.fromkeys(json.loads(optimized["tuned"])))
+        return (
+            {"schedule": FLOOR, "times": best.times.tolist(), "tuned": untuned}
+            | self._figures(case, score)
+            | _gain(score, baseline)
+            | {name: optimized[name] for name in shared}
+        )
 
     def _is_worst_case(self, case: Experiment) -> bool:
         return self.settings.is_worst_case(case.environment)
@@ -100,6 +130,8 @@ class Comparison(NamedTuple):
             names += ["largest_gap", "peak_at_end"]
         objective = "worst_case" if worst_case else "instance"
         figures = {name: getattr(score, name) for name in names} | {"objective": objective}
+        if score.method in ("exact", "computed"):
+            figures["runs"] = None
         if "cost" in figures:
             figures |= {"regret_plus_cost": _total(score), "regret_plus_cost_stderr": score.total_stderr}
         return figures
@@ -117,7 +149,7 @@ class Comparison(NamedTuple):
         if has_closed_form(case.problem):
             schedules["closed_form"] = ClosedFormSchedule(len(case.times))
         schedules |= plain_times(case, len(case.times))
-        if taken := self.own.keys() & {"optimized", "closed_form", *schedules}:
+        if taken := self.own.keys() & {"optimized", "closed_form", FLOOR, *schedules}:
             checks.refuse("a schedule's name", min(taken), "text that differs from the built-in rows' names")
         entrants = {}
         for name, schedule in (schedules | self.own).items():

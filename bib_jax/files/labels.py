@@ -216,4 +216,4 @@ def _plain(value: Any) -> str:
         return f"{number:,.0f}" if number.is_integer() and abs(number) < 1e15 else f"{number:.4g}"
     if re.fullmatch(r"\[[\d\s.,e+-]*\]", str(value)):
         return re.sub(r"\.0\b", "", str(value))
-    return "closed form" if value == "closed_form" else str(value)
+    return value.replace("_", " ") if value in ("closed_form", baselines.FLOOR) else str(value)

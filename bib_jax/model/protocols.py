@@ -247,13 +247,14 @@ class Agent(Part):
         """What the simulation and any wrapper need to know about this agent.
 
         Most of it follows from the capabilities that the class declares. A field `allowed_loss` gives the
-        `promised_loss`. A class that overrides `wants_retraining` is taken to pick its own times, unless
-        it also sets `waits_for_plan = True`.
+        `promised_loss`, and says that it `favours_an_arm`. A class that overrides `wants_retraining` is taken
+        to pick its own times, unless it also sets `waits_for_plan = True`.
         """
         return Traits(
             waits_for_plan=bool(promise_to_wait(self)),
             can_stop=isinstance(self, Stopping),
             promised_loss=vars(self).get("allowed_loss", 0.0),
+            favours_an_arm="allowed_loss" in vars(self),
             retrains_its_data=bool(overridden(type(self), Agent, ["retrain"])),
             needs_prompt_feedback=why_undeclared(self, LateFeedback) or "",
             needs_single_rounds=why_not_averaging(self) or "",

@@ -22,6 +22,7 @@ class Traits:
         can_stop: it may end a run early, as `Stopping` describes.
         promised_loss: the share of arm 0's reward that its safety budget allows it to lose.
         keeps_promise: it has a promise of safety, which needs it to see every round as that is played.
+        favours_an_arm: it treats the arms differently before it has any data, or is told a mean.
         delay: how many rounds late its feedback arrives. A schedule rule gets the feedback equally late.
         batched: it learns only when it retrains.
         stores_rows: it keeps every row until it retrains, and so needs `Problem.rows_needed`.
@@ -55,6 +56,7 @@ class Traits:
     can_stop: bool = False
     promised_loss: Scalar = 0.0
     keeps_promise: bool = False
+    favours_an_arm: bool = False
     delay: int = 0
     batched: bool = False
     stores_rows: bool = False

@@ -59,6 +59,7 @@ class Wrapper(Agent):
             retrains_when_due=inner.retrains_when_due and waits is not None,
             can_stop=own.can_stop or inner.can_stop,
             promised_loss=vars(self).get("allowed_loss", inner.promised_loss),
+            favours_an_arm=own.favours_an_arm or inner.favours_an_arm,
             wraps=True,
             needs_prompt_feedback=own.needs_prompt_feedback or inner.needs_prompt_feedback,
             needs_single_rounds=own.needs_single_rounds or inner.needs_single_rounds,

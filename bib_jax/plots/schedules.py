@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.transforms import offset_copy
 
 from bib_jax.files.labels import gaps_up_to, varied
+from bib_jax.model.capabilities.baselines import FLOOR
 from bib_jax.plots import style
 from bib_jax.plots.panels import Panels, Paths
 from bib_jax.plots.sweeps import heat_map, response
@@ -68,6 +69,8 @@ def gap_scales(
 ) -> Any:
     """Draw regret against the scale of the gaps, with 95% intervals. A marker shows each line's peak.
 
+    If the table has the column `best_possible`, that is drawn as a floor under the peaks.
+
     Args:
         table: from `regret_by_gap`. Several can be joined, with a first column that tells them apart.
         row, col, labels, ax: as in `response`.
@@ -86,7 +89,10 @@ def gap_scales(
         for rows, name, look in panels.lines(panel, lines):
             line = style.band(one, rows["gap_scale"], rows["regret"], _margins(rows), name, look)
             line.set(markevery=[int(rows["regret"].argmax())], markersize=5.5)
-        one.set_ylim(bottom=0 if yscale == "linear" else table.groupby(lines)["regret"].max().min() / 10)
+        for floor in panel[FLOOR].dropna().unique() if FLOOR in panel else ():
+            one.axhline(floor, color=style.BLACK, linewidth=0.8, label="best possible peak")
+        lowest = min(table.groupby(lines)["regret"].max().min() / 10, np.min(table.get(FLOOR, np.inf)) / 2)
+        one.set_ylim(bottom=0 if yscale == "linear" else lowest)
     return panels.finish(legend=True)
 
 

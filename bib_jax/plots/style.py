@@ -33,6 +33,7 @@ DASHES = ["-", "--", "-.", ":", (0, (7, 1)), (0, (3, 1, 1, 1, 1, 1)), (0, (1, 2.
 _PLACES = {
     "best": 0, "hindsight": 0, "reactive": 1, "even": 2, "periodic": 2, "never": 6, "always": 4,
     "optimized": 0, "closedform": 1, "uniform": 2, "geometric": 3, "earliest": 4, "minimax": 5,
+    "bestpossible": 6,
     "successiveelimination": 0, "followtheleader": 1, "conservativeucb": 2, "budgetfirst": 3,
     "unbalancedmoss": 4, "conservativeguard": 5, "ucb": 6,
 }  # fmt: skip
@@ -124,8 +125,8 @@ def axes(ax: Axes | None, x: str, y: str, *, xscale: str = "linear", yscale: str
 
 
 def margins(stderr: Any, runs: Any) -> np.ndarray:
-    """Half of Student's 95% interval, as in the tables. `runs` is None for a table that does not say."""
-    freedom = 1e9 if runs is None else np.maximum(np.asarray(runs, float) - 1, 1)
+    """Half of Student's 95% interval, as in the tables. `runs` is None or NaN where a table does not say."""
+    freedom = np.maximum(np.nan_to_num(np.asarray(runs, float), nan=1e9) - 1, 1)
     return special.stdtrit(freedom, 0.975) * np.asarray(stderr, float)
 
 

@@ -12,6 +12,7 @@ from pylatexenc import latexencode
 from bib_jax.files.escaping import printable
 from bib_jax.files.labels import PARTS, Labels, checked_axes, gaps_up_to, guessing_in, metric_of, varied
 from bib_jax.inputs import plain_checks
+from bib_jax.model.capabilities.baselines import FLOOR
 from bib_jax.sweeps.differences import paired
 from bib_jax.sweeps.summaries import UNLIKE, can_be_ranked, interval, summary_of
 
@@ -178,7 +179,8 @@ def _cells(
     group: pd.DataFrame, regrets: Mapping[Any, pd.Series], sign: int
 ) -> list[tuple[dict[Any, Any], Any]]:
     points = group.to_dict("records")
-    best = min(points, key=lambda one: math.inf if one["failed"] else sign * one["mean"])
+    rivals = [one for one in points if one.get("schedule") != FLOOR] or points
+    best = min(rivals, key=lambda one: math.inf if one["failed"] else sign * one["mean"])
 
     def loses(one: dict[Any, Any]) -> bool:
         if regrets:
@@ -186,7 +188,7 @@ def _cells(
         margin = math.hypot(*(point["high"] - point["mean"] for point in (one, best)))
         return sign * (one["mean"] - best["mean"]) > margin
 
-    wins = len(points) > 1 and can_be_ranked(group) and all(loses(one) for one in points if one is not best)
+    wins = len(rivals) > 1 and can_be_ranked(group) and all(loses(one) for one in rivals if one is not best)
     return [(one, _Cell(one["mean"], one["high"] - one["mean"], wins and one is best)) for one in points]
 
 

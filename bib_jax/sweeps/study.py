@@ -52,6 +52,7 @@ _SEARCH_SETTINGS = {
     "robust_to",
     "cost",
     "period",
+    "floor",
 }
 _SETTINGS = sorted(_SWEEP_SETTINGS | _SEARCH_SETTINGS)
 

@@ -160,7 +160,8 @@ def _of_means(table: pd.DataFrame, metric: str | None) -> pd.DataFrame:
 def _with_intervals(table: pd.DataFrame, mean: str, stderr: str) -> pd.DataFrame:
     """A summary's rows, from the columns with these names. The table's other columns follow."""
     means, errors = table[mean], table[stderr]
-    margins = stats.t.ppf(0.975, np.maximum(table.get("runs", np.inf) - 1, 1)) * errors
+    runs = np.nan_to_num(np.asarray(table.get("runs"), float), nan=np.inf)  # An exact row has none.
+    margins = stats.t.ppf(0.975, np.maximum(runs - 1, 1)) * errors
     figures = {"runs": table.get("runs"), "failed": means.isna().astype(int), "mean": means, "stderr": errors}
     summary = table[axes_in(table)].assign(**figures, low=means - margins, high=means + margins)
     others = {name: column.to_numpy() for name, column in table.items() if name not in {*summary, "regret"}}

@@ -1,10 +1,12 @@
-"""The capability of an environment to say what doing nothing clever would cost."""
+"""Figures that give a regret its meaning: what doing nothing clever costs, and the best possible."""
 
 from typing import Any
 
 import numpy as np
 
 COLUMN = "commonest_class_mistakes"
+FLOOR = "best_possible"
+"""The name of the row or the column that holds the least worst case of any agent."""
 
 
 class HasCommonestClass:

@@ -1,12 +1,15 @@
 """Regret against the scale of the gaps: the curve whose peak is the worst case."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from bib_jax.analysis.scoring import Scorer
+from bib_jax.comparisons.floor import check_has_floor, floor_under
 from bib_jax.inputs import checks
+from bib_jax.model.capabilities.baselines import FLOOR
 from bib_jax.model.protocols import Agent, Environment
 from bib_jax.numerics.statistics import standard_error
 from bib_jax.simulation.costs import batch_bytes, check_memory
@@ -28,6 +31,7 @@ def regret_by_gap(
     scales: Any = None,
     runs: int = 256,
     seed: int = 0,
+    floor: bool = False,
 ) -> "pd.DataFrame":
     """Expected regret as all the gaps between the arms are scaled together.
 
@@ -39,6 +43,8 @@ def regret_by_gap(
         schedules: by name, each as in `simulate`.
         scales: positive numbers; by default 48 on a log scale, from gaps too small to detect up to 1.
         runs: at each scale. All scales and schedules share their noise.
+        floor: add the column `best_possible`, below which no schedule's peak can lie. It is refused where
+            `best_possible` does not bound this agent.
 
     Returns:
         A row for each schedule and scale: `schedule`, `gap_scale`, `regret`, `stderr` and `runs`.
@@ -67,6 +73,11 @@ def regret_by_gap(
         checks.refuse("scales", scales, "at least one number")
     for case in cases.values():
         check_memory("the scan", batch_bytes(case, runs, points=len(scales)), "ask for fewer runs or scales")
+    widest = [
+        dataclasses.replace(case, environment=environment.scaled(scales[-1])) for case in cases.values()
+    ]
+    for case in widest if checks.flag("floor", floor) else ():
+        check_has_floor(case)
     tables = []
     with progress("Scanning", len(cases)) as work:
         for name, scorer in scorers.items():
@@ -76,4 +87,7 @@ def regret_by_gap(
             errors = 0.0 if scorer.exact else standard_error(regrets, axis=1)
             found = {"schedule": name, "gap_scale": scales, "regret": regrets.mean(axis=1), "stderr": errors}
             tables.append(pd.DataFrame(found | {"runs": runs}))
-    return pd.concat(tables, ignore_index=True)
+    table = pd.concat(tables, ignore_index=True)
+    if floor:
+        table[FLOOR] = floor_under(max(widest, key=lambda case: len(case.times))).regret
+    return table
