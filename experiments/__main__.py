@@ -10,6 +10,7 @@ from experiments import (
     batches,
     commands,
     holding,
+    incumbent,
     minimax,
     networks,
     optimization,
@@ -43,7 +44,7 @@ STEPS += [
     real.drift,
     real.separate,
 ]
-STEPS += [minimax.best_possible, minimax.five_arms]
+STEPS += [minimax.best_possible, minimax.five_arms, incumbent.incumbent, incumbent.guarded_test]
 STEPS += [allocators.designs, allocators.trained_allocators]
 STEPS += [commands.planning, commands.report, commands.comparison, speed]
 STEPS += [tuning.tuning, tuning.rare_runs, tuning.robust, tuning.training, tuning.stopping]

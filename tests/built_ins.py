@@ -19,6 +19,7 @@ LABELLED, PIECES = (
     bib.ClassificationArms(ROWS, ROWS.argmax(1)),
     bib.PiecewiseArms([TEN, TEN[::-1]], [150], 0.2),
 )
+IN_SERVICE = bib.ClassificationArms(ROWS, ROWS.argmax(1), incumbent=ROWS[:, :3].argmax(1))
 LEARNED, LEAP = bib.LearnedSchedule(2), {"engine": "leap", "horizon": 10**7}
 
 SETTINGS = {
@@ -33,6 +34,13 @@ SETTINGS = {
     "unbalanced": (GAUSSIAN, bib.UnbalancedMOSS(0.3, 0.8), None, {}),
     "guard": (IMPROVING, bib.ConservativeGuard(bib.ThompsonSampling(), 0.5), TIMES, {"safety": True}),
     "safe play": (TABLE, bib.SafePlay(bib.Exp3IX(), 0.5, 0.1, check_promise=False), None, {"safety": True}),
+    "late guard": (COINS, bib.Delayed(bib.ConservativeGuard(bib.KLUCB(), 0.3), 15), None, {}),
+    "incumbent": (
+        IN_SERVICE,
+        bib.SafePlay(bib.LinUCB(), 0.3, IN_SERVICE.default_mean),
+        None,
+        {"safety": True},
+    ),
     "weighted ucb": (BIASED, bib.WeightedUCB(), TIMES, {}),
     "epoch ucb": (IMPROVING, bib.EpochUCB(), TIMES, {}),
     "weighted thompson": (IMPROVING, bib.WeightedThompson(), TIMES, {}),

@@ -62,6 +62,7 @@ class Batched(OneDraw, LateFeedback, AveragedFeedback, Guaranteed, Leaping, Rela
                 "its agent acts on a state that changes only at a retraining, but Hold counts each round in "
                 "its state"
             ),
+            "guards": "a guard must count each round as it is played to keep its promise",
             "restarts": "each batch would be forgotten before it was acted on (under drift, use Discounted)",
         }
         return super().traits.changed(batched=True, refuses=refuses)

@@ -39,7 +39,7 @@ class Delayed(OneDraw, LateFeedback, Leaping, Relaxing):
     weighted agents and `FollowTheLeader`, if that retraining has changed the arms.
 
     Args:
-        inner: an agent that declares `LateFeedback`, or a `Hold` of one.
+        inner: an agent that declares `LateFeedback`, or a `Hold` or a guard of one.
         rounds: the delay. With 0 this is the inner agent, run for run. Each value compiles anew.
 
     Examples:
@@ -69,15 +69,15 @@ class Delayed(OneDraw, LateFeedback, Leaping, Relaxing):
         return replace(state, inner=inner)
 
     def inner_context(self, state: DelayedState, context: Context) -> Context:
-        # A simulation has said so already, but a user's own loop has not.
-        return replace(
-            context, problem=replace(context.problem, delay=max(context.problem.delay, self.rounds))
-        )
+        return replace(context, problem=self._told_of_delay(context.problem))
+
+    def _told_of_delay(self, problem: Problem) -> Problem:
+        """A simulation has said so already, but a user's own loop has not."""
+        return replace(problem, delay=max(problem.delay, self.traits.delay))
 
     def init(self, problem: Problem, key: Key) -> DelayedState:
-        return DelayedState(
-            as_arrays(self.inner.init(problem, key)), RecentRounds.empty(problem, self.rounds)
-        )
+        inner = as_arrays(self.inner.init(self._told_of_delay(problem), key))
+        return DelayedState(inner, RecentRounds.empty(problem, self.rounds))
 
     def update(self, state: DelayedState, context: Context, feedback: Feedback) -> DelayedState:
         learn, context = self.inner.update, self.inner_context(state, context)

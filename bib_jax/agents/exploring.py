@@ -33,7 +33,8 @@ class Exploring(Wrapper, LateFeedback):
     @property
     def traits(self) -> Traits:
         refuses = {
-            "needs_prompt_feedback": "it gives its agent feedback on arms that the agent did not choose"
+            "needs_prompt_feedback": "it gives its agent feedback on arms that the agent did not choose",
+            "guards": "its forced rounds would break that agent's promise",
         }
         return super().traits.changed(refuses=refuses)
 

@@ -16,6 +16,14 @@ from bib_jax.numerics.trees import replace, select
 from bib_jax.numerics.types import Key, State
 
 
+class Pending(eqx.Module):
+    """Under a delay: a ring that says whether the inner agent was `free` in each of the latest rounds, and
+    the `round` on that agent's clock of the next row that it will get."""
+
+    free: Array
+    round: Array
+
+
 class GateState(eqx.Module):
     """The inner agent's state and its own next `round`; whether it was `free` to play the latest round; and
     the `ledger`, which holds what the gate needs in order to decide."""
@@ -24,6 +32,7 @@ class GateState(eqx.Module):
     round: Array
     free: Array
     ledger: State
+    pending: Pending | None = None
 
     def gated(self, free: Array, acted: "GateState", arm: Array) -> tuple["GateState", Array]:
         """The state and the arm, if the inner agent is `free` to have `acted` so; else a pause on arm 0."""
@@ -42,11 +51,13 @@ class Gate(Wrapper):
 
     @property
     def traits(self) -> Traits:
-        traits = super().traits.prompt_because(
-            f"{type(self).__name__} must see each round at once to keep its promise"
+        traits, refuses = super().traits, {"delay": "it would see each round's feedback before that arrives"}
+        return traits.changed(
+            guards=True,
+            keeps_promise=self.check_promise or traits.keeps_promise,
+            needs_prompt_feedback=self.inner.traits.needs_prompt_feedback,
+            refuses=refuses,
         )
-        refuses = {"delay": "it would see each round's feedback before that arrives"}
-        return traits.changed(keeps_promise=self.check_promise or traits.keeps_promise, refuses=refuses)
 
     @abc.abstractmethod
     def open_ledger(self, problem: Problem) -> State:
@@ -57,8 +68,16 @@ class Gate(Wrapper):
         """Whether the inner agent may play this arm."""
 
     @abc.abstractmethod
-    def record(self, ledger: State, feedback: Feedback) -> State:
-        """The ledger after a round, whoever chose the arm."""
+    def count(self, ledger: State, arm: Array, rounds: int | Array, free: Array) -> State:
+        """The ledger once an arm has been played. `free` says whether the inner agent chose it."""
+
+    @abc.abstractmethod
+    def record(self, ledger: State, problem: Problem, feedback: Feedback, free: Array) -> State:
+        """The ledger once the feedback of a round that it has counted arrives."""
+
+    def shares_forced_rounds(self, problem: Problem) -> bool:
+        """Whether the inner agent learns from the rounds that the gate plays, and so is never paused."""
+        return False
 
     def inner_state(self, state: GateState) -> State:
         return state.inner
@@ -70,8 +89,9 @@ class Gate(Wrapper):
         return context.with_clock(state.round)
 
     def init(self, problem: Problem, key: Key) -> GateState:
-        inner = self.inner.init(problem, key)
-        return GateState(inner, jnp.ones((), int), jnp.ones((), bool), self.open_ledger(problem))
+        inner, first = self.inner.init(problem, key), jnp.ones((), int)
+        pending = Pending(jnp.zeros(problem.delay + 1, bool), first) if problem.delay else None
+        return GateState(inner, first, jnp.ones((), bool), self.open_ledger(problem), pending)
 
     def wants_retraining(self, state: GateState, context: Context) -> Array:
         traits = self.inner.traits
@@ -97,10 +117,28 @@ class Gate(Wrapper):
     def act(self, state: GateState, context: Context, key: Key) -> tuple[GateState, Array]:
         acted, arm = super().act(state, context, key)
         arm = jnp.asarray(arm, jnp.int32)
-        return state.gated(self.permits(state.ledger, context, arm), acted, arm)
+        state, arm = state.gated(self.permits(state.ledger, context, arm), acted, arm)
+        if state.pending is None:
+            return state, arm
+        # Late feedback would count this round too late, so it is counted here.
+        ring, is_told = state.pending.free, state.free | self.shares_forced_rounds(context.problem)
+        pending = replace(state.pending, free=ring.at[context.round % len(ring)].set(state.free))
+        ledger = self.count(state.ledger, arm, 1, state.free)
+        return replace(state, round=state.round + is_told.astype(int), ledger=ledger, pending=pending), arm
 
     def update(self, state: GateState, context: Context, feedback: Feedback) -> GateState:
-        at_last_round = replace(state, round=state.round + feedback.rounds - 1)
-        told = super().update(at_last_round, context, feedback)
-        state = select(state.free, replace(told, round=told.round + 1), state)
-        return replace(state, ledger=self.record(state.ledger, feedback))
+        if state.pending is None:
+            ledger = self.count(state.ledger, feedback.arm, feedback.rounds, state.free)
+            return self._learn(replace(state, ledger=ledger), context, feedback)
+        was_free = state.pending.free[context.round % len(state.pending.free)]
+        then = self._learn(replace(state, round=state.pending.round, free=was_free), context, feedback)
+        return replace(
+            then, round=state.round, free=state.free, pending=replace(state.pending, round=then.round)
+        )
+
+    def _learn(self, state: GateState, context: Context, feedback: Feedback) -> GateState:
+        """From a state whose `round` and `free` are those of this feedback."""
+        told = super().update(replace(state, round=state.round + feedback.rounds - 1), context, feedback)
+        told = replace(told, round=told.round + 1)
+        state = told if self.shares_forced_rounds(context.problem) else select(state.free, told, state)
+        return replace(state, ledger=self.record(state.ledger, context.problem, feedback, state.free))

@@ -1,14 +1,12 @@
-"""Safety under retraining, which is in neither paper: Conservative UCB's test on the weighted estimator."""
-
-from typing import Self
+"""Safety for the means round any agent, which is in neither paper."""
 
 import equinox as eqx
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from bib_jax.agents import safety
+from bib_jax.agents.evidence import BoundedEvidence, SubgaussianEvidence, has_bounded_evidence
 from bib_jax.agents.gate import Gate, GateState
-from bib_jax.memory.estimators import Pooled, WeightedEstimator
 from bib_jax.model.capabilities.averaged_feedback import AveragedFeedback
 from bib_jax.model.context import Context
 from bib_jax.model.feedback import Feedback
@@ -18,48 +16,29 @@ from bib_jax.numerics.arms import add_at, value_at
 from bib_jax.numerics.precision import real
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import Key, PerArm, Scalar
-from bib_jax.theory.radii import tight_radius
 
 
-class Evidence(eqx.Module):
-    """What the guard knows of each arm's initial mean.
-
-    Increments inflate `estimator` by at most `inflation`, which is j · c̄ in epoch j. They cancel in
-    `differences`, the estimates of μ_i − μ₀. Those two hold closed epochs only.
-    """
+class Ledger(eqx.Module):
+    """The `pulls` that have been made, and the `evidence` from those whose feedback has arrived."""
 
     pulls: PerArm
-    estimator: WeightedEstimator
-    inflation: Pooled
-    differences: Pooled
-    increments: Array
-
-    def all_inflation(self) -> Pooled:
-        estimator = self.estimator
-        return self.inflation.including(
-            self.increments, estimator.variances.information(estimator.epoch.counts)
-        )
-
-    def all_differences(self) -> Pooled:
-        """An epoch's difference of means has information 1/(σ² s² (1/N_i + 1/N₀))."""
-        counts, means = real(self.estimator.epoch.counts), self.estimator.epoch.means
-        paired = counts * counts[0] / jnp.maximum(counts + counts[0], 1)
-        return self.differences.including(means - means[0], paired / self.estimator.variances.noise)
-
-    def next_epoch(self, context: Context) -> Self:
-        estimator = self.estimator.next_epoch(context.problem.standard_variances(context.last_retraining))
-        increments = self.increments + context.problem.increment_bound
-        return type(self)(self.pulls, estimator, self.all_inflation(), self.all_differences(), increments)
+    evidence: BoundedEvidence | SubgaussianEvidence
 
 
 class ConservativeGuard(Gate, AveragedFeedback):
     """Keeps any agent within an allowed loss of always playing arm 0 under the same retrainings.
 
-    It makes `ConservativeUCB`'s test on the arm J that the inner agent picks. Its bounds come from the
-    `WeightedEstimator`, with the radius √(2 log(2(K+1)T/δ)/I), so they account for a bias. They also allow
-    for increments of up to c̄, and then they never get narrow. So the guard also lets J be played if Σ_{i≥1}
-    T_i d_i + d_J + a t λ₀ ≥ 0. Here d_i is a lower bound on μ_i − μ₀, from comparisons within an epoch, where
-    increments cancel. That second test is checked by simulation, not proved.
+    It makes `ConservativeUCB`'s test on the arm J that the inner agent picks, with a lower bound λ_i on each
+    mean. On Bernoulli arms its bounds are those for rewards in [0, 1], which are narrow for rare rewards.
+    Otherwise they come from the `WeightedEstimator`, so they account for a bias, and for increments of up to
+    c̄. It also lets J be played if one of these tests passes:
+
+    - With no bias and no increments, it bounds the total of all the rounds off arm 0 at once, in place of
+      Σ_{i≥1} T_i λ_i. That pays for one confidence radius, and not for one for each arm.
+    - On improvable arms, it tests Σ_{i≥1} T_i d_i + d_J + a t λ₀ ≥ 0. Here d_i is a lower bound on μ_i − μ₀,
+      from comparisons within an epoch, where increments cancel. This is checked by simulation, not proved.
+
+    Inside `Delayed`, a pull counts when it is made, and is worth its λ_i until its feedback arrives.
 
     Args:
         inner: any agent. It is paused while the guard plays arm 0.
@@ -81,26 +60,28 @@ class ConservativeGuard(Gate, AveragedFeedback):
     check_promise: bool = safety.opt_out_field()
 
     def check(self, environment: Environment, problem: Problem) -> None:
+        scale = None if has_bounded_evidence(problem) else problem.noise_scale
+        safety.check_promise(self, safety.why_intervals_fail(scale, environment, problem))
         safety.check_means_are_nonnegative(self, environment)
-        noise = safety.why_intervals_fail(problem.noise_scale, environment, problem)
-        safety.check_promise(self, noise, safety.why_default_is_false(self.default_mean, environment))
+        safety.check_promise(self, safety.why_default_is_false(self.default_mean, environment))
+        if scale is None:
+            safety.check_rewards_are_in_unit_range(self, environment, problem.payoff)
         super().check(environment, problem)
 
-    def open_ledger(self, problem: Problem) -> Evidence:
-        estimator = WeightedEstimator.empty(problem.arms, problem.standard_variances(0))
-        return Evidence(
-            jnp.zeros(problem.arms, int), estimator, estimator.past, estimator.past, jnp.zeros(())
-        )
+    def open_ledger(self, problem: Problem) -> Ledger:
+        kind = BoundedEvidence if has_bounded_evidence(problem) else SubgaussianEvidence
+        return Ledger(jnp.zeros(problem.arms, int), kind.empty(problem))
 
-    def record(self, ledger: Evidence, feedback: Feedback) -> Evidence:
-        return replace(
-            ledger,
-            pulls=add_at(ledger.pulls, feedback.arm, feedback.rounds),
-            estimator=ledger.estimator.update(feedback),
-        )
+    def count(self, ledger: Ledger, arm: Array, rounds: int | Array, free: Array) -> Ledger:
+        return replace(ledger, pulls=add_at(ledger.pulls, arm, rounds))
+
+    def record(self, ledger: Ledger, problem: Problem, feedback: Feedback, free: Array) -> Ledger:
+        delta = safety.failure_probability(self.delta, problem)
+        return replace(ledger, evidence=ledger.evidence.including(feedback, problem, delta))
 
     def retrain(self, state: GateState, context: Context, key: Key) -> GateState:
-        return replace(super().retrain(state, context, key), ledger=state.ledger.next_epoch(context))
+        ledger = replace(state.ledger, evidence=state.ledger.evidence.next_epoch(context))
+        return replace(super().retrain(state, context, key), ledger=ledger)
 
     def start_hold(
         self, state: GateState, context: Context, lengths: PerArm, key: Key
@@ -109,25 +90,19 @@ class ConservativeGuard(Gate, AveragedFeedback):
         arm = jnp.asarray(arm, jnp.int32)
         return state.gated(self.permits(state.ledger, context, arm, value_at(lengths, arm)), acted, arm)
 
-    def permits(self, ledger: Evidence, context: Context, arm: Array, rounds: Array | None = None) -> Array:
-        problem = context.problem
-        # Information is in the standard unit, and bounds are in that of the rewards.
-        rho = problem.unit * tight_radius(problem, -jnp.log(safety.failure_probability(self.delta, problem)))
-
-        pooled = ledger.estimator.pooled
-        radius = rho * lax.rsqrt(pooled.information)
-        inflation = ledger.all_inflation().estimate if problem.means_rise else 0.0
-        lower = jnp.maximum(pooled.estimate - inflation - radius, 0)
-        default_lower, default_upper = lower[0], (pooled.estimate + radius)[0]
+    def permits(self, ledger: Ledger, context: Context, arm: Array, rounds: Array | None = None) -> Array:
+        evidence, problem = ledger.evidence, context.problem
+        bounds = evidence.bounds(problem, safety.failure_probability(self.delta, problem))
+        lower, default_lower, default_upper = bounds.lower, bounds.lower[0], bounds.default_upper
         if self.default_mean is not None:
             default_lower = default_upper = jnp.asarray(self.default_mean)
-
-        direct = ledger.all_differences()
-        margins = jnp.maximum(direct.estimate - rho * lax.rsqrt(direct.information), lower - default_upper)
+        # By how much the one bound on all the exploring exceeds the sum of the arms' own bounds.
+        credit = jnp.maximum(bounds.explored - jnp.sum(real(evidence.exploration.pulls) * lower), 0)
 
         def test(pulls: PerArm, round: Array) -> Array:
-            safe = safety.is_safe(pulls, arm, lower, default_upper, self.allowed_loss, round)
-            if problem.means_rise:
+            safe = safety.is_safe(pulls, arm, lower, default_upper, self.allowed_loss, round, credit)
+            if bounds.margins is not None:
+                margins = jnp.maximum(bounds.margins, lower - default_upper)
                 allowance = safety.allowance(self.allowed_loss, round)
                 safe |= safety.is_affordable(pulls, arm, margins, allowance, default_lower)
             return safe

@@ -111,7 +111,11 @@ class Hold(Wrapper, Leaping):
     @property
     def traits(self) -> Traits:
         refuses = {"needs_single_rounds": "it gives its agent the mean of many rounds at once"}
-        late = self.inner.traits.needs_prompt_feedback
+        inner = self.inner.traits
+        guarded = (
+            "a guard that is held cannot count its rounds while they are pending" if inner.guards else ""
+        )
+        late = inner.needs_prompt_feedback or guarded
         return super().traits.changed(holds=True, needs_prompt_feedback=late, refuses=refuses)
 
     def inner_state(self, state: HoldState) -> State:

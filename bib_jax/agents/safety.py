@@ -37,18 +37,26 @@ def allowance(allowed_loss: Scalar, round: Array) -> Array:
     return allowed_loss * real(round) * (1 + 2 * jnp.finfo(jnp.result_type(float)).eps)
 
 
-def is_affordable(pulls: PerArm, arm: Array, lower: PerArm, rounds: Array, worth: Scalar) -> Array:
-    """Whether Σ_{i≥1} T_i · lower_i + lower_J + rounds · worth ≥ 0, for J = `arm` ≥ 1, with 0 · ∞ = 0."""
+def is_affordable(
+    pulls: PerArm, arm: Array, lower: PerArm, rounds: Array, worth: Scalar, credit: Scalar = 0.0
+) -> Array:
+    """Whether Σ_{i≥1} T_i · lower_i + lower_J + rounds · worth + credit ≥ 0, for J = `arm`, and 0 · ∞ = 0."""
     tried = jnp.where(one_hot(jnp.int32(0), len(pulls)), 0, real(add_at(pulls, arm, 1)))
-    return jnp.sum(tried * lower) + jnp.where(rounds == 0, 0, rounds * worth) >= 0
+    return jnp.sum(tried * lower) + jnp.where(rounds == 0, 0, rounds * worth) >= -credit
 
 
 def is_safe(
-    pulls: PerArm, arm: Array, lower: PerArm, default_upper: Scalar, allowed_loss: Scalar, round: Array
+    pulls: PerArm,
+    arm: Array,
+    lower: PerArm,
+    default_upper: Scalar,
+    allowed_loss: Scalar,
+    round: Array,
+    credit: Scalar = 0.0,
 ) -> Array:
-    """Conservative UCB's test (equation 14): Σ_{i≥1} T_i λ_i + λ_J + (T₀ − (1 − a)t) θ₀ ≥ 0."""
+    """Conservative UCB's test (equation 14): Σ_{i≥1} T_i λ_i + λ_J + (T₀ − (1 − a)t) θ₀ + credit ≥ 0."""
     surplus = allowance(allowed_loss, round) - real(round - pulls[0])
-    return is_affordable(pulls, arm, lower, surplus, default_upper)
+    return is_affordable(pulls, arm, lower, surplus, default_upper, credit)
 
 
 def throughout(
@@ -87,20 +95,32 @@ def check_promise(agent: Any, *reasons: str | None) -> None:
         )
 
 
-def why_default_is_false(default_mean: Scalar | None, environment: Environment) -> str | None:
-    """None if arm 0's mean is what the agent is told, as far as can be known."""
+def why_default_is_false(
+    default_mean: Scalar | None, environment: Environment, slack: float = 0.0
+) -> str | None:
+    """None if arm 0's mean is within `slack` of what the agent is told, as far as can be known."""
     if default_mean is None or is_traced(default_mean) or not (true := environment.default_range()):
         return None
-    if all(abs(end / float(default_mean) - 1) <= 1e-6 for end in true):
+    if all(abs(end - float(default_mean)) <= slack + 1e-6 * default_mean for end in true):
         return None
     mean = f"is {true[0]:.10g}" if true[0] == true[1] else f"varies from {true[0]:g} to {true[1]:g}"
     return f"default_mean is {default_mean:g}, but arm 0's mean {mean}"
 
 
-def why_intervals_fail(noise_scale: Scalar, environment: Environment, problem: Problem) -> str | None:
-    """None if confidence intervals for this noise scale hold."""
-    if problem.fixed_rewards:
-        return "a table's rewards need not be random; use SafePlay"
+def why_table_is_unsafe(environment: Environment, problem: Problem) -> str | None:
+    """None unless the rounds are rows in a given order, on which arm 0's reward varies."""
+    cause = "the rows come in a given order, so arm 0 may do better for a while than any agent can foresee"
+    if problem.rows == "given":
+        return f"{cause}; if their order means nothing, pass order='shuffled'"
+    default = environment.default_range() if problem.fixed_rewards else None
+    return f"arm 0's rewards vary, and {cause}" if default and default[0] != default[1] else None
+
+
+def why_intervals_fail(noise_scale: Scalar | None, environment: Environment, problem: Problem) -> str | None:
+    """None if confidence intervals hold: those for this noise scale, or with None, for bounded rewards."""
+    if problem.fixed_rewards or problem.rows:
+        advice = "on a table, safety is measured on realised rewards; use SafePlay"
+        return why_table_is_unsafe(environment, problem) or advice
     if not problem.fixed_gaps and why_no_clock(environment):
         reason = "its intervals are for arms whose gaps stay the same, and"
         if problem.model == "unknown":
@@ -108,7 +128,7 @@ def why_intervals_fail(noise_scale: Scalar, environment: Environment, problem: P
             return f"{reason} the environment does not promise that ({advice})"
         return f"{reason} these change"
     needed = 0.5 if problem.noise == "bernoulli" else problem.noise_scale
-    if not is_traced(noise_scale, needed) and noise_scale < needed * (1 - 1e-6):
+    if noise_scale is not None and not is_traced(noise_scale, needed) and noise_scale < needed * (1 - 1e-6):
         return f"its intervals are for a noise scale of {noise_scale:g}, but the noise needs {needed:g}"
     return None
 
@@ -125,9 +145,15 @@ def why_plain_means_fail(problem: Problem) -> str | None:
     )
 
 
-def check_rewards_are_in_unit_range(agent: Agent, environment: Environment) -> None:
-    """Adversarial guarantees need bounded rewards."""
-    rewards = environment.reward_range()
-    if rewards and (rewards[0] < 0 or rewards[1] > 1):
-        hint = "; use a RewardTable or noise='bernoulli'"
-        checks.refuse("rewards", list(rewards), f"within [0, 1] for {type(agent).__name__}", hint)
+def check_rewards_are_in_unit_range(
+    agent: Agent,
+    environment: Environment,
+    payoff: Scalar | None = None,
+    advice: str = "use a RewardTable or noise='bernoulli'",
+) -> None:
+    """Some guarantees need bounded rewards. With a `payoff`, they are counted as shares of that."""
+    rewards, most = environment.reward_range(), 1 if payoff is None else payoff
+    if rewards and not is_traced(most) and (rewards[0] < 0 or rewards[1] > most):
+        checks.refuse(
+            "rewards", list(rewards), f"within [0, {most:g}] for {type(agent).__name__}", f"; {advice}"
+        )

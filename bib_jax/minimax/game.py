@@ -17,7 +17,7 @@ from bib_jax.numerics.types import AnyArray
 from bib_jax.optimization.candidates import on_period
 from bib_jax.simulation.progress import progress
 
-_TOLERANCE, _MOST_REPLIES = 0.003, 60
+_TOLERANCE, _MOST_REPLIES = 0.001, 40
 """The game ends when the two bounds are this close, or after so many agents."""
 _COARSE, _FINE = 0.5, 2.0
 _STEPS, _TIME_RATE, _PRIOR_RATE, _FORESIGHT = 100, 0.25, 2.0, 20.0

@@ -106,6 +106,8 @@ class Problem(eqx.Module):
         one_arm_pays: whether exactly one arm pays in each round, as a label does. `Network` makes use of it.
         rows_needed: at least the number of rounds before the last retraining. The simulation sets this for an
             agent with the trait `stores_rows`.
+        rows: if each round is a row of a table, and `safety_rewards` are that row's realised rewards, whether
+            the rows come in a `"random"` order or in a `"given"` one. `SafePlay` makes use of it.
 
     Examples:
         >>> problem = bib.ImprovableArms([0.5, 0.4], sigma=2.0, alpha=0.5).problem(1000)
@@ -131,10 +133,13 @@ class Problem(eqx.Module):
     delay: int = eqx.field(static=True, default=0)
     one_arm_pays: bool = eqx.field(static=True, default=False)
     rows_needed: int | None = eqx.field(static=True, default=None)
+    rows: str | None = eqx.field(static=True, default=None)
 
     def __check_init__(self) -> None:
         checks.choice("model", self.model, _MODELS)
         checks.choice("feedback", self.feedback, FEEDBACKS)
+        if self.rows is not None:
+            checks.choice("rows", self.rows, ("random", "given"))
         # Noise may have any name, but a misspelt "bernoulli" would silently get the formulas for Gaussians.
         if self.noise not in _NOISES and checks.suggestion(self.noise, ["bernoulli"]):
             checks.choice("noise", self.noise, _NOISES)

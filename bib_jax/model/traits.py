@@ -21,7 +21,8 @@ class Traits:
         retrains_when_due: it wants every planned retraining, even if it also picks times of its own.
         can_stop: it may end a run early, as `Stopping` describes.
         promised_loss: the share of arm 0's reward that its safety budget allows it to lose.
-        keeps_promise: it has a promise of safety, which needs it to see every round as that is played.
+        keeps_promise: it has a promise of safety, which needs it to count every round that is played.
+        guards: it may play arm 0 in place of its inner agent's choice, and keeps count of that as it acts.
         favours_an_arm: it treats the arms differently before it has any data, or is told a mean.
         delay: how many rounds late its feedback arrives. A schedule rule gets the feedback equally late.
         batched: it learns only when it retrains.
@@ -56,6 +57,7 @@ class Traits:
     can_stop: bool = False
     promised_loss: Scalar = 0.0
     keeps_promise: bool = False
+    guards: bool = False
     favours_an_arm: bool = False
     delay: int = 0
     batched: bool = False

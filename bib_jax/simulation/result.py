@@ -76,7 +76,9 @@ class SimulationResult:
         default, shortfall = curves.pop("default", None), curves.pop("shortfall", None)
         metrics = {name: _widened(results[FINAL + METRIC + name]) for name in curves}
         if "worst_loss" in metrics:
-            metrics["worst_loss"] = metrics["worst_loss"].round(6)
+            allowed = np.asarray(more["allowed_loss"]).reshape(-1)
+            metrics["worst_loss"] = _not_above_by_rounding(metrics["worst_loss"].round(6), allowed)
+            curves["worst_loss"] = _not_above_by_rounding(curves["worst_loss"], allowed[:, None])
         return cls(
             choice_regret=results["choice"][:, -1],
             delay_regret=results["delay"][:, -1],
@@ -127,7 +129,9 @@ class SimulationResult:
         `safety=True`. For another allowed loss, use `dataclasses.replace(result, allowed_loss=...)`."""
         if self.default_curve is None or self.shortfall_curve is None:
             return None
-        return self.allowed_loss * self.default_curve - self.shortfall_curve
+        allowance = self.allowed_loss * self.default_curve
+        is_spent = np.isclose(allowance, self.shortfall_curve, rtol=1e-6, atol=0)
+        return np.where(is_spent, 0, allowance - self.shortfall_curve)
 
     def to_frame(self) -> "pd.DataFrame":
         """A table with a row per run."""
@@ -182,3 +186,8 @@ def against_budget(budget: int, has_increments: bool) -> str:
 def _widened(values: np.ndarray) -> np.ndarray:
     """In 64 bits, whatever the precision of the runs."""
     return values.astype({"f": np.float64, "i": np.int64}.get(values.dtype.kind, values.dtype))
+
+
+def _not_above_by_rounding(loss: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+    """A run that lands exactly on its allowed loss has not broken it."""
+    return np.where(loss <= allowed + 1e-6, np.minimum(loss, allowed), loss)

@@ -9,8 +9,10 @@ from packaging.version import Version
 
 from bib_jax.agents.conservative import BudgetFirst, UnbalancedMOSS
 from bib_jax.agents.forgetting import Discounted
+from bib_jax.agents.guard import ConservativeGuard
 from bib_jax.agents.hold import Hold
 from bib_jax.agents.linear.agents import LinearAgent
+from bib_jax.agents.safe_play import SafePlay
 from bib_jax.environments.classification.arms import ClassificationArms
 from bib_jax.environments.table import RewardTable
 from bib_jax.inputs.parts import Part, set_fields
@@ -44,6 +46,7 @@ CHANGES = (
     Change("0.3.0", (ChangeDetector,), "the detector fits batched agents, and has fewer false alarms"),
     Change("0.3.0", (ClassificationArms,), "a table is shuffled and prepared", (("order", "random"),)),
     Change("0.3.0", (Discounted,), "a discount gives no NaN"),
+    Change("0.3.0", (ConservativeGuard, SafePlay), "the guards have other bounds"),
     Change("0.3.0", (Hold,), "a hold inside another wrapper ends at the next retraining"),
 )
 

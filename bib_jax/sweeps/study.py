@@ -201,7 +201,8 @@ def _value(name: str, written: Any, folder: Path) -> Any:
         if not isinstance(label := fields.get("labels"), str):
             raise ValueError(f"[{name}] needs `labels`, the name of the column of {file} that holds them")
         dropped = list(map(str, np.ravel(fields.get("drop", []))))
-        fields["features"] = read_labelled(folder / file, label, dropped, fields.pop("decimal", None))
+        as_text = [*dropped, fields["incumbent"]] if isinstance(fields.get("incumbent"), str) else dropped
+        fields["features"] = read_labelled(folder / file, label, as_text, fields.pop("decimal", None))
     return _call(kind, name, {key: _value(key, value, folder) for key, value in fields.items()})
 
 

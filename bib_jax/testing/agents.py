@@ -73,7 +73,7 @@ def check_agent(
     check_runs(short, "agent", inspect)
     if not (agent.traits.needs_single_rounds or shows_features(short.environment)):
         check_averaging(short.setup, visited)
-    if not (agent.traits.needs_prompt_feedback or agent.traits.holds):
+    if not (agent.traits.needs_prompt_feedback or agent.traits.holds or agent.traits.guards):
         check_late_feedback(agent, visited)
     check_unseen(agent, visited)
 

@@ -129,7 +129,7 @@ COINS = bib.Stationary([0.5, 0.2], noise="bernoulli")
         (COINS, partial(bib.ConservativeUCB, 0.1, 0.25), "default_mean is 0.25, but arm 0's mean is 0.5"),
         (COINS, partial(bib.ConservativeGuard, bib.UCB(), 0.1, 0.25), "arm 0's mean is 0.5"),
         (COINS, partial(bib.ConservativeUCB, 0.1, noise_scale=0.1), "the noise needs 0.5"),
-        (COINS, partial(bib.SafePlay, bib.Exp3IX(), 0.1, 0.5), "its rewards vary; use ConservativeGuard"),
+        (COINS, partial(bib.SafePlay, bib.Exp3IX(), 0.1, 0.5), "rewards vary, .* use ConservativeGuard"),
         (bib.RewardTable([[0.5, 0]] * 9), partial(bib.SafePlay, bib.Exp3IX(), 0.1, 0.3), "mean is 0.5"),
         (bib.RewardTable([[0.5, 0]] * 9), partial(bib.ConservativeUCB, 0.1), "use SafePlay"),
         (bib.Stationary(bib.UniformPrior(2)), partial(bib.ConservativeUCB, 0.1, 0.5), "varies from 0 to 1"),

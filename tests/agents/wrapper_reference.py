@@ -170,28 +170,34 @@ class Hold(Targeted):
 
 
 class SafePlay(Targeted):
+    is_late = False
     in_hold = property(lambda self: self.free and self.inner.in_hold)
 
     def __init__(self, make):
         super().__init__(make)
-        self.rows, self.clock, self.free = [], 1, True
+        self.rows, self.pending, self.clock, self.free = [], [], 1, True
 
     def permits(self, round, arm, rounds):
-        return sum(row.reward for row in self.rows) >= (1 - ALLOWED_LOSS) * DEFAULT * round
+        certain = sum(DEFAULT for _, free, _ in self.pending if not free)
+        return sum(row.reward for row in self.rows) + certain >= (1 - ALLOWED_LOSS) * DEFAULT * round
 
     def act(self, now, lengths=None):
         paused = dict(vars(self.inner))
         arm = self.inner.act(now._replace(round=self.clock), lengths)
         self.free = self.permits(now.round, arm, 1 if lengths is None else lengths[arm])
         if not self.free:
-            self.inner.__dict__ = paused
-        return arm if self.free else 0
+            self.inner.__dict__, arm = paused, 0
+        if self.is_late:
+            self.pending.append((arm, self.free, self.clock))
+            self.clock += self.free
+        return arm
 
     def update(self, row):
         self.rows.append(row)
-        if self.free:
-            self.inner.update(row._replace(round=self.clock))
-            self.clock += 1
+        _, free, clock = self.pending.pop(0) if self.is_late else (row.arm, self.free, self.clock)
+        if free:
+            self.inner.update(row._replace(round=clock))
+            self.clock += not self.is_late
 
     def retrain(self, round):
         self.inner.retrain(self.clock)
@@ -200,9 +206,14 @@ class SafePlay(Targeted):
 class ConservativeGuard(SafePlay):
     def permits(self, round, arm, rounds):
         rewards = [[row.reward for row in self.rows if row.arm == one] for one in range(ARMS)]
-        width = SIGMA * math.sqrt(2 * math.log(2 * ARMS * HORIZON**2))
+        width = SIGMA * math.sqrt(2 * math.log(4 * ARMS * HORIZON**2))
         lower = [max(np.mean(own) - width / math.sqrt(len(own)), 0) if own else 0 for own in rewards]
-        earned = DEFAULT * len(rewards[0]) + sum(len(rewards[one]) * lower[one] for one in range(1, ARMS))
+        lower[0], explored = DEFAULT, [row.reward for row in self.rows if row.arm]
+        by_arms = sum(len(rewards[one]) * lower[one] for one in range(1, ARMS))
+        together = sum(explored) - 1.5 * SIGMA * math.sqrt(len(explored) * math.log(128 * HORIZON))
+        earned = (
+            DEFAULT * len(rewards[0]) + max(by_arms, together) + sum(lower[one] for one, *_ in self.pending)
+        )
         return arm == 0 or all(
             earned + more * lower[arm] >= (1 - ALLOWED_LOSS) * DEFAULT * (round + more - 1)
             for more in (1, rounds)

@@ -14,20 +14,21 @@ _MANY_CLASSES, _FEW_ROWS = 20, 10
 _INSIST = "pass check_labels=False"
 
 
-def separated(features: Any, labels: Any) -> tuple[Any, Any]:
-    """The features and the labels, also if those are named as a column of the same frame."""
+def separated(features: Any, labels: Any, name: str = "labels") -> tuple[Any, Any]:
+    """The features and the labels, also if those are named as a column of the same frame. It also
+    serves for an argument of another `name`."""
     is_frame = isinstance(features, pd.DataFrame)
     if not isinstance(labels, str | int | np.integer):
         both_have_rows = is_frame and isinstance(labels, pd.Series | pd.DataFrame)
         if both_have_rows and len(labels) == len(features) and not features.index.equals(labels.index):
             raise ValueError(
-                "features and labels differ in their index; to pair them by place, use to_numpy()"
+                f"features and {name} differ in their index; to pair them by place, use to_numpy()"
             )
         return features, labels
     if not is_frame:
-        checks.refuse("features", features, "a data frame, if `labels` names a column")
+        checks.refuse("features", features, f"a data frame, if `{name}` names a column")
     names = list(features.columns)
-    numbers = pd.to_numeric(pd.Series([name for name in names if isinstance(name, str)]), errors="coerce")
+    numbers = pd.to_numeric(pd.Series([one for one in names if isinstance(one, str)]), errors="coerce")
     if labels not in names and (numbers % 1 > 0).any() and numbers.notna().mean() > 0.5:
         raise ValueError(
             "the table's header is missing, so its first row was taken for names; read it with header=None, "
@@ -36,7 +37,7 @@ def separated(features: Any, labels: Any) -> tuple[Any, Any]:
     if labels not in names:
         known = ", ".join(map(repr, names[:30]))
         checks.refuse(
-            "the column of labels", labels, f"one of {known}", checks.suggestion(labels, map(str, names))
+            f"the column of {name}", labels, f"one of {known}", checks.suggestion(labels, map(str, names))
         )
     if (count := names.count(labels)) > 1:
         raise ValueError(f"{count} columns are named {labels!r}; rename or drop all but one")
@@ -61,15 +62,35 @@ def numbered(labels: Any, is_checked: bool) -> tuple[np.ndarray, tuple[Any, ...]
     return codes.astype(np.int32), tuple(plain)
 
 
-def _as_column(labels: Any) -> pd.Series:
+def numbered_guesses(guesses: Any, classes: tuple[Any, ...]) -> np.ndarray:
+    """Each guess's place among the classes. A number and its text name the same class."""
+    column = _as_column(guesses, "incumbent").astype(object)
+    places = {name: place for place, one in enumerate(classes) for name in (str(one), one)}
+    codes, distinct = pd.factorize(column, use_na_sentinel=False)
+    texts = [str(guess).strip() for guess in distinct]
+    readings = zip(distinct, texts, pd.to_numeric(texts, errors="coerce"), strict=True)
+    found = np.array(
+        [next((places[one] for one in ways if one in places), -1) for ways in readings], np.int32
+    )
+    if (found < 0).any():
+        row, known = int(np.argmax(found[codes] < 0)), ", ".join(map(repr, classes[:30]))
+        checks.refuse(
+            f"the incumbent's guess at row {column.index[row]}",
+            column.iloc[row],
+            f"one of the classes {known}",
+        )
+    return found[codes]
+
+
+def _as_column(labels: Any, name: str = "labels") -> pd.Series:
     allowed = "a concrete list with one label for each row, or a column's name"
     if is_traced(labels) or not hasattr(labels, "__len__"):
-        checks.refuse("labels", labels, allowed)
+        checks.refuse(name, labels, allowed)
     given = np.asarray(labels) if isinstance(labels, jax.Array) else labels
     if isinstance(given, list | tuple) and not all(np.size(one) == 1 for one in given):
         given = pd.Series(given, dtype=object)
     if np.shape(given)[1:] not in ((), (1,)):
-        checks.refuse("labels", labels, allowed)
+        checks.refuse(name, labels, allowed)
     column = pd.DataFrame(given).iloc[:, 0]
     if column.dtype == object:
         is_single = column.map(pd.api.types.is_scalar).astype(bool)
