@@ -60,6 +60,7 @@ from .environments.means import UniformPrior as UniformPrior
 from .environments.separate import SeparateModels as SeparateModels
 from .environments.stationary import Stationary as Stationary
 from .environments.table import RewardTable as RewardTable
+from .files.escaping import Latex as Latex
 from .memory.estimators import SampleMeans as SampleMeans
 from .memory.estimators import WeightedEstimator as WeightedEstimator
 from .minimax.best import best_possible as best_possible
@@ -121,6 +122,7 @@ from .simulation.result import SimulationResult as SimulationResult
 from .simulation.rollout import rollout as rollout
 from .simulation.simulate import simulate as simulate
 from .simulation.streams import run_key as run_key
+from .sweeps.differences import differences as differences
 from .sweeps.latex import latex_table as latex_table
 from .sweeps.run import sweep as sweep
 from .sweeps.store import load as load

@@ -22,6 +22,7 @@ TITLES = {
     "comparisons": "Comparisons",
     "planning": "Planning",
     "plots": "bib.plots",
+    "files": "Labels",
     "theory": "bib.theory",
     "model": "Protocols and records",
     "memory": "Running estimates",

@@ -61,6 +61,7 @@ SETTINGS = {
         LEAP,
     ),
     "linear": (bib.LinearArms(TEN[:6], 5, drift=0.01), bib.LinearThompson(), None, {}),
+    "fixed arms": (bib.LinearArms(TEN[:4], ROWS[:6]), bib.LinUCB(delta=0.1, theta_bound=2), None, {}),
     "classifier": (LABELLED, bib.Batched(bib.LinUCB(discount=0.99)), TIMES, {}),
     "network": (LABELLED, bib.Refit(bib.Network(width=8, steps=8, batch=16), 0.1, 50), TIMES, {}),
     "detector": (

@@ -13,10 +13,11 @@ from bib_jax.simulation.result import against_budget
 class Score:
     """Mean `regret`, its standard error `stderr`, and the `gap_scale` at which it was measured.
 
-    `method` is the engine, or `"exact"` for an expectation without sampling. `cost` is the mean price of the
-    retrainings, if they have one, and `total_stderr` is the error of regret plus cost. A worst case is over
-    gaps up to `largest_gap`, and `peak_at_end` says that regret is about as high there as anywhere. If the
-    environment `has_increments`, regret depends on the `budget`. A score unpacks as its first three numbers.
+    `method` is the engine, or `"exact"` for an expectation without sampling, whose `runs` is None. `cost` is
+    the mean price of the retrainings, if they have one, and `total_stderr` is the error of regret plus cost.
+    A worst case is over gaps up to `largest_gap`, and `peak_at_end` says that regret is about as high there
+    as anywhere. If the environment `has_increments`, regret depends on the `budget`. A score unpacks as its
+    first three numbers.
     """
 
     regret: float
@@ -26,7 +27,7 @@ class Score:
     cost: float = 0.0
     largest_gap: float = np.nan
     peak_at_end: bool = False
-    runs: int = 0
+    runs: int | None = None
     total_stderr: float = 0.0
     budget: int = 0
     has_increments: bool = False

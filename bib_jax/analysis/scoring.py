@@ -246,7 +246,11 @@ class Scorer:
             largest_gap = self.largest_gap if worst else np.nan
             numbers = float(sample.mean()), stderr, scale, self.method, float(cost.mean())
             benchmark = self.budget, self.experiment.has_increments
-            scores.append(Score(*numbers, largest_gap, one.at_end, runs, total_stderr, *benchmark))
+            scores.append(
+                Score(
+                    *numbers, largest_gap, one.at_end, None if self.exact else runs, total_stderr, *benchmark
+                )
+            )
         return scores
 
     def worst_scales(self, times: np.ndarray, runs: int, seed: int) -> list[WorstScale]:
@@ -294,6 +298,7 @@ class Scorer:
     @property
     def _range(self) -> list[float]:
         def found() -> list[float]:
+            _check_smaller_gaps(self.experiment)
             with jax.enable_x64(True):
                 horizon = float(self.horizon)
                 ends = [_range_of(one.setup.environment, self.budget, horizon) for one in self._variants]
@@ -319,6 +324,18 @@ class Scorer:
                     with work.part():
                         values[block, column] = expect(relaxation, times[block], scales[block])
         return values
+
+
+def _check_smaller_gaps(experiment: Experiment) -> None:
+    """An agent was checked only on the instance as given, and scaling the gaps may move arm 0's mean."""
+    given, halved = experiment.environment, experiment.environment.scaled(0.5)
+    before, after = given.default_range(), halved.default_range()
+    if before and after and not np.allclose(before, after, atol=0):
+        try:
+            experiment.agent.check(halved, halved.problem_with_features(experiment.horizon))
+        except ValueError as error:
+            cause = "shrinking these gaps also shrinks arm 0's mean, so leave `default_mean` out"
+            raise ValueError(f"for a worst case, {cause}. At half the gaps, {error}") from None
 
 
 @retraced(quick_jit, static=(1,))

@@ -70,7 +70,7 @@ def compare(
     if rows[0]["objective"] == "worst_case":
         what = f"Worst-case regret over {gaps_up_to(table)}"
     over = "" if "horizon" in axes else f", T = {int(arguments['horizon']):,}"
-    how = "exact expectation" if "runs" not in table else "mean ± standard error on shared seeds"
+    how = "exact expectation" if table["runs"].isna().all() else "mean ± standard error on shared seeds"
     print(f"{what}{over} ({how}):\n")
     tuned = list(arguments.get("tune", ()))
     priced = [name for name in ("cost", "worst_ratio", baselines.COLUMN) if name in table]

@@ -35,6 +35,8 @@ def report(
     outputs = {"--figure": figure, "--csv": csv, "--runs-csv": runs_csv, "--latex": latex}
     output.check_outputs(outputs, [folder])
     output.check_outside(folder, outputs)
+    import pandas as pd
+
     import bib_jax as bib
     from bib_jax.files.export import write_csv
     from bib_jax.files.labels import guessing_in, metric_of, tuned_in
@@ -93,7 +95,7 @@ def report(
     def shown(row: Any, name: str, before: list[str], after: list[str]) -> dict[str, Any]:
         middle = {
             name: with_error(row["mean"], row["stderr"]),
-            "95% interval": [row["low"], "to", row["high"]],
+            "95% interval": None if pd.isna(row["low"]) else [row["low"], "to", row["high"]],
         }
         return (
             {key: row[key] for key in before if key in row}

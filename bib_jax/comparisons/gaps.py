@@ -86,7 +86,7 @@ def regret_by_gap(
                 regrets = scorer.curves(times, scales, runs, seed, np.array([scorer.horizon]))[..., 0]
             errors = 0.0 if scorer.exact else standard_error(regrets, axis=1)
             found = {"schedule": name, "gap_scale": scales, "regret": regrets.mean(axis=1), "stderr": errors}
-            tables.append(pd.DataFrame(found | {"runs": runs}))
+            tables.append(pd.DataFrame(found | {"runs": None if scorer.exact else runs}))
     table = pd.concat(tables, ignore_index=True)
     if floor:
         table[FLOOR] = floor_under(max(widest, key=lambda case: len(case.times))).regret

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bib_jax import theory
-from bib_jax.analysis.cases import default_times
+from bib_jax.analysis.cases import REGRETS, default_times, objective_for
 from bib_jax.analysis.peaks import initial_gaps
 from bib_jax.analysis.scoring import Scorer
 from bib_jax.analysis.worst_case import worst_case_scorer
@@ -38,6 +38,7 @@ class Rate:
 
     Attributes:
         theory: the paper's exponent for its own schedule, at the longest horizon; or the batched bandit's.
+            It is NaN on an instance.
         exponent, interval: the raw slope.
         adjusted_exponent, adjusted_interval: the slope once `log_factor` is divided out.
         table: a row per horizon: `horizon`, `times`, `runs`; `regret`, `stderr`, `gap_scale`, `largest_gap`
@@ -53,6 +54,10 @@ class Rate:
     table: pd.DataFrame
 
     def __repr__(self) -> str:
+        if np.isnan(self.theory):
+            return "exponent {:.3f} on this instance, from {:.3f} to {:.3f}".format(
+                self.exponent, *self.interval
+            )
         return (
             f"exponent {self.exponent:.3f}, or {self.adjusted_exponent:.3f} without the logarithm; "
             f"theory {self.theory:.3f}"
@@ -68,8 +73,9 @@ def measure_rate(
     runs: int | None = None,
     seed: int = 0,
     schedule: Any = None,
+    objective: str | None = None,
 ) -> Rate:
-    """Measure the power of T at which worst-case regret grows, by default under the closed form.
+    """Measure the power of T at which regret grows: by default the worst case, under the closed form.
 
     The theory allows any gap, so the worst case is the highest peak wherever it lies, however large the means
     are. If an agent explores for longer as T grows, whatever the gaps, its regret has no highest peak. Then
@@ -80,14 +86,16 @@ def measure_rate(
     A^(2/(2+α)). Otherwise it is the agent's own (see `Guaranteed`): ρ for elimination, and by default 1.
 
     Args:
-        environment: the bandit, with fixed means.
+        environment: the bandit.
         agent: any agent. One that can neither leap nor be scored exactly needs short horizons.
-        retrainings: M. A `schedule` that knows its own needs none.
+        retrainings: M. A `schedule` that knows its own needs none. With neither, there is no retraining.
         horizons: at least three, in increasing order.
         runs, seed: as in `worst_case_regret`.
         schedule: a `Schedule` or a rule; the name of one of `compare`'s rows, such as `"geometric"`; or
             `"optimized"`, for the best times at each horizon, over a range of gaps that holds their peak.
             For a batched agent on stationary arms, the default is `"minimax"`.
+        objective: `"worst_case"`, or `"instance"` for the regret on the environment as it is given, which has
+            no `theory` and no bounds. By default it is the worst case wherever there are gaps to scale.
 
     Returns:
         A record with the paper's exponent, `theory`; the measured `exponent` and `adjusted_exponent`, with
@@ -106,27 +114,34 @@ def measure_rate(
     if len(horizons) < 3 or sorted(set(horizons)) != horizons:
         checks.refuse("horizons", horizons, "at least three, in increasing order")
     name = _checked_name(schedule)
-    planned = schedule if name is None else _NAMED.get(name, ClosedFormSchedule)(cast(int, retrainings))
+    is_worst_case = checks.choice("objective", objective_for(objective, environment), REGRETS) == "worst_case"
+    has_defaults = schedule is None or name == "optimized"
+    planned = schedule if name is None else _NAMED["earliest" if has_defaults else name](retrainings or 0)
     experiments = [Experiment.of(environment, agent, planned, one) for one in horizons]
     count = len(experiments[0].times)
     if retrainings not in (None, count):
         checks.refuse("retrainings", retrainings, f"the schedule's own {count}, or left out")
-    if schedule is None:
+    if has_defaults:
         experiments = [dataclasses.replace(one, times=default_times(one, count)) for one in experiments]
-    is_closed_form = planned == ClosedFormSchedule(count) and name != "optimized"
+    is_closed_form = schedule is None or planned == ClosedFormSchedule(count)
     runs, seed = None if runs is None else checks.runs(runs), checks.seed(seed)
-    given = [worst_case_scorer(experiment, runs) for experiment in experiments]
-    widths = scales_past_the_peak(given, derived_seed(seed, len(horizons)))
-    if name == "optimized":
-        experiments, widths = _optimized(experiments, widths, derived_seed(seed, len(horizons)))
-    experiments = list(map(widened, experiments, widths))
-    scorers = list(map(Scorer, experiments))
+    search_seed, widths = derived_seed(seed, len(horizons)), [1.0] * len(horizons)
+    if is_worst_case:
+        widths = scales_past_the_peak([worst_case_scorer(one, runs) for one in experiments], search_seed)
+        if name == "optimized":
+            experiments, widths = _optimized(experiments, widths, search_seed)
+        experiments = list(map(widened, experiments, widths))
+    elif name == "optimized":
+        experiments = each_part(
+            "Optimising", lambda one: _under_best_times(one, "instance", search_seed), experiments
+        )
+    scorers = [Scorer(one if is_worst_case else one.reviewed()) for one in experiments]
     rows: list[dict[str, Any]] = []
     with progress("Measuring", sum(scorer.run_cost for scorer in scorers)) as work:
         for experiment, scorer, width in zip(experiments, scorers, widths, strict=True):
             own_seed = derived_seed(seed, len(rows))  # The fit needs independent errors.
             with work.part(scorer.run_cost):
-                worst = scorer.score(np.array([experiment.times]), True, runs, own_seed)[0]
+                worst = scorer.score(np.array([experiment.times]), is_worst_case, runs, own_seed)[0]
             rows.append(
                 {
                     "horizon": experiment.horizon,
@@ -137,16 +152,16 @@ def measure_rate(
                     "largest_gap": worst.largest_gap,
                     "peak_at_end": worst.peak_at_end,
                     "runs": worst.runs,
-                    "log_factor": _log_factor(experiment),
-                    "lower_bound": theory.lower_bound(experiment.problem, count),
-                    "upper_bound": _upper_bound(experiment) if is_closed_form else np.nan,
+                    "log_factor": _log_factor(experiment) if is_worst_case else 1.0,
+                    "lower_bound": theory.lower_bound(experiment.problem, count) if is_worst_case else np.nan,
+                    "upper_bound": _upper_bound(experiment) if is_worst_case and is_closed_form else np.nan,
                 }
             )
     table = pd.DataFrame(rows)
     exponent, interval = _slope(table["horizon"], table["regret"])
     adjusted, adjusted_interval = _slope(table["horizon"], table["regret"] / table["log_factor"])
     return Rate(
-        theory=_exponent(experiments[-1]),
+        theory=_exponent(experiments[-1]) if is_worst_case else np.nan,
         exponent=exponent,
         interval=interval,
         adjusted_exponent=adjusted,
@@ -161,6 +176,11 @@ def _checked_name(schedule: Any) -> str | None:
     return checks.choice("schedule", schedule or "closed_form", [*_NAMED, "optimized"]) if is_named else None
 
 
+def _under_best_times(case: Experiment, objective: str, seed: int) -> Experiment:
+    best, _ = Optimization(case, SearchSettings(objective=objective, runs=0)).solved(seed)
+    return dataclasses.replace(case, times=best.times.astype(float))
+
+
 def _optimized(
     cases: list[Experiment], widths: list[float], seed: int
 ) -> tuple[list[Experiment], list[float]]:
@@ -170,8 +190,8 @@ def _optimized(
     """
 
     def under_best_times(index: int) -> Experiment:
-        best, _ = Optimization(widened(cases[index], widths[index]), SearchSettings(runs=0)).solved(seed)
-        return dataclasses.replace(cases[index], times=best.times.astype(float))
+        best = _under_best_times(widened(cases[index], widths[index]), "worst_case", seed)
+        return dataclasses.replace(cases[index], times=best.times)
 
     found, pending = list(cases), list(range(len(cases)))
     for _ in range(_WIDENINGS):

@@ -130,8 +130,6 @@ class Comparison(NamedTuple):
             names += ["largest_gap", "peak_at_end"]
         objective = "worst_case" if worst_case else "instance"
         figures = {name: getattr(score, name) for name in names} | {"objective": objective}
-        if score.method in ("exact", "computed"):
-            figures["runs"] = None
         if "cost" in figures:
             figures |= {"regret_plus_cost": _total(score), "regret_plus_cost_stderr": score.total_stderr}
         return figures

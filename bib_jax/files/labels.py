@@ -5,16 +5,19 @@ import dataclasses
 import itertools
 import numbers
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
+from bib_jax.files.escaping import Latex
 from bib_jax.inputs import plain_checks
 from bib_jax.model.capabilities import baselines
 
 PARTS = ("agent", "schedule")
 """The axes whose values are rivals, to be compared and not averaged."""
+QUANTILE = "quantile"
+"""The column of a summary whose figures are of that quantile, and not of the mean."""
 _FIRST_RESULTS = {"run", "runs", "mean", "times", "regret", "checkpoints", "label", "point", baselines.COLUMN}
 _SYMBOLS = {"alpha": "α", "sigma": "σ", "phi": "φ", "retrainings": "M", "horizon": "T"}
 Defaults = Mapping[str, Mapping[str, str]]
@@ -75,13 +78,16 @@ def tuned_in(table: pd.DataFrame) -> list[str]:
 class Labels:
     """The names to show for one table.
 
-    `own` replaces them. Its keys are axes' paths, values as the table holds them, or default labels.
+    `own` replaces them. Its keys are axes' paths, values as the table holds them, or default labels. Each
+    name is returned as `escape` leaves it, unless it is `Latex`.
     """
 
-    def __init__(self, table: pd.DataFrame, own: Mapping[Any, str] | None = None) -> None:
+    def __init__(
+        self, table: pd.DataFrame, own: Mapping[Any, str] | None = None, escape: Callable[[str], str] = str
+    ) -> None:
         if own is not None and not isinstance(own, Mapping):
             plain_checks.refuse("labels", own, "a mapping from names to the text to show")
-        self._table, self._own = table, own or {}
+        self._table, self._own, self._escape = table, {**table.attrs.get("labels", {}), **(own or {})}, escape
         self._values: dict[str, dict[Any, str]] = {}
 
     def axis(self, path: str) -> str:
@@ -94,7 +100,12 @@ class Labels:
     def quantity(self, name: str) -> str:
         """`stop round` for the metric `stop_round`."""
         is_worst = name in ("regret", "regret_plus_cost") and "largest_gap" in self._table
-        return self._chosen(name, "worst-case " * is_worst + name.replace("_", " "))
+        quantity = self._chosen(name, "worst-case " * is_worst + name.replace("_", " "))
+        if QUANTILE not in self._table:
+            return quantity
+        first, *others = self._table[QUANTILE].unique()
+        which = "quantile" if others else "median" if first == 0.5 else f"{100 * first:g}% quantile"
+        return f"{self._escape(which)} of {quantity}"
 
     def value(self, path: str, value: Any) -> str:
         """One value of an axis."""
@@ -116,7 +127,8 @@ class Labels:
         )
 
     def _chosen(self, original: Any, default: str) -> str:
-        return str(self._own.get(original, self._own.get(default, default)))
+        name = self._own.get(original, self._own.get(default, default))
+        return name if isinstance(name, Latex) else self._escape(str(name))
 
 
 def short_names(values: Iterable[Any], defaults: Defaults | None = None) -> dict[Any, str]:

@@ -22,6 +22,11 @@ class Name(str):
     __slots__ = ()
 
 
+@jax.tree_util.register_static
+class Count(int):
+    """An integer that `jit` treats as static, for a field that holds either a count or an array."""
+
+
 def integer(name: str, value: Any, low: int, high: int) -> int:
     """A concrete whole number in [low, high]; `1e6` counts as one."""
     if is_traced(value):

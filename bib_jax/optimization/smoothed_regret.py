@@ -1,7 +1,7 @@
 """Regret under small random perturbations, which has a gradient for any agent."""
 
 import functools
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,28 +10,30 @@ from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
 from bib_jax.inputs import checks
-from bib_jax.inputs.ranges import Range, leaf_ranges
+from bib_jax.inputs.ranges import leaf_ranges
 from bib_jax.model.plans import Plan
 from bib_jax.model.protocols import Agent, Environment
 from bib_jax.numerics import random
 from bib_jax.numerics.gradients import antithetic, nan_with, only_first_order, without_gradient
-from bib_jax.numerics.precision import standard_promotion
+from bib_jax.numerics.precision import is_traced, real
 from bib_jax.numerics.sharding import allows_sharding
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import Key, Scalar
+from bib_jax.optimization.perturbations import Scaling, Shifting
 from bib_jax.simulation.choice import driver_for
 from bib_jax.simulation.code import code_of
 from bib_jax.simulation.costs import batch_bytes, check_memory
 from bib_jax.simulation.driver import Driver, final_regrets
-from bib_jax.simulation.experiment import Experiment
+from bib_jax.simulation.experiment import Experiment, Setup
 from bib_jax.simulation.request import Request
 from bib_jax.simulation.step import StepEngine
 from bib_jax.simulation.tiles import Layout, Points, Tile
 
 _SECOND = "smoothed_regret has no second derivative"
+_MOST_IN_A_TABLE = 256
 _REFUSAL = (
-    "smoothed_regret has a gradient only in the times, and in the numbers of an agent or a rule; for "
-    "the weights of a policy, use expected_regret"
+    "smoothed_regret has no gradient in its bandwidth, in a table of over 256 numbers, or in an agent's "
+    "matrices; for the weights of a policy, use expected_regret"
 )
 
 
@@ -52,11 +54,12 @@ def smoothed_regret(
     It simulates `samples` pairs of runs, each at opposite perturbations and on shared noise. Under
     `jax.grad` it gives an unbiased estimate of that expectation's gradient in the times, for any agent.
 
-    It also has a gradient in the numbers of the agent and of a schedule rule. For that, each number θ that is
-    differentiated is smoothed too, as θ · exp(bandwidth · ε), so your own agent must work a little beyond θ.
-    A built-in's number stays within its range: for one in (0, 1], it is the odds θ/(1 − θ) that are so
-    multiplied. At 0, or at an end of the range, the slope is that towards the inside. Any other gradient
-    raises an error.
+    It also has a gradient in the numbers of the agent, of a schedule rule and of the environment. For that,
+    each number θ that is differentiated is smoothed too, as θ · exp(bandwidth · ε), so your own part must
+    work a little beyond θ. A built-in's number stays within its range: for one in (0, 1], it is the odds
+    θ/(1 − θ) that are so multiplied. At 0, or at an end of the range, the slope is that towards the inside.
+    A mean is moved by bandwidth · ε times its gap to the best mean, and the best by its lead. An agent that
+    is told σ or α is told the moved value. Any other gradient raises an error.
 
     Args:
         environment: the bandit.
@@ -79,12 +82,17 @@ def smoothed_regret(
     check_memory(f"{samples:,} samples", batch_bytes(experiment, 1, points=2 * samples), "ask for fewer")
     experiment.check_pure_runs()
     setup, times = experiment.setup_for_any_times, jnp.asarray(experiment.times, dtype=float)
-    layout, own, shared = Layout.split(replace(setup, plan=jax.tree.map(lax.stop_gradient, setup.plan)))
+    setup = replace(setup, plan=jax.tree.map(lax.stop_gradient, setup.plan))
+    traced = [leaf for leaf in jax.tree.leaves(experiment.environment) if is_traced(leaf)]
+    # Centring would turn the means into a best mean and gaps, which cannot be moved one by one.
+    if not set(map(id, traced)) <= set(map(id, jax.tree.leaves(setup.environment))):
+        setup = replace(setup, environment=experiment.environment)
+    layout, own, shared = Layout.split(setup, [leaf for leaf in traced if leaf.size <= _MOST_IN_A_TABLE])
     fixed = lax.stop_gradient((shared, key, bandwidth))
     driver = driver_for(Request("step"), code_of(setup, StepEngine()))
     regret = _smoothed(_Static(layout, driver, experiment.horizon, samples), times, own, fixed)
     regret = nan_with(experiment.nan_if_out_of_range(regret), bandwidth)
-    return only_first_order(without_gradient(regret, (environment, shared, bandwidth), _REFUSAL), _SECOND)
+    return only_first_order(without_gradient(regret, (shared, bandwidth), _REFUSAL), _SECOND)
 
 
 class _Static(NamedTuple):
@@ -120,57 +128,50 @@ def _estimates(
     """The regret, and its slopes in the times and in the `moved` ones of a setup's `own` leaves."""
     (layout, driver, horizon, samples), (shared, key, bandwidth) = static, fixed
     setup, numbers = layout.join(own, shared), [jnp.asarray(own[index], dtype=float) for index in moved]
-    arrays = [jnp.minimum(times, 1e30), *numbers]
-    edges = np.cumsum([one.size for one in arrays])
-    flat = jnp.concatenate([one.ravel() for one in arrays])
-    own_ranges = layout.own_of(leaf_ranges(setup))
-    spread = _Spread.of(flat, [None, *(own_ranges[index] for index in moved)], [one.size for one in arrays])
+    ways = [Scaling.of(jnp.minimum(times, 1e30), None), *_perturbations(layout, setup, horizon, moved)]
+    edges = np.cumsum([times.size, *(one.size for one in numbers)])
+
+    def in_shapes(flat: Array) -> list[Array]:
+        pieces = zip(jnp.split(flat, edges[:-1], axis=-1), ways, strict=True)
+        return [piece.reshape(*flat.shape[:-1], *way.numbers.shape) for piece, way in pieces]
 
     def measure(offsets: Array) -> Array:
-        tried = spread.tried(offsets.reshape(2 * samples, len(flat)))
-        tried_times, *tried_numbers = jnp.split(tried, edges[:-1], axis=1)
+        pieces = in_shapes(offsets.reshape(2 * samples, edges[-1]))
+        tried_times, *tried_numbers = (way.tried(piece) for way, piece in zip(ways, pieces, strict=True))
         plans = Plan.of(jnp.sort(jnp.maximum(tried_times, 1), axis=-1), setup.plan.budget, horizon)
-        lanes = Points.repeating(setup, 2 * samples, jnp).under(plans, jnp.ones(2 * samples)).own
-        for index, columns in zip(moved, tried_numbers, strict=True):
-            lanes[index] = columns.T.reshape(lanes[index].shape)
+        repeated = [
+            jnp.broadcast_to(jnp.asarray(leaf)[..., None], (*np.shape(leaf), 2 * samples)) for leaf in own
+        ]
+        lanes = Points(layout, repeated, shared).under(plans, jnp.ones(2 * samples)).own
+        for index, values in zip(moved, tried_numbers, strict=True):
+            lanes[index] = jnp.moveaxis(values, 0, -1)
         keys = random.threefry(random.words_of(key), np.uint32(0), jnp.tile(lax.iota(np.uint32, samples), 2))
         tile = Tile(lanes, shared, keys, np.array([horizon]), layout)
         return final_regrets(tile, driver).reshape(2, samples)
 
-    value, slope = antithetic(measure, random.normal(key, (samples, len(flat))), bandwidth)
-    slopes = jnp.split(slope / spread.rate, edges[:-1])
-    return value, [slope.reshape(one.shape) for slope, one in zip(slopes, arrays, strict=True)]
+    value, slope = antithetic(measure, random.normal(key, (samples, edges[-1])), bandwidth)
+    return value, [piece / way.rate(bandwidth) for way, piece in zip(ways, in_shapes(slope), strict=True)]
 
 
-class _Spread(NamedTuple):
-    """How to perturb some `numbers`, each between its `low` and `high`. One that may have either sign has a
-    `low` of 0 and no `high`, and so keeps its sign."""
+def _perturbations(
+    layout: Layout, setup: Setup, horizon: int, moved: tuple[int, ...]
+) -> list[Scaling | Shifting]:
+    """An environment's numbers that may be negative are means, and are shifted. Others are multiplied."""
+    leaves, ranges = (layout.own_of(listed) for listed in (jax.tree.leaves(setup), leaf_ranges(setup)))
+    in_environment = layout.own_of(
+        [path[0].name == "environment" for path, _ in jax.tree.leaves_with_path(setup)]
+    )
+    means = [index for index, ends in enumerate(ranges) if in_environment[index] and ends and ends[0] < 0]
+    problem = setup.environment.problem(float(horizon))
+    unit = jnp.where(problem.spread > 0, problem.spread, 1) / np.sqrt(horizon)
+    allowed = (0.0, 1.0) if problem.noise == "bernoulli" else (-np.inf, np.inf)
+    # Single numbers, such as the two ends of a prior, are each other's rivals.
+    singles = real([leaves[index] for index in means if np.ndim(leaves[index]) == 0])
 
-    numbers: Array
-    low: Array
-    high: Array
+    def way(index: int) -> Scaling | Shifting:
+        numbers = real(leaves[index])
+        if index in means and numbers.size:
+            return Shifting.of(numbers, numbers if numbers.ndim else singles, unit, allowed)
+        return Scaling.of(numbers, ranges[index])
 
-    @classmethod
-    def of(cls, numbers: Array, ranges: list[Range | None], sizes: list[int]) -> Self:
-        ends = [one if one and one[0] >= 0 else (0, np.inf) for one in ranges]
-        return cls(numbers, *jnp.asarray(np.repeat(ends, sizes, axis=0).T, float))
-
-    @property
-    def _share(self) -> Array:
-        return (self.numbers - self.low) / (self.high - self.low)
-
-    @standard_promotion()
-    def tried(self, offsets: Array) -> Array:
-        """Within the range, an offset is added to the log odds. From one of its ends, only one side moves."""
-        factors, width = jnp.exp(offsets), self.high - self.low
-        within = (self.numbers - self.low) * factors / (1 + self._share * (factors - 1))
-        from_an_end = jnp.where(self.numbers == self.low, jnp.maximum(offsets, 0), width * factors)
-        is_at_an_end = (self.numbers == self.low) | (self.numbers == self.high)
-        return jnp.minimum(self.low + jnp.where(is_at_an_end, from_an_end, within), self.high)
-
-    @property
-    def rate(self) -> Array:
-        """How fast each number moves with its offset, on average."""
-        within = (self.numbers - self.low) * (1 - self._share)
-        from_high = jnp.where(self.numbers == self.high, (self.high - self.low) / 2, within)
-        return jnp.where(self.numbers == self.low, 0.5, from_high)
+    return [way(index) for index in moved]

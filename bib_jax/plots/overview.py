@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-import textwrap
 from collections.abc import Mapping
 from typing import Any
 
@@ -24,12 +23,13 @@ Axis = list[str]
 
 
 def overview(
-    table: pd.DataFrame,
+    table: Any,
     *,
     x: str | None = None,
     labels: Mapping[Any, str] | None = None,
     note: str = "",
     metric: str | None = None,
+    quantile: float | None = None,
 ) -> Figure:
     """Draw a whole sweep in one figure, as `bib-jax report` does. Nothing is averaged.
 
@@ -42,7 +42,7 @@ def overview(
             an axis with too many names for a line each.
         labels: as in `response`.
         note: text to put under the panels.
-        metric: as in `response`.
+        metric, quantile: as in `response`.
 
     Returns:
         The figure, as wide as one or two columns of a paper.
@@ -57,8 +57,8 @@ def overview(
     """
     from bib_jax.sweeps.summaries import UNLIKE, can_be_ranked
 
-    table = points_of(table, metric, curves=True)
-    names, notes = Labels(table, labels), [note]
+    table = points_of(table, metric, quantile, curves=True)
+    names, notes = Labels(table, labels, style.text), [style.text(note)]
     if failed := int(table["failed"].sum()):
         notes.append(f"{failed:,} runs gave NaN, so their points are not drawn.")
     if "rounds" in table and not can_be_ranked(table.filter(["rounds", "failed"])):
@@ -130,7 +130,7 @@ def _zipped(table: pd.DataFrame) -> list[Axis]:
 
 
 def _with_notes(figure: Figure, notes: list[str]) -> Figure:
-    if lines := textwrap.wrap(style.text(" ".join(filter(None, notes))), int(17 * figure.get_figwidth())):
+    if lines := style.wrapped(" ".join(filter(None, notes)), int(17 * figure.get_figwidth())).splitlines():
         figure.supxlabel("\n".join(lines), size=style.PAPER["font.size"] - 1)
         figure.set_figheight(figure.get_figheight() + 0.14 * len(lines))
     return figure

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -50,7 +49,7 @@ class Panels:
     ) -> None:
         if table.empty:
             raise ValueError("the table has no rows to draw")
-        self.table, self.names = table, Labels(table, labels)
+        self.table, self.names = table, Labels(table, labels, style.text)
         rows, columns = checked_axes(table, "row", row), checked_axes(table, "col", col)
         self.paths = [*rows, *columns]
         sides = [self._values(paths) for paths in (rows, columns)]
@@ -93,7 +92,7 @@ class Panels:
         hidden = [path for path in axes_in(self.table) if groups[path].nunique().max() > 1]
         if groups.size().max() < 2:
             return label
-        over = style.text(", ".join(map(self.names.axis, hidden)) or "repeated rows")
+        over = ", ".join(map(self.names.axis, hidden)) or "repeated rows"
         # A part that lacks an axis stands for all its values.
         values = {frozenset(one[hidden].dropna().itertuples(index=False, name=None)) for _, one in groups}
         if len(values - {frozenset()}) > 1:
@@ -109,7 +108,7 @@ class Panels:
         lines = combinations(self.table, by)
         for values, look in zip(lines, _looks(lines), strict=True):
             if not (rows := _holding(panel, values, or_lacking=False)).empty:
-                yield rows, style.text(self.names.point(values) or "other" * bool(by)), look
+                yield rows, self.names.point(values) or "other" * bool(by), look
 
     def finish(self, *, legend: bool = False) -> Any:
         """Add titles and one legend. Returns the axes, or their array if there is a `row` or a `col`."""
@@ -126,10 +125,10 @@ class Panels:
 
     def _fitted(self, parts: Any, ax: Any) -> str:
         room = _letters(ax.figure.bbox.width / ax.figure.dpi / self.axes.shape[1] - 0.2, style.font_size(ax))
-        parts = list(map(style.text, parts))
+        parts = list(parts)
         if len(joined := ", ".join(parts)) <= room:
             return joined
-        return "\n".join(textwrap.fill(part, room, break_long_words=False) for part in parts)
+        return "\n".join(style.wrapped(part, room) for part in parts)
 
     def _label_outer_axes_only(self) -> None:
         width = self.axes.shape[1]
@@ -142,7 +141,7 @@ class Panels:
             ax.xaxis.set_tick_params(which="both", labelbottom=is_lowest)
             ax.yaxis.label.set_visible(place % width == 0)
             room = _letters(figure.bbox.height / figure.dpi / len(self.axes) - 0.4, style.font_size(ax))
-            lines = (textwrap.fill(line, max(room, 16)) for line in ax.get_ylabel().splitlines())
+            lines = (style.wrapped(line, max(room, 16)) for line in ax.get_ylabel().splitlines())
             ax.yaxis.label.set_text("\n".join(lines))
 
     def _add_legend(self) -> None:
@@ -159,7 +158,7 @@ class Panels:
             return
         figure: Any = first.figure
         room = _letters(figure.get_figwidth() - 0.4 * (len(self.used) == 1), style.font_size(first) - 1)
-        options["labels"] = [textwrap.fill(label, room - 9) for label in found]
+        options["labels"] = [style.wrapped(label, room - 9) for label in found]
         height = math.ceil(len(found) / max(room // (max(map(len, found)) + 9), 1))
         options["ncols"] = math.ceil(len(found) / height)
         figure.set_figheight(figure.get_figheight() + 0.145 * height)

@@ -221,11 +221,13 @@ def rates(measured: Mapping[str, "Rate"], *, bounds: bool = True, ax: Axes | Non
         >>> bib.plots.rates({"leader": rate}).get_ylabel()
         'worst-case regret'
     """
-    ax = style.axes(ax, "horizon T", "worst-case regret", xscale="log", yscale="log")
+    are_worst_cases = not any(np.isnan(rate.theory) for rate in measured.values())
+    ax = style.axes(ax, "horizon T", "worst-case " * are_worst_cases + "regret", xscale="log", yscale="log")
     size = style.font_size(ax) - 1
     for name, look in style.looks(measured).items():
         rate, table = measured[name], measured[name].table
         slope = f"slope {rate.adjusted_exponent:.3f} without logs; theory {rate.theory:.3f}"
+        slope = f"slope {rate.exponent:.3f} on the instance" if np.isnan(rate.theory) else slope
         label = f"{style.text(name)}\n{slope}"
         style.band(ax, table["horizon"], table["regret"], _margins(table), label, look)
         for bound, dashes in (("upper_bound", "--"), ("lower_bound", ":")) if bounds else ():

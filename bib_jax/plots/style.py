@@ -1,6 +1,7 @@
 """One look for every figure: sized for a paper, and legible in grey and to colour-blind readers."""
 
 import re
+import textwrap
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from scipy import special
 
-from bib_jax.files.escaping import printable
+from bib_jax.files.escaping import Latex, printable
 
 COLUMN, PAGE = 3.25, 6.75
 """The widths in inches of one column of a paper, and of two."""
@@ -111,8 +112,15 @@ def _kind(name: Any) -> str:
 
 def text(value: Any) -> str:
     """A label as it was written: matplotlib would read dollars as mathematics, and hide a leading `_`."""
+    if isinstance(value, Latex):
+        return value
     written = f"{value:g}" if isinstance(value, float) else printable(value)
     return ("\u200b" if written.startswith("_") else "") + written.replace("$", r"\$")
+
+
+def wrapped(label: str, letters: int) -> str:
+    """A label from `text`, in lines of at most so many letters. Mathematics cannot be broken."""
+    return label if re.search(r"(?<!\\)\$", label) else textwrap.fill(label, letters, break_long_words=False)
 
 
 def axes(ax: Axes | None, x: str, y: str, *, xscale: str = "linear", yscale: str = "linear") -> Axes:
@@ -131,10 +139,11 @@ def margins(stderr: Any, runs: Any) -> np.ndarray:
 
 
 def band(ax: Axes, x: Any, mean: Any, margin: Any, label: str, look: dict[str, Any]) -> Line2D:
-    """A line with a band of ± `margin`. The label has been through `text`."""
-    mean, margin = np.asarray(mean, float), np.asarray(margin, float)
+    """A line with a band of ± `margin`, or of two rows of margins. The label has been through `text`."""
+    mean = np.asarray(mean, float)
+    below, above = np.broadcast_to(np.asarray(margin, float), (2, len(mean)))
     (line,) = ax.plot(x, mean, label=label, markevery=max(len(mean) // 8, 1), **look)
-    ax.fill_between(x, mean - margin, mean + margin, color=look["color"], alpha=0.2, linewidth=0)
+    ax.fill_between(x, mean - below, mean + above, color=look["color"], alpha=0.2, linewidth=0)
     return line
 
 

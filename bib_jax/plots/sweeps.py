@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib import colors, ticker
 from matplotlib.axes import Axes
 
+from bib_jax.files.escaping import Latex
 from bib_jax.files.labels import checked_axes, guessing_in, metric_of, varied
 from bib_jax.inputs import plain_checks
 from bib_jax.plots import style
@@ -20,20 +21,24 @@ _MOST_TICKS = 6
 _MOST_NAMES = 16
 
 
-def points_of(table: pd.DataFrame, metric: str | None = None, *, curves: bool = False) -> pd.DataFrame:
-    """A row for each point, from any table of results."""
+def points_of(
+    table: Any, metric: str | None, quantile: float | None, *, curves: bool = False
+) -> pd.DataFrame:
+    """A row for each point, from any results."""
     from bib_jax.sweeps.summaries import summary_of  # Imported late, since a plan's figures need no JAX.
 
-    return summary_of(table, metric, curves=curves).points
+    return summary_of(table, metric, quantile, curves=curves).points
 
 
 def _name(panels: Panels, table: pd.DataFrame, label: str = "regret") -> str:
     """What is drawn: the caller's `label`, or else the table's metric."""
-    return panels.names.quantity(metric_of(table)) if label == "regret" else label
+    if label == "regret":
+        return panels.names.quantity(metric_of(table))
+    return label if isinstance(label, Latex) else "\n".join(map(style.text, label.splitlines()))
 
 
 def regret_curves(
-    table: pd.DataFrame,
+    table: Any,
     *,
     by: Paths = None,
     row: Paths = None,
@@ -41,15 +46,16 @@ def regret_curves(
     labels: Mapping[Any, str] | None = None,
     ax: Any = None,
     metric: str | None = None,
+    quantile: float | None = None,
     xscale: str | None = None,
     marks: Sequence[float] = (),
 ) -> Any:
     """Draw mean regret over time with 95% intervals, a line for each point or schedule.
 
     Args:
-        table: from `sweep`, or from `compare` with `checkpoints`.
+        table: from `sweep`; or from `compare` or `simulate` with `checkpoints`, or a dict of such results.
         by: the column that names the lines; by default all the axes that vary within a panel.
-        row, col, labels, ax, metric: as in `response`.
+        row, col, labels, ax, metric, quantile: as in `response`.
         xscale: `"linear"` or `"log"`; by default linear if the checkpoints are evenly spaced.
         marks: rounds to mark with a vertical line, such as those of the retrainings.
 
@@ -63,13 +69,13 @@ def regret_curves(
     # A comparison's curves are of regret, even if what it optimised also has a cost.
     if metric is None and isinstance(table, pd.DataFrame) and "curve" in table:
         metric = metric_of(table)
-    table = points_of(table, metric, curves=True)
+    table = points_of(table, metric, quantile, curves=True)
     if "curve" not in table:
         raise ValueError(
-            "regret_curves needs a table with curves: from sweep, or compare(..., checkpoints=...)"
+            "regret_curves needs curves: from sweep, or from compare or simulate with `checkpoints`"
         )
     panels = Panels(table[[not np.isnan(curve).all() for curve in table["curve"]]], row, col, labels, ax)
-    table, quantity = panels.table, style.text(_name(panels, table))
+    table, quantity = panels.table, _name(panels, table)
     lines = checked_axes(table, "by", by) or (["label"] if "label" in table else [])
     if not lines or table.duplicated(lines + panels.paths).any():
         lines += [path for path in varied(table) if path not in lines + panels.paths]
@@ -86,10 +92,9 @@ def regret_curves(
             one.axvline(mark, color=style.GREY, linewidth=0.6, linestyle=":")
         for rows, name, look in panels.lines(panel, lines):
             for point in rows.to_dict("records"):
-                margins = style.margins(point["curve_stderr"], point.get("runs"))
-                known = ~np.isnan(point["curve"])
-                rounds, curve, margins = np.broadcast_arrays(point["checkpoints"], point["curve"], margins)
-                style.band(one, rounds[known], curve[known], margins[known], name, look)
+                rounds, curve = np.asarray(point["checkpoints"]), np.asarray(point["curve"])
+                known = ~np.isnan(curve)
+                style.band(one, rounds[known], curve[known], _curve_margins(point)[..., known], name, look)
         ends = zip(panel.loc[guessing_in(panel).index, "checkpoints"], guessing_in(panel), strict=True)
         for last, mistakes in sorted({(rounds[-1], mistakes) for rounds, mistakes in ends}):
             _guessing(one, [last], [mistakes])
@@ -103,8 +108,14 @@ def regret_curves(
     return panels.finish(legend=bool(lines) or len(guessing_in(table)) > 0)
 
 
+def _curve_margins(point: Mapping[Any, Any]) -> np.ndarray:
+    if "curve_low" in point:
+        return np.abs(np.array([point["curve_low"], point["curve_high"]]) - point["curve"])
+    return style.margins(point["curve_stderr"], point.get("runs")) * np.ones(len(point["curve"]))
+
+
 def response(
-    table: pd.DataFrame,
+    table: Any,
     x: str,
     *,
     by: Paths = None,
@@ -114,6 +125,7 @@ def response(
     labels: Mapping[Any, str] | None = None,
     ax: Any = None,
     metric: str | None = None,
+    quantile: float | None = None,
     yscale: str | None = None,
 ) -> Any:
     """Draw mean regret against one axis of a sweep, with 95% intervals.
@@ -132,6 +144,7 @@ def response(
         labels: text to show in place of an axis's path, a value in the table, or a default label.
         ax: the axes to draw on, or an array with one for each panel; by default new ones.
         metric: the name of a column to draw in place of `regret`.
+        quantile: draw this quantile of the runs in place of their mean, as in `summarize`.
         yscale: `"linear"` or `"log"`; by default a log scale if the means span more than a decade.
 
     Returns:
@@ -147,13 +160,13 @@ def response(
         >>> [ax.get_title() for ax in axes.flat]
         ['sd = 0.1', 'sd = 0.3', 'sd = 1']
     """
-    table = points_of(table, metric)
+    table = points_of(table, metric, quantile)
     checked_axes(table, "x", x)
     panels = Panels(table, row, col, labels, ax)
     lines = panels.rivals(x) if by is None else checked_axes(table, "by", by)
     places = [one[x] for one in combinations(table.dropna(subset=x), [x])]
     numeric, count = is_numeric(table[x]), len(combinations(table, lines))
-    names = style.text(panels.names.axis(x)), panels.quantity(_name(panels, table, label), x, *lines)
+    names = panels.names.axis(x), panels.quantity(_name(panels, table, label), x, *lines)
     is_even = not numeric or (len(places) > 2 and np.ptp(np.diff(places)) < 1e-6 * np.ptp(places))
     scales = {
         "xscale": "linear" if is_even else style.scale_for(places),
@@ -164,22 +177,22 @@ def response(
         style.axes(one, *names, **scales)
         for index, (rows, name, look) in enumerate(panels.lines(panel, lines)):
             # The mean of the errors bounds the error of the mean, however the points' runs are correlated.
-            margins = style.margins(rows["stderr"], rows.get("runs"))
-            figures = rows[[x, "mean"]].assign(margin=margins)
+            figures = rows[[x, "mean"]].assign(
+                below=rows["mean"] - rows["low"], above=rows["high"] - rows["mean"]
+            )
             line = _averaged(figures, [x]).set_index(x)
             if not len(line):
-                line = pd.DataFrame(figures[["mean", "margin"]].mean(skipna=False).to_dict(), places)
+                line = pd.DataFrame(figures.drop(columns=x).mean(skipna=False).to_dict(), places)
             if numeric:
-                style.band(one, line.index, line["mean"], line["margin"], name, look)
+                style.band(one, line.index, line["mean"], line[["below", "above"]].T, name, look)
             else:
                 at = (
                     np.array([places.index(value) for value in line.index])
                     + 0.6 * (index + 0.5) / count
                     - 0.3
                 )
-                mean, margin = line["mean"], line["margin"]
-                one.plot(at, mean, label=name, **look)[0].set_linestyle("none")
-                one.vlines(at, mean - margin, mean + margin, look["color"])
+                one.plot(at, line["mean"], label=name, **look)[0].set_linestyle("none")
+                one.vlines(at, line["mean"] - line["below"], line["mean"] + line["above"], look["color"])
         if len(guessing := guessing_in(panel)):
             at_each = guessing.groupby(panel[x]).mean().reindex(places).fillna(guessing.mean())
             _guessing(one, places if numeric else range(len(places)), at_each)
@@ -205,29 +218,30 @@ def _mark_values(ax: Axes, places: list[Any], names: list[str], numeric: bool) -
             {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if sum(map(len, names)) > 20 else {}
         )
         step = -(-len(places) // _MOST_NAMES)
-        ax.set_xticks(range(0, len(places), step), list(map(style.text, names[::step])), **slanted)
+        ax.set_xticks(range(0, len(places), step), names[::step], **slanted)
         ax.set_xlim(-0.5, len(places) - 0.5)
     elif 1 < len(places) <= _MOST_TICKS and max(map(len, names)) <= 4:
         spaced = ax.xaxis.get_transform().transform(np.array(places, float))
         if np.diff(spaced).min() > np.ptp(spaced) / 8:
-            ax.set_xticks(places, list(map(style.text, names)))
+            ax.set_xticks(places, names)
             ax.xaxis.set_minor_locator(ticker.NullLocator())
 
 
 def safety_cost(
-    table: pd.DataFrame,
+    table: Any,
     *,
     row: Paths = None,
     col: Paths = None,
     labels: Mapping[Any, str] | None = None,
     ax: Any = None,
     metric: str | None = None,
+    quantile: float | None = None,
 ) -> Any:
     """Draw what safety costs: mean regret against the allowed loss.
 
     Args:
         table: from a sweep over `"agent.allowed_loss"`, and perhaps over `"agent"` too.
-        row, col, labels, ax, metric: as in `response`.
+        row, col, labels, ax, metric, quantile: as in `response`.
 
     Examples:
         >>> environment, agent = bib.Stationary([0.5, 0.4, 0.3]), bib.ConservativeUCB(0.1)
@@ -236,11 +250,13 @@ def safety_cost(
         >>> bib.plots.safety_cost(table).get_xlabel()
         'allowed loss'
     """
-    return response(table, "agent.allowed_loss", row=row, col=col, labels=labels, ax=ax, metric=metric)
+    return response(
+        table, "agent.allowed_loss", row=row, col=col, labels=labels, ax=ax, metric=metric, quantile=quantile
+    )
 
 
 def heat_map(
-    table: pd.DataFrame,
+    table: Any,
     x: str,
     y: str,
     *,
@@ -251,6 +267,7 @@ def heat_map(
     norm: Any = None,
     ax: Any = None,
     metric: str | None = None,
+    quantile: float | None = None,
 ) -> Any:
     """Draw mean regret over two axes of a sweep. Any other is averaged over, and the colour bar says so.
 
@@ -259,7 +276,7 @@ def heat_map(
         x, y: the paths of the two axes.
         label: the name of the colour bar.
         norm: matplotlib's; by default a log scale if the values span more than a decade.
-        row, col, labels, ax, metric: as in `response`.
+        row, col, labels, ax, metric, quantile: as in `response`.
 
     Examples:
         >>> environment, agent = bib.Stationary([0.5, 0.4, 0.3]), bib.UCB()
@@ -268,7 +285,7 @@ def heat_map(
         >>> bib.plots.heat_map(table, "agent.noise_scale", "environment.sigma").images[0].get_size()
         (3, 2)
     """
-    table = points_of(table, metric)
+    table = points_of(table, metric, quantile)
     checked_axes(table, "x and y", [x, y])
     panels = Panels(table, row, col, labels, ax)
     xs, ys = ([one[path] for one in combinations(table.dropna(subset=path), [path])] for path in (x, y))
@@ -279,10 +296,10 @@ def heat_map(
         norm = kind()
     norm.autoscale_None(np.ma.masked_invalid(maps))
     for one, values in zip(panels.used, maps, strict=True):
-        style.axes(one, *(style.text(panels.names.axis(path)) for path in (x, y))).grid(False)
+        style.axes(one, *(panels.names.axis(path) for path in (x, y))).grid(False)
         image = one.imshow(values, origin="lower", aspect="auto", cmap="cividis", norm=norm)
         for axis, path, places in ((one.xaxis, x, xs), (one.yaxis, y, ys)):
-            names = [style.text(panels.names.value(path, value)) for value in places]
+            names = [panels.names.value(path, value) for value in places]
             room = 70 // max(panels.axes.shape[1], 2) // (max(map(len, names)) + 2) if path == x else 8
             step = -(-len(names) // max(room, 2)) if is_numeric(table[path]) else 1
             axis.set_ticks(range(0, len(names), step), names[::step])

@@ -13,6 +13,7 @@ from bib_jax.numerics.precision import is_traced
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import PerRetraining, Scalar
 from bib_jax.theory.batches import minimax_times
+from bib_jax.theory.models import has_closed_form
 from bib_jax.theory.schedules import closed_form_times
 
 
@@ -28,7 +29,8 @@ class ClosedFormSchedule(_Counted):
     """The paper's retraining times, for the environment's model and feedback.
 
     They balance the terms of the paper's bound on worst-case regret; `theory.closed_form_times` has the
-    formulas. `optimize_schedule` usually finds better ones.
+    formulas. `optimize_schedule` usually finds better ones. They are refused for an environment that a
+    retraining does not improve, unless you give an `alpha`.
 
     Args:
         retrainings: how many times, M.
@@ -49,6 +51,12 @@ class ClosedFormSchedule(_Counted):
         problem = environment.problem(checks.real_horizon(horizon))
         if self.alpha is not None:
             problem = replace(problem, profile=PowerLaw(self.alpha))
+        elif self.retrainings and not (is_traced(problem.profile) or has_closed_form(problem)):
+            raise ValueError(
+                f"the closed form is for arms that a retraining improves, unlike {type(environment).__name__}"
+                f"; use MinimaxSchedule({self.retrainings}) for an agent that learns in batches, "
+                f"UniformSchedule({self.retrainings}) for one that restarts, or optimize_schedule"
+            )
         elif not isinstance(problem.profile, PowerLaw) and not is_traced(problem):
             warnings.warn(
                 "the closed form assumes a power law, so it uses the profile's fitted exponent, capped at 1: "

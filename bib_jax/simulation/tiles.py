@@ -61,11 +61,12 @@ class Layout:
     static: tuple[Any, ...]
 
     @classmethod
-    def split(cls, setup: Any) -> tuple[Self, list[Any], list[Any]]:
-        """A pytree's layout, its per-lane leaves and its shared leaves."""
+    def split(cls, setup: Any, varying: Sequence[Any] = ()) -> tuple[Self, list[Any], list[Any]]:
+        """A pytree's layout, its per-lane leaves, which include the `varying` ones, and its shared leaves."""
         leaves, structure = jax.tree.flatten(setup)
         roles = tuple(
-            _role(leaf, *flags) for leaf, flags in zip(leaves, _surroundings(structure), strict=True)
+            _Role.OWN if any(leaf is one for one in varying) else _role(leaf, *flags)
+            for leaf, flags in zip(leaves, _surroundings(structure), strict=True)
         )
         own, shared, static = (_having(role, leaves, roles) for role in _Role)
         return cls(structure, roles, tuple(static)), own, shared
@@ -101,14 +102,6 @@ class Points:
         owns = (layout.own_of(jax.tree.leaves(setup)) for setup in setups)
         columns = zip(*owns, strict=True)
         return cls(layout, [np.moveaxis(np.array(column), 0, -1) for column in columns], shared)
-
-    @classmethod
-    def repeating(cls, setup: Setup, count: int, xp: Any = np) -> Self:
-        """One setup, `count` times."""
-        layout, own, shared = Layout.split(setup)
-        return cls(
-            layout, [xp.broadcast_to(xp.asarray(x)[..., None], (*np.shape(x), count)) for x in own], shared
-        )
 
     @property
     def count(self) -> int:

@@ -37,7 +37,7 @@ def to_table(points: pa.Table, axes: Sequence[str]) -> pd.DataFrame:
 
     def row(point: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
         first = {path: point[path] for path in axes} | {name: stored[name] for name in ("schedule", "times")}
-        rest = {name: value for name, value in stored.items() if value is not None}
+        rest = {name: value for name, value in stored.items() if value is not None or name == "runs"}
         rest |= {name: point[name] for name in [baselines.COLUMN] if name in point}
         tuned = json.loads(rest.pop("tuned"))
         return first | tuned | rest | {name: np.array(rest[name]) for name in _CURVES if name in rest}

@@ -12,6 +12,7 @@ from bib_jax.sweeps.comparisons import SCHEDULE_COLUMNS
 _RESULTS = re.compile(
     r"runs?|(choice_|delay_)?regret|failed|reward|(max_)?worst_loss|safety_budget|pulls(_\d+)?|point|engine"
     r"|retrain_time(s|_\d+)|device|stop_round|recommended_arm|.*_curve|mean|low|high|q\d\d|median|rounds|saving"
+    r"|curve_low|curve_high|p_value"
     rf"|{baselines.COLUMN}"
 )
 _PATHS = re.compile(r"(environment|agent|schedule)(\..+)?|horizon|retrainings")

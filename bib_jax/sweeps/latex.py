@@ -10,7 +10,16 @@ import pandas as pd
 from pylatexenc import latexencode
 
 from bib_jax.files.escaping import printable
-from bib_jax.files.labels import PARTS, Labels, checked_axes, gaps_up_to, guessing_in, metric_of, varied
+from bib_jax.files.labels import (
+    PARTS,
+    QUANTILE,
+    Labels,
+    checked_axes,
+    gaps_up_to,
+    guessing_in,
+    metric_of,
+    varied,
+)
 from bib_jax.inputs import plain_checks
 from bib_jax.model.capabilities.baselines import FLOOR
 from bib_jax.sweeps.differences import paired
@@ -18,6 +27,7 @@ from bib_jax.sweeps.summaries import UNLIKE, can_be_ranked, interval, summary_of
 
 _MOST_COLUMNS, _MOST_SHORT_COLUMNS, _SHORT_NAME = 4, 6, 12
 _COMMENT = "% Mean {} and half its 95% interval. Bold: {} each rival, by {} at 5%."
+_QUANTILE_COMMENT = "% A quantile of {} and its 95% interval. Bold: that interval is wholly {} each rival's."
 _MOST_DECIMALS = 6
 _SIGNS = {"|": r"\textbar{}", "`": r"\textasciigrave{}", '"': r"\texttt{\char34}", "[": "{[}", "*": "{*}"}
 """What the library leaves, though LaTeX would print it wrongly, or read it as part of a row's end."""
@@ -33,12 +43,13 @@ _ENCODER = latexencode.UnicodeToLatexEncoder(
 
 
 def latex_table(
-    table: pd.DataFrame,
+    table: Any,
     *,
     by: str | Sequence[str] | None = None,
     labels: Mapping[Any, str] | None = None,
     metric: str | None = None,
     best: str | None = None,
+    quantile: float | None = None,
 ) -> str:
     r"""Write a table's mean regrets, or those of a metric, as a LaTeX `tabular`, for the package booktabs.
 
@@ -48,14 +59,16 @@ def latex_table(
     Regrets over different numbers of rounds, or under different budgets, are never ranked.
 
     Args:
-        table: any that the library returns.
+        table: as in `summarize`.
         by: the path of the axis, or several, whose values are rivals; by default the agents and the
             schedules, or else their fields.
         labels: text to show in place of an axis's path, a value in the table, or a default label. It is
-            escaped, like all other text.
+            escaped, like all other text, unless it is `Latex`.
         metric: as in `summarize`.
         best: `"lowest"` or `"highest"`, for the bold type. By default it is the highest only for
             the reward and the gain.
+        quantile: as in `summarize`. Each is written with its interval, and is bold if that is clear of each
+            rival's.
 
     Examples:
         >>> environment, agent = bib.Stationary([0.5, 0.4, 0.3]), bib.UCB()
@@ -72,24 +85,22 @@ def latex_table(
         \bottomrule
         \end{tabular}
     """
-    summary = summary_of(table, metric)
+    summary = summary_of(table, metric, quantile)
     if not len(points := summary.points):
         raise ValueError("latex_table needs a table with at least one row")
-    quantity, regrets = metric_of(points), summary.values
+    quantity, regrets = metric_of(points), {} if QUANTILE in points else summary.values
     best = best or ("highest" if quantity in ("reward", "gain") else "lowest")
     sign = 1 if plain_checks.choice("best", best, ("lowest", "highest")) == "lowest" else -1
-    names, axes = Labels(points, labels), varied(points)
+    names, axes = Labels(points, labels, escaped), varied(points)
     rivals = checked_axes(points, "by", by) or [path for path in axes if path in PARTS]
     rivals = rivals or [path for path in axes if path.partition(".")[0] in PARTS]
     others = [path for path in axes if path not in rivals]
 
     def values(point: Mapping[str, Any], paths: list[str]) -> tuple[str, ...]:
-        return tuple(
-            escaped(names.value(path, point[path])) if pd.notna(point[path]) else "--" for path in paths
-        )
+        return tuple(names.value(path, point[path]) if pd.notna(point[path]) else "--" for path in paths)
 
     def heads(paths: list[str]) -> list[str]:
-        return [escaped(names.axis(path)) for path in paths]
+        return [names.axis(path) for path in paths]
 
     groups = _settings(points, others)
     settings = [(values(setting, others), _cells(group, regrets, sign)) for setting, group in groups]
@@ -97,14 +108,14 @@ def latex_table(
     titles = [names.point({path: one[path] for path in rivals}) for one in entries]
     most = _MOST_SHORT_COLUMNS if max(map(len, titles)) <= _SHORT_NAME else _MOST_COLUMNS
     if others and rivals and len(entries) <= most:
-        head = heads(others) + list(map(escaped, titles))
+        head = heads(others) + titles
         found = [(keys, {values(one, rivals): cell for one, cell in cells}) for keys, cells in settings]
         rows: list[list[Any]] = [
             [*keys, *(cells.get(values(one, rivals)) for one in entries)] for keys, cells in found
         ]
         blocks, numbers = [rows], len(entries)
     else:
-        head, numbers = [*heads(others + rivals), escaped(names.quantity(quantity))], 1
+        head, numbers = [*heads(others + rivals), names.quantity(quantity)], 1
         blocks = [[[*keys, *values(one, rivals), cell] for one, cell in cells] for keys, cells in settings]
         blocks = blocks if rivals else [[row for block in blocks for row in block]]
 
@@ -112,10 +123,14 @@ def latex_table(
     for column in range(-numbers, 0):
         for row, text in zip(body, _column([row[column] for row in body]), strict=True):
             row[column] = text
-    what = printable(quantity) + (f", at the worst of {gaps_up_to(table)}," if "largest_gap" in table else "")
-    lines = [
-        _COMMENT.format(what, "below" if sign > 0 else "above", "a paired t-test" if regrets else "a t-test")
-    ]
+    what = printable(quantity) + (
+        f", at the worst of {gaps_up_to(points)}," if "largest_gap" in points else ""
+    )
+    comment, test = (
+        _QUANTILE_COMMENT if QUANTILE in points else _COMMENT,
+        "a paired t-test" if regrets else "a t-test",
+    )
+    lines = [comment.format(what, "below" if sign > 0 else "above", test)]
     lines += [rf"\begin{{tabular}}{{{'l' * (len(head) - numbers)}{'r' * numbers}}}", r"\toprule", _row(head)]
     for block in blocks:
         lines += [r"\midrule", *map(_row, block)]
@@ -157,11 +172,13 @@ def _settings(points: pd.DataFrame, paths: list[str]) -> list[tuple[dict[str, An
 
 
 class _Cell(NamedTuple):
-    """A mean, which is NaN if a run failed; half its interval; and whether it beats each rival."""
+    """A mean, which is NaN if a run failed; half its interval; and whether it beats each rival. A quantile
+    also has the `ends` of its interval."""
 
     mean: float
     margin: float
     wins: bool
+    ends: tuple[float, float] | None = None
 
     @property
     def is_exact(self) -> bool:
@@ -185,11 +202,18 @@ def _cells(
     def loses(one: dict[Any, Any]) -> bool:
         if regrets:
             return interval(sign * paired(regrets[one["point"]], regrets[best["point"]]))["low"] > 0
-        margin = math.hypot(*(point["high"] - point["mean"] for point in (one, best)))
+        if QUANTILE in one:
+            return one["low"] > best["high"] if sign > 0 else one["high"] < best["low"]
+        margin = math.hypot(*(np.nan_to_num(point["high"] - point["mean"]) for point in (one, best)))
         return sign * (one["mean"] - best["mean"]) > margin
 
     wins = len(rivals) > 1 and can_be_ranked(group) and all(loses(one) for one in rivals if one is not best)
-    return [(one, _Cell(one["mean"], one["high"] - one["mean"], wins and one is best)) for one in points]
+
+    def cell(one: dict[Any, Any]) -> _Cell:
+        ends = (one["low"], one["high"]) if QUANTILE in one else None
+        return _Cell(one["mean"], (one["high"] - one["low"]) / 2, wins and one is best, ends)
+
+    return [(one, cell(one)) for one in points]
 
 
 def _column(cells: list[Any]) -> list[str]:
@@ -204,7 +228,9 @@ def _column(cells: list[Any]) -> list[str]:
         written = f"{cell.mean:,.{places}f}" + ("" if cell.is_exact else rf" \pm {cell.margin:,.{places}f}")
         if cell in tiny:
             written = re.sub(r"e\+?(-?)0*(\d+)", r" \\times 10^{\1\2}", f"{cell.mean:.6g}")
-        written = f"${written.replace(',', '{,}')}$"
+        if cell.ends:
+            written = rf"{cell.mean:,.{places}f}\ [{cell.ends[0]:,.{places}f}; {cell.ends[1]:,.{places}f}]"
+        written = f"${written.replace(',', '{,}').replace(';', ',')}$"
         return rf"{{\boldmath {written}}}" if cell.wins else written
 
     return ["--" if cell is None else "NaN" if math.isnan(cell.mean) else text(cell) for cell in cells]

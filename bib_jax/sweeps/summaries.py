@@ -8,12 +8,14 @@ import pandas as pd
 import pyarrow as pa
 from scipy import stats
 
-from bib_jax.files.labels import axes_in, metric_of, with_defaults
+from bib_jax.files.labels import QUANTILE, axes_in, metric_of, with_defaults
 from bib_jax.inputs import plain_checks
 from bib_jax.model.capabilities import baselines
 from bib_jax.numerics.statistics import standard_error
 from bib_jax.sweeps.curves import mean_curves
 from bib_jax.sweeps.joining import with_every_axis
+from bib_jax.sweeps.quantiles import quantile_curves, quantile_interval
+from bib_jax.sweeps.results import as_table
 
 _QUANTILES = {"q05": 0.05, "q25": 0.25, "median": 0.5, "q75": 0.75, "q95": 0.95}
 
@@ -48,40 +50,54 @@ class Summary:
         return dataclasses.replace(self, points=points)
 
 
-def summary_of(table: pd.DataFrame, metric: str | None = None, *, curves: bool = False) -> Summary:
-    """From a table of runs, a table of means and errors, or an earlier summary.
+def summary_of(
+    table: Any, metric: str | None = None, quantile: float | None = None, *, curves: bool = False
+) -> Summary:
+    """From results of `simulate`, a table of runs, a table of means and errors, or an earlier summary.
 
-    With `curves`, the points of a table of runs also get the metric's mean curve, if it has one.
+    With a `quantile`, that takes the place of the `mean`. With `curves`, the points of a table of runs also
+    get the metric's curve, if it has one.
     """
-    if not (isinstance(table, pd.DataFrame) and {"regret", "mean", "curve"} & set(table)):
-        raise ValueError("this needs one of bib_jax's tables, which has a column `regret` or `mean`")
-    table = with_every_axis(table)
+    table = as_table(table)
+    if not (isinstance(table, pd.DataFrame) and {"regret", "mean", "curve", "estimate"} & set(table)):
+        raise ValueError(
+            "this needs a result of `simulate`, a dict of them by name, or one of bib_jax's tables, which "
+            "has a column `regret` or `mean`"
+        )
+    table = with_every_axis(table.rename(columns={"estimate": "mean"}) if QUANTILE in table else table)
+    if quantile is not None and not 0 < plain_checks.number("quantile", quantile) < 1:
+        plain_checks.refuse("quantile", quantile, "between 0 and 1, such as 0.9")
     if "run" in table:
-        return _of_runs(table, metric or "regret", curves)
+        return _of_runs(table, metric or "regret", quantile, curves)
+    if quantile is not None:
+        raise ValueError("a quantile needs the runs themselves, and this table has only their summaries")
     if "regret" in table and "mean" not in table:
         return Summary(_of_means(table, metric))
     if metric not in (None, metric_of(table)):
         raise ValueError(f"this table is a summary of {metric_of(table)!r}; for {metric!r}, give the runs")
-    lacks_intervals = "stderr" in table and "failed" not in table
+    lacks_intervals = "stderr" in table and not {"failed", "low"} <= set(table)
     return Summary(_with_intervals(table, "mean", "stderr") if lacks_intervals else table)
 
 
-def summarize(table: pd.DataFrame, *, metric: str | None = None) -> pd.DataFrame:
+def summarize(table: Any, *, metric: str | None = None, quantile: float | None = None) -> pd.DataFrame:
     """Summarise a table's regrets, or one of its metrics, with a row for each point.
 
     If a run gave NaN, so do all its point's figures: the runs that fail are not a random sample.
 
     Args:
-        table: any that the library returns. One with means and errors, as from `compare`, keeps its rows and
-            its other columns, and has no quantiles. Several can be joined with `pd.concat`: any column that
-            tells them apart is an axis.
+        table: a result of `simulate`, a dict of them by name, or any table that the library returns. One with
+            means and errors, as from `compare`, keeps its rows and its other columns, and has no quantiles.
+            Several can be joined with `pd.concat`: any column that tells them apart is an axis.
         metric: the name of a column to summarise in place of `regret`, such as `"gain"` in `compare`'s table.
             If that had `robust_to` or a `cost`, the default is `"worst_ratio"` or `"regret_plus_cost"`.
+        quantile: a share such as 0.9, to summarise that quantile of the runs. The columns `quantile` and
+            `estimate` then take the place of `mean` and `stderr`, and the interval is that of the estimate.
 
     Returns:
         The axes; the numbers of `runs` that gave a regret and that `failed`; regret's `mean` and `stderr`,
         with a 95% interval from `low` to `high`; and its quantiles `q05`, `q25`, `median`, `q75` and `q95`.
         If an agent stopped early, or joined sweeps differ in their horizon, also the mean number of `rounds`.
+        An exact row has no number of runs and no interval.
 
     Examples:
         >>> over = {"agent.noise_scale": [0.5, 1.0]}
@@ -89,7 +105,8 @@ def summarize(table: pd.DataFrame, *, metric: str | None = None) -> pd.DataFrame
         >>> bib.summarize(table)["runs"].tolist()
         [10, 10]
     """
-    return summary_of(table, metric).points
+    points = summary_of(table, metric, quantile).points
+    return points.rename(columns={"mean": "estimate"}) if QUANTILE in points else points
 
 
 def interval(values: np.ndarray) -> dict[str, float]:
@@ -110,16 +127,20 @@ def can_be_ranked(points: pd.DataFrame) -> bool:
     )
 
 
-def _of_runs(table: pd.DataFrame, metric: str, with_curves: bool) -> Summary:
+def _of_runs(table: pd.DataFrame, metric: str, quantile: float | None, with_curves: bool) -> Summary:
     plain_checks.choice("metric", metric, list(table.loc[:, "regret":].select_dtypes("number")))
     rows, values, axes = [], {}, list(table.columns[: table.columns.get_loc("run")])
     for point, runs in table.groupby("point", sort=False, observed=True):
         sample = runs[metric].mask(runs["failed"]).to_numpy(float)
         values[point], failed = pd.Series(sample, runs["run"].to_numpy()), int(np.isnan(sample).sum())
         row = {path: runs[path].iloc[0] for path in axes} | {"runs": len(sample) - failed, "failed": failed}
-        row |= interval(sample) | dict(
-            zip(_QUANTILES, np.quantile(sample, list(_QUANTILES.values())), strict=True)
-        )
+        if quantile is None:
+            row |= interval(sample)
+            row |= zip(_QUANTILES, np.quantile(sample, list(_QUANTILES.values())), strict=True)
+        else:
+            row |= {QUANTILE: quantile} | {
+                name: float(one) for name, one in quantile_interval(sample, quantile).items()
+            }
         if baselines.COLUMN in runs and metric == "regret":
             row[baselines.COLUMN] = runs[baselines.COLUMN].iloc[0]
         if "worst_loss" in runs:
@@ -132,9 +153,11 @@ def _of_runs(table: pd.DataFrame, metric: str, with_curves: bool) -> Summary:
     summary, column = Summary(points, values), f"{metric}_curve"
     if not (with_curves and column in table):
         return summary
-    return summary.with_curves(
-        mean_curves([pa.Table.from_pandas(table[["point", "checkpoints", column]])], column)
-    )
+    known = table.loc[table[column].notna(), ["point", "checkpoints", column]]
+    if quantile is not None:
+        return summary.with_curves(quantile_curves(known, column, quantile))
+    alike = known.groupby(known[column].map(len).to_numpy())
+    return summary.with_curves(mean_curves((pa.Table.from_pandas(runs) for _, runs in alike), column))
 
 
 def _rounds_played(runs: pd.DataFrame) -> float:
@@ -160,9 +183,16 @@ def _of_means(table: pd.DataFrame, metric: str | None) -> pd.DataFrame:
 def _with_intervals(table: pd.DataFrame, mean: str, stderr: str) -> pd.DataFrame:
     """A summary's rows, from the columns with these names. The table's other columns follow."""
     means, errors = table[mean], table[stderr]
-    runs = np.nan_to_num(np.asarray(table.get("runs"), float), nan=np.inf)  # An exact row has none.
-    margins = stats.t.ppf(0.975, np.maximum(runs - 1, 1)) * errors
-    figures = {"runs": table.get("runs"), "failed": means.isna().astype(int), "mean": means, "stderr": errors}
+    # Earlier releases stored a number of runs beside an exact mean too.
+    runs = (
+        table["runs"].mask(table["method"] == "exact")
+        if {"runs", "method"} <= set(table)
+        else table.get("runs")
+    )
+    counts = np.asarray(runs, float)
+    margins = stats.t.ppf(0.975, np.maximum(np.nan_to_num(counts, nan=np.inf) - 1, 1)) * errors
+    margins = margins.mask(np.isnan(counts) & (errors == 0))
+    figures = {"runs": runs, "failed": table.get("failed", means.isna().astype(int)), "mean": means, "stderr": errors}
     summary = table[axes_in(table)].assign(**figures, low=means - margins, high=means + margins)
     others = {name: column.to_numpy() for name, column in table.items() if name not in {*summary, "regret"}}
     return with_defaults(summary.assign(**others, point=range(len(table))).reset_index(drop=True), table)

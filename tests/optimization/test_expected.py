@@ -138,9 +138,9 @@ def test_the_gradient_sees_the_jumps_that_a_saturating_bias_makes():
         ),
         (
             lambda x: bib.smoothed_regret(
-                bib.ImprovableArms([1, 0], sigma=x), TIGHT, [2], 10, KEY, samples=2
+                bib.RewardTable(x * np.ones((200, 2))), bib.UCB(), [2], 10, KEY, samples=2
             ),
-            "only in the times",
+            "a table of over 256",
         ),
     ],
 )

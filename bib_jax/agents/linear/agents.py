@@ -20,7 +20,7 @@ from bib_jax.numerics import random
 from bib_jax.numerics.arms import argmax
 from bib_jax.numerics.precision import is_traced, real
 from bib_jax.numerics.trees import replace
-from bib_jax.numerics.types import Key, PerArm, Scalar
+from bib_jax.numerics.types import Elementwise, Key, PerArm, Scalar
 
 _LARGEST_IN_FLOAT32 = 1e3
 """The length of a feature vector, over √ridge. The first updates lose that factor of their precision."""
@@ -97,12 +97,18 @@ class LinearAgent(Agent, LateFeedback):
         return _for_each_arm(Ridge.deviation, state.model, context)
 
 
-class LinUCB(LinearAgent):
+class LinUCB(LinearAgent, LateFeedback):
     """The optimistic agent for features x. It plays the largest xᵀθ̂ + width · √(xᵀV⁻¹x).
 
     Here V = ridge · I + Σ x xᵀ and θ̂ = V⁻¹ Σ r x, over the features x and rewards r that it has seen.
     Features of shape (arms, d) share one model, and features of shape (d,) give each arm its own. Under full
     feedback it learns from every arm. Ties are broken evenly.
+
+    With a `delta`, the width is replaced by the radius of Abbasi-Yadkori, Pál and Szepesvári,
+
+        width · √(log(det V/ridgeᵈ) + 2 log(1/δ)) + √ridge · theta_bound.
+
+    With probability 1 − δ, θ then stays within that radius of θ̂ in the norm of V, in every round.
 
     Args:
         width: how much to explore, in units of reward; 0 is greedy. By default it is the noise's standard
@@ -110,6 +116,8 @@ class LinUCB(LinearAgent):
         ridge: the penalty on ‖θ‖².
         discount: multiplies both sums in each round, and leaves the ridge. It then factorises V in each
             round, or inside `Batched` at each retraining. Without one it never factorises.
+        delta: δ, for that radius. If each arm has its own model, they share it evenly.
+        theta_bound: for that radius, a bound on ‖θ‖. It must be given with `delta`.
 
     Examples:
         >>> environment = bib.ClassificationArms([[1, 0], [0, 1]], ["cat", "dog"], "random", prepare=False)
@@ -118,11 +126,37 @@ class LinUCB(LinearAgent):
 
     References:
         Li, Chu, Langford and Schapire, *A contextual-bandit approach to personalized news article
-        recommendation*, 2010.
+        recommendation*, 2010. Abbasi-Yadkori, Pál and Szepesvári, *Improved algorithms for linear stochastic
+        bandits*, 2011, Theorem 2.
     """
 
+    delta: Scalar | None = field(checks.number, 0, 1, above=True, default=None, kw_only=True)
+    theta_bound: Scalar | None = field(checks.number, 0, default=None, kw_only=True)
+
+    def validate(self) -> None:
+        if (self.delta is None) != (self.theta_bound is None):
+            raise ValueError("the confidence radius needs both `delta` and `theta_bound`, a bound on ‖θ‖")
+        if self.delta is not None and self.discount is not None:
+            raise ValueError("the confidence radius does not hold under a `discount`; give a `width` instead")
+
+    def init(self, problem: Problem, key: Key) -> LinearState:
+        state = super().init(problem, key)
+        if self.delta is None:
+            return state
+        return replace(state, model=replace(state.model, log_growth=jnp.zeros(state.model.theta.shape[:-1])))
+
+    def radius(self, state: LinearState, problem: Problem) -> Elementwise:
+        """What multiplies √(xᵀV⁻¹x): the confidence radius if there is a `delta`, and otherwise the width."""
+        if self.delta is None or self.theta_bound is None:
+            return self.scale(problem)
+        models = 1 if _is_shared(problem) else problem.arms
+        level = 2 * jnp.log(models / self.delta) + real(state.model.log_growth)
+        return self.scale(problem) * jnp.sqrt(level) + jnp.sqrt(self.ridge) * self.theta_bound
+
     def index(self, state: LinearState, context: Context, key: Key) -> PerArm:
-        return self.means(state, context) + self.scale(context.problem) * self.deviations(state, context)
+        return self.means(state, context) + self.radius(state, context.problem) * self.deviations(
+            state, context
+        )
 
 
 class LinearThompson(LinearAgent):

@@ -23,11 +23,12 @@ class Ridge(eqx.Module):
     """The estimate `theta`, shape (d,), and a square `root` S of its covariance: SᵀS = V⁻¹.
 
     Updates of V⁻¹ itself lose its small directions to rounding, and can make a variance negative. S needs
-    half as many digits, and SᵀS is never negative.
+    half as many digits, and SᵀS is never negative. `log_growth` is log(det V/det(ridge · I)), if it is kept.
     """
 
     theta: Array
     root: Array
+    log_growth: Array | None = None
 
     @classmethod
     def prior(cls, features: int, ridge: Scalar) -> Self:
@@ -47,7 +48,10 @@ class Ridge(eqx.Module):
         gain, variance = jnp.where(seen, times(z, self.root), 0), 1 + times(z, z)
         variance = jnp.where(variance < _resolution() ** -2, variance, jnp.nan)
         theta = self.theta + gain * ((reward - self.mean(x)) / variance)
-        return type(self)(theta, self.root - jnp.outer(z * (1 / (variance + jnp.sqrt(variance))), gain))
+        root = self.root - jnp.outer(z * (1 / (variance + jnp.sqrt(variance))), gain)
+        if self.log_growth is None:
+            return type(self)(theta, root)
+        return type(self)(theta, root, self.log_growth + jnp.where(seen, jnp.log1p(times(z, z)), 0))
 
 
 class Sums(eqx.Module):
