@@ -134,7 +134,7 @@ def set_fields(module: Any, *, simple_defaults_only: bool = False) -> dict[str, 
         spec.name: value
         for spec, value in values.items()
         if not (
-            _is_simple(value) and value == spec.default if simple_defaults_only else _is_default(spec, value)
+            _is_simple(value) and value == spec.default if simple_defaults_only else is_default(spec, value)
         )
     }
 
@@ -155,7 +155,8 @@ def _defaults(spec: dataclasses.Field) -> tuple[Any, Any]:
     return written, default
 
 
-def _is_default(spec: dataclasses.Field, value: Any) -> bool:
+def is_default(spec: dataclasses.Field, value: Any) -> bool:
+    """Whether a value is the field's default."""
     written, default = _defaults(spec)
     if default is dataclasses.MISSING:
         return False

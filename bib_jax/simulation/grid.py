@@ -75,6 +75,17 @@ def expand(base: Mapping[str, Any], over: Mapping[str, Any]) -> list[GridPoint]:
     return points
 
 
+def listed(base: Mapping[str, Any], over: Mapping[str, Any]) -> list[Axis]:
+    """The checked axes in order, with all their values written out."""
+    _axes(base, over)
+    return [{path: _values(path, values) for path, values in axis.items()} for axis in _written_axes(over)]
+
+
+def is_derived(path: str) -> bool:
+    """Whether a path may name something that an environment works out, and no field."""
+    return _steps(path)[-1] in _DERIVED
+
+
 def with_room(base: Mapping[str, Any], path: str, largest: Any) -> dict[str, Any]:
     """The same arguments, with room for this value at the path if the field there sets a size."""
     if not _sets_room(base, path):

@@ -7,7 +7,7 @@ together, each of any point. Each run has a lane: its position on the last axis 
 import dataclasses
 import enum
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
 import equinox as eqx
@@ -99,7 +99,11 @@ class Points:
     def of(cls, setups: Sequence[Any]) -> Self:
         """From pytrees with one `batch_key`."""
         layout, _, shared = Layout.split(setups[0])
-        owns = (layout.own_of(jax.tree.leaves(setup)) for setup in setups)
+        return cls.from_leaves(layout, (layout.own_of(jax.tree.leaves(setup)) for setup in setups), shared)
+
+    @classmethod
+    def from_leaves(cls, layout: Layout, owns: Iterable[Sequence[Any]], shared: list[Any]) -> Self:
+        """From each setup's per-lane leaves."""
         columns = zip(*owns, strict=True)
         return cls(layout, [np.moveaxis(np.array(column), 0, -1) for column in columns], shared)
 

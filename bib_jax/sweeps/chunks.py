@@ -18,8 +18,7 @@ from bib_jax.simulation.driver import Driver
 from bib_jax.simulation.progress import Progress, forecast
 from bib_jax.simulation.request import Request
 from bib_jax.simulation.result import SimulationResult
-from bib_jax.simulation.tiles import Points
-from bib_jax.sweeps.contents import Point
+from bib_jax.sweeps.contents import Point, stacked
 from bib_jax.sweeps.machine import Machine
 from bib_jax.sweeps.rows import to_rows
 from bib_jax.sweeps.spans import Span, count, runs_in
@@ -83,7 +82,7 @@ class Chunk:
         return dataclasses.replace(self, spans=[Span(self.points[0].id, 0, runs)], points=self.points[:1])
 
     def started(self) -> Execution:
-        points = Points.of([one.experiment.setup for one in self.points])
+        points = stacked(self.points)
         stops = np.union1d(self.checkpoints, self.points[0].experiment.horizon)
         return Execution(Batch(self.driver, self.double, points, *runs_in(self.spans), self.seed, stops))
 
@@ -95,13 +94,20 @@ class Chunk:
             horizon=self.points[0].experiment.horizon,
             seed=self.seed,
             engine=self.request.engine,
-            allowed_loss=np.array([one.experiment.agent.traits.promised_loss for one in self.points])[
-                point, None
-            ],
+            allowed_loss=self._allowed_losses()[point, None],
         )
         if result.backend == "xla" != self.request.backend:
             warnings.warn(f"this sweep runs on XLA, which is slower: {result.backend_reason}", stacklevel=1)
         return to_rows(result, self.points, point, run, self.machine.device, self.schema)
+
+    def _allowed_losses(self) -> np.ndarray:
+        """Each point's. Only the measures of safety read them."""
+        if "worst_loss" not in self.schema.names:
+            return np.zeros(len(self.points))
+        points = stacked(self.points)
+        return np.broadcast_to(
+            points.layout.join(points.own, points.shared).agent.traits.promised_loss, points.count
+        )
 
 
 def run_chunk(chunk: Work) -> tuple[pa.Table, float]:

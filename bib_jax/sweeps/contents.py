@@ -4,16 +4,19 @@ import dataclasses
 import hashlib
 import json
 import math
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Self
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Self, TypeVar
 
 from bib_jax.backends.retracing import users_code
 from bib_jax.inputs.parts import set_fields
 from bib_jax.model.capabilities import baselines
 from bib_jax.simulation import grid
-from bib_jax.simulation.experiment import Experiment
+from bib_jax.simulation.experiment import Experiment, Setup
+from bib_jax.simulation.tiles import Layout, Points
 from bib_jax.sweeps.descriptions import Fields, describe, kind_of
 from bib_jax.sweeps.releases import former_contents
+
+T = TypeVar("T")
 
 _JSON = json.JSONEncoder(sort_keys=True)
 SAME_NAME = (
@@ -27,6 +30,9 @@ class Point:
     """An experiment and its `schedule`. `own_id` is a digest of their content, so it is the same in any grid.
 
     A store that an earlier release began may know the point by another digest, its `stored_id`.
+
+    Between the corners of a wide grid, the `experiment` and the `schedule` are those of a corner. The point
+    differs from them only in its `own_leaves`, which replace some of the setup's per-lane leaves.
     """
 
     own_id: str
@@ -34,10 +40,16 @@ class Point:
     experiment: Experiment
     schedule: Any
     stored_id: str | None = None
+    own_leaves: Mapping[int, Any] | None = None
 
     @property
     def id(self) -> str:
         return self.stored_id or self.own_id
+
+    @property
+    def setup(self) -> Setup:
+        """What this point runs."""
+        return self.experiment.setup if self.own_leaves is None else stacked([self]).setup(0)
 
     @property
     def facts(self) -> dict[str, float]:
@@ -111,12 +123,49 @@ def distinct(points: Iterable[Point]) -> list[Point]:
     """The first point with each content."""
     kept: dict[str, Point] = {}
     for point in points:
-        if (first := kept.setdefault(point.id, point)) is point:
+        if (first := kept.setdefault(point.id, point)).experiment is point.experiment:
             continue
         codes = (set(users_code([one.experiment.setup, one.schedule])) for one in (first, point))
         if others := set.symmetric_difference(*codes):
             raise ValueError(SAME_NAME.format(kind_of(others.pop())))
     return list(kept.values())
+
+
+def stacked(points: Sequence[Point]) -> Points:
+    """The setups of points of one structure."""
+    split = once_per_object(lambda experiment: Layout.split(experiment.setup))
+
+    def leaves(point: Point) -> list[Any]:
+        own = split(point.experiment)[1]
+        return [point.own_leaves.get(at, leaf) for at, leaf in enumerate(own)] if point.own_leaves else own
+
+    layout, _, shared = split(points[0].experiment)
+    return Points.from_leaves(layout, map(leaves, points), shared)
+
+
+def experiments_of(points: Iterable[Point]) -> list[Experiment]:
+    """Each one once. They are all that was checked."""
+    return list({id(point.experiment): point.experiment for point in points}.values())
+
+
+def point_id(environment: str, agent: str, schedule: Any, experiment: Experiment) -> str:
+    """A sweep's point, from the digests of two parts and the schedule's description. Under a larger budget
+    than its schedule spends, it is another point."""
+    name = digest([environment, agent, schedule, experiment.horizon])
+    is_spent = experiment.problem.budget is not None or experiment.budget == len(experiment.times)
+    return name if is_spent else digest([name, experiment.budget])
+
+
+def once_per_object(function: Callable[[Any], T]) -> Callable[[Any], T]:
+    """Parts hold arrays and so cannot be hashed; but points that have one part share the object."""
+    results: dict[int, tuple[Any, T]] = {}
+
+    def remembered(value: Any) -> T:
+        if id(value) not in results:
+            results[id(value)] = value, function(value)
+        return results[id(value)][1]
+
+    return remembered
 
 
 def fixed_parts(

@@ -1,6 +1,7 @@
 """A sweep's design: its checked points, each known by its content, and the runs that each one needs."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -15,7 +16,17 @@ from bib_jax.simulation.choice import engine_for, metric_names, resolve_engine, 
 from bib_jax.simulation.costs import check_memory
 from bib_jax.simulation.experiment import Experiment, carried_budget, shared_budget
 from bib_jax.simulation.request import Request, checked_checkpoints
-from bib_jax.sweeps.contents import Contents, Point, digest, distinct, fixed_parts
+from bib_jax.sweeps.contents import (
+    Contents,
+    Point,
+    digest,
+    distinct,
+    experiments_of,
+    fixed_parts,
+    once_per_object,
+    point_id,
+)
+from bib_jax.sweeps.corners import Corners, NotUniformError
 from bib_jax.sweeps.descriptions import Fields, describe
 from bib_jax.sweeps.size import grid_size
 
@@ -48,12 +59,12 @@ class Design(Contents):
                 "engine", self.request.engine, f"{engine!r}, which this folder's runs were made with"
             )
         request = dataclasses.replace(self.request, engine=engine)
-        resolved = resolve_engine(request, [point.experiment for point in self.points])
+        resolved = resolve_engine(request, experiments_of(self.points))
         return manifest["engine"] if manifest else resolved.engine
 
     def _metric_columns(self, engine: str) -> list[str]:
         """The names of the points' metrics, less those of the flags `reward` and `safety`."""
-        method, experiments = engine_for(Request(engine)), (point.experiment for point in self.points)
+        method, experiments = engine_for(Request(engine)), experiments_of(self.points)
         names = (name for one in with_metrics(experiments) for name in metric_names(one, method))
         return [
             name
@@ -99,15 +110,14 @@ def design(
     check_memory(f"a grid of {size.points:,} points", grid_bytes, "split it into smaller grids")
     check_memory(f"the table of {rows:,} runs", rows * size.row_bytes, "pass out=FOLDER and collect=False")
 
-    expanded, made = grid.expand(base, over), []
-    identify = _once_per_object(lambda part: digest(describe(part)))
-    for one in expanded:
-        with grid.naming(one):
-            point = _point(one, identify)
-            made.append(dataclasses.replace(point, experiment=point.experiment.measuring(metrics, **flags)))
-            checked_checkpoints(checkpoints, point.experiment.horizon)
-    budget = shared_budget([point.experiment for point in made])
-    points = distinct(_under(one, budget) for one in made)
+    build = functools.partial(_built, base, checkpoints=checkpoints, measures={"metrics": metrics} | flags)
+    try:
+        corners = Corners.of(base, over)
+        expanded, made = build(corners.over)
+        made = corners.filled(expanded, made)
+    except NotUniformError:
+        expanded, made = build(over)
+    points = distinct(made)
 
     fixed = base | {"schedule": plain_schedule(schedule), "horizon": points[0].experiment.horizon}
     measured = {"seed": seed, "checkpoints": describe(checkpoints)} | flags
@@ -116,10 +126,14 @@ def design(
     options |= {"checkpoints": checkpoints, "metrics": metrics} | flags
 
     def id_by(point: Point, fields: Fields) -> str:
-        experiment = point.experiment
-        parts = (digest(describe(one, fields)) for one in (experiment.environment, experiment.agent))
-        name = digest([*parts, describe(point.schedule, fields), experiment.horizon])
-        return _under(dataclasses.replace(point, own_id=name), 0).id
+        experiment, schedule = point.experiment, point.schedule
+        values = {"environment": experiment.environment, "agent": experiment.agent, "schedule": schedule}
+        if point.own_leaves is not None:
+            values = grid.changed(
+                values, {path: point.labels[path] for path in corners.wide if point.labels[path] is not None}
+            )
+        environment, agent, planned = (describe(one, fields) for one in values.values())
+        return point_id(digest(environment), digest(agent), planned, experiment)
 
     return Design(
         points=points,
@@ -137,24 +151,34 @@ def design(
     )
 
 
-def _under(point: Point, budget: int) -> Point:
-    """The point with at least this budget. If that is more than its schedule spends, it is another point."""
-    experiment = point.experiment.under(budget)
-    if experiment.problem.budget is not None or experiment.budget == len(experiment.times):
-        return point
-    return dataclasses.replace(point, own_id=digest([point.own_id, experiment.budget]), experiment=experiment)
+def _built(
+    base: Mapping[str, Any], over: Mapping[str, Any], checkpoints: Any, measures: dict[str, Any]
+) -> tuple[list[grid.GridPoint], list[Point]]:
+    """A grid, and each of its points, checked."""
+    expanded, experiments = grid.expand(base, over), []
+    check_rounds = functools.cache(functools.partial(checked_checkpoints, checkpoints))
+    for one in expanded:
+        with grid.naming(one):
+            environment, agent, schedule, horizon = (one.values[name] for name in base)
+            experiment = Experiment.of(environment, agent, plain_schedule(schedule), horizon).measuring(
+                **measures
+            )
+            carried = carried_budget(schedule) if experiment.has_increments else 0
+            experiments.append(experiment.reviewed().under(carried))
+            check_rounds(experiment.horizon)
+    budget, identify = shared_budget(experiments), once_per_object(lambda part: digest(describe(part)))
+    pairs = zip(expanded, experiments, strict=True)
+    return expanded, [_point(one, experiment.under(budget), identify) for one, experiment in pairs]
 
 
-def _point(one: grid.GridPoint, identify: Callable[[Any], str]) -> Point:
+def _point(one: grid.GridPoint, experiment: Experiment, identify: Callable[[Any], str]) -> Point:
     values, schedule = one.values, plain_schedule(one.values["schedule"])
-    experiment = Experiment.of(values["environment"], values["agent"], schedule, values["horizon"]).reviewed()
-    if experiment.has_increments:
-        experiment = experiment.under(carried_budget(values["schedule"]))
     labels = one.cells() | ({"horizon": experiment.horizon} if "horizon" in one.labels else {})
     if "schedule" in labels and not isinstance(schedule, Schedule):
         labels["schedule"] = repr(schedule)
-    parts = identify(values["environment"]), identify(values["agent"])
-    return Point(digest([*parts, describe(schedule), experiment.horizon]), labels, experiment, schedule)
+    with grid.naming(one):
+        parts = identify(values["environment"]), identify(values["agent"])
+        return Point(point_id(*parts, describe(schedule), experiment), labels, experiment, schedule)
 
 
 def plain_schedule(schedule: Any) -> Any:
@@ -167,15 +191,3 @@ def plain_schedule(schedule: Any) -> Any:
         int(time) if time.is_integer() else time
         for time in checks.array("times", times, (1,), 1, np.inf).tolist()
     ]
-
-
-def _once_per_object(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """Parts hold arrays and so cannot be hashed; but points that leave a part alone share the object."""
-    results: dict[int, tuple[Any, Any]] = {}
-
-    def remembered(value: Any) -> Any:
-        if id(value) not in results:
-            results[id(value)] = value, function(value)
-        return results[id(value)][1]
-
-    return remembered

@@ -20,6 +20,7 @@ from bib_jax.simulation.programs import Programs
 from bib_jax.simulation.request import Request, checked_checkpoints
 from bib_jax.simulation.tiles import Layout, Points, batch_key
 from bib_jax.sweeps.chunks import Chunk, Workers
+from bib_jax.sweeps.contents import once_per_object
 from bib_jax.sweeps.design import Design
 from bib_jax.sweeps.spans import Span, count
 
@@ -87,10 +88,12 @@ class Queue:
         self.runs, self._fixed_size = count(spans), chunk_runs
         self._points, request = {point.id: point for point in design.points}, design.request
         capacities: dict[Any, tuple[int, int]] = {}
-        by_structure = collections.defaultdict(list)
+        by_structure: dict[Any, list[Span]] = collections.defaultdict(list)
+        alike = once_per_object(
+            lambda one: by_structure[batch_key(one.setup), in_double(request, one), one.horizon]
+        )
         for span in spans:
-            one = self._points[span.point].experiment
-            by_structure[batch_key(one.setup), in_double(request, one), one.horizon].append(span)
+            alike(self._points[span.point].experiment).append(span)
         self._groups = []
         for (structure, double, horizon), members in by_structure.items():
             experiment = self._points[members[0].point].experiment

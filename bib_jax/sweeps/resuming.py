@@ -48,12 +48,12 @@ class Maker(Protocol):
         """The ids of those points whose stored rows do not come out again."""
 
 
-class _Fingerprint(NamedTuple):
-    """The `names` of a point's own code, if it has any, and a `mark` of all that decides its runs. Code with
-    a callback has no mark, since no trace shows what that does."""
+class _Code(NamedTuple):
+    """The `names` of a point's own code, if it has any, and the `digests` of its structure and its trace.
+    Code with a callback has none, since no trace shows what that does."""
 
     names: str
-    mark: str | None
+    digests: list[str] | None
 
 
 @dataclasses.dataclass
@@ -82,22 +82,28 @@ def checked_record(
     def concerning(point: Point) -> list[Change]:
         return [one for one in changes if any(map(one.concerns, maker.experiments(point)))]
 
-    prints = {point.id: _fingerprint(point, maker, record) for point in contents.points}
-    watched = [point for point in contents.points if prints[point.id].names or concerning(point)]
+    codes: dict[int, _Code] = {}
+
+    def code(point: Point) -> _Code:
+        """Points that share an experiment share their code."""
+        if id(point.experiment) not in codes:
+            codes[id(point.experiment)] = _code_of(point, maker, record)
+        return codes[id(point.experiment)]
+
+    watched = [point for point in contents.points if code(point).names or concerning(point)]
     absent = _absent(contents, manifest) if manifest and growing and watched else []
-    prints |= {point.id: _fingerprint(point, maker, record) for point in absent}
-    watched += [point for point in absent if prints[point.id].names or concerning(point)]
+    watched += [point for point in absent if code(point).names or concerning(point)]
+    marks = {point.id: _mark(point, maker, code(point)) for point in watched}
     record.check_traces(manifest, folder)
 
     kinds: dict[Any, list[Point]] = {}
     for point in watched if manifest else ():
-        own = prints[point.id]
-        if own.mark is None or stored.get(point.id, {}).get("mark") != own.mark:
-            kinds.setdefault((own.names, *concerning(point)), []).append(point)
+        if marks[point.id] is None or stored.get(point.id, {}).get("mark") != marks[point.id]:
+            kinds.setdefault((code(point).names, *concerning(point)), []).append(point)
     replayed = [point for kind in kinds.values() for point in _spread(_known(kind, stored), _MOST_REPLAYED)]
     differing = maker.differing(replayed) if replayed else set()
     confirmed = {point.id for point in replayed} - differing
-    record.marks = {point.id: prints[point.id].mark for point in watched}
+    record.marks = marks
     for (names, *causes), kind in kinds.items():
         if outdated := next((point for point in kind if point.id in differing), None):
             if names:
@@ -108,22 +114,31 @@ def checked_record(
     return record
 
 
-def _fingerprint(point: Point, maker: Maker, record: Record) -> _Fingerprint:
+def _code_of(point: Point, maker: Maker, record: Record) -> _Code:
     """It also adds the point's trace to the record."""
     setups = [experiment.setup for experiment in maker.experiments(point)]
     names = ", ".join(sorted(set(map(kind_of, users_code([setups, point.schedule, maker.functions()])))))
     if not names:
-        return _Fingerprint("", digest([__version__, point.own_id]))
+        return _Code("", None)
     keys, traces = zip(*maker.traces(point), strict=True)
     structure = digest([_libraries(), names, without_addresses(repr(keys))])
     trace = digest([one.digest for one in traces if one])
     if record.traces.setdefault(structure, trace) != trace:
         raise ValueError(SAME_NAME.format(names))
     record.names[structure] = names
+    return _Code(names, None if any(one and one.opaque for one in traces) else [structure, trace])
+
+
+def _mark(point: Point, maker: Maker, code: _Code) -> str | None:
+    """A digest of all that decides a point's runs. Code with a callback has none."""
+    if not code.names:
+        return digest([__version__, point.own_id])
+    setups = (
+        [point.setup] if point.own_leaves else [experiment.setup for experiment in maker.experiments(point)]
+    )
     # A default, or what a schedule plans, can change these while the point keeps its id.
     numbers = [tables.digest(np.asarray(leaf)) for leaf in jax.tree.leaves(setups) if eqx.is_array_like(leaf)]
-    is_opaque = any(one and one.opaque for one in traces)
-    return _Fingerprint(names, None if is_opaque else digest([structure, trace, numbers]))
+    return digest([*code.digests, numbers]) if code.digests else None
 
 
 def _libraries() -> list[Any]:

@@ -110,9 +110,10 @@ def to_frame(
     if comparisons.is_comparison(header):
         frame = comparisons.to_table(table.take(order), list(header["axes"]))
     else:
-        table, columns = _with_budget(table, header), {}
+        table, columns, is_in_order = _with_budget(table, header), {}, (np.diff(order) == 1).all()
         for name in table.column_names:  # One at a time, so that only one is ever held twice.
-            columns[name], table = table[name].take(order).to_pandas(), table.drop_columns(name)
+            column, table = table[name], table.drop_columns(name)
+            columns[name] = (column if is_in_order else column.take(order)).to_pandas()
             pa.default_memory_pool().release_unused()
         frame = pd.DataFrame(columns, copy=False)
     frame.attrs["defaults"] = header.get("defaults", {})

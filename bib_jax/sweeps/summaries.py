@@ -192,7 +192,12 @@ def _with_intervals(table: pd.DataFrame, mean: str, stderr: str) -> pd.DataFrame
     counts = np.asarray(runs, float)
     margins = stats.t.ppf(0.975, np.maximum(np.nan_to_num(counts, nan=np.inf) - 1, 1)) * errors
     margins = margins.mask(np.isnan(counts) & (errors == 0))
-    figures = {"runs": runs, "failed": table.get("failed", means.isna().astype(int)), "mean": means, "stderr": errors}
+    figures = {
+        "runs": runs,
+        "failed": table.get("failed", means.isna().astype(int)),
+        "mean": means,
+        "stderr": errors,
+    }
     summary = table[axes_in(table)].assign(**figures, low=means - margins, high=means + margins)
     others = {name: column.to_numpy() for name, column in table.items() if name not in {*summary, "regret"}}
     return with_defaults(summary.assign(**others, point=range(len(table))).reset_index(drop=True), table)
