@@ -10,7 +10,11 @@ import jax
 from bib_jax.backends.devices import usable_cores
 from bib_jax.numerics.lapack import BATCHES_CAN_HANG
 
-_OPTIONS: dict[str, int] = {"xla_cpu_parallel_codegen_split_count": min(usable_cores(), 32)}
+_OPTIONS: dict[str, int] = {
+    "xla_cpu_parallel_codegen_split_count": min(usable_cores(), 32),
+    # Without this, a loop that reads a ring and then writes to it copies the whole ring in every round.
+    "xla_cpu_copy_insertion_use_region_analysis": True,
+}
 if jax.__version_info__ < (0, 11):
     _OPTIONS["xla_cpu_use_fusion_emitters"] = False
 

@@ -89,8 +89,8 @@ class PiecewiseArms(Environment, ManyRounds):
     def _piece(self, round: Array) -> tuple[ArmState, Array]:
         """The arms in this round, and the last round of their piece."""
         changes, endless = jnp.asarray(self.changes, int), jnp.iinfo(jnp.result_type(int)).max
-        means = real(self.means[:])[jnp.sum(changes <= round)]
-        until = jnp.where(changes > round, changes - 1, endless).min(initial=endless)
+        piece = jnp.searchsorted(changes, round, side="right")
+        means, until = real(self.means[:])[piece], jnp.append(changes - 1, endless)[piece]
         return self._stationary(means).init(jax.random.key(0)), until
 
     def problem(self, horizon: Scalar) -> Problem:

@@ -26,6 +26,8 @@ OFFSETS = {
 _SHORT = 12
 """An array of up to this many elements is written out as values. A longer one is looped over in memory."""
 
+_FIRST_CACHE = 2**15
+
 _HANDLER = """
 define ptr @handler(ptr %frame) #0 {{
   %extension = call ptr @field(ptr %frame, i64 {extension})
@@ -88,9 +90,16 @@ class Processor(NamedTuple):
         return AVX512_LANES if "+avx512f" in self.features else 16 if "+avx" in self.features else 8
 
 
+def _lanes_for(program: Program, processor: Processor) -> int:
+    """With AVX2, half a group is faster if a whole group's state would not fit in the first cache."""
+    state = sum(x.size * x.dtype.itemsize for x in program.own)
+    is_halved = processor.lanes == 16 and 16 * state > _FIRST_CACHE
+    return 8 if is_halved else processor.lanes
+
+
 def source(program: Program, runs: int, processor: Processor) -> tuple[str, int]:
     """The IR of a handler for one run or a whole number of groups, and its bytes of scratch memory."""
-    lanes = min(processor.lanes, runs)
+    lanes = min(_lanes_for(program, processor), runs)
     function = emit(program, lanes, runs, side_by_side=False, short=_SHORT)
     inputs = len(program.shared + program.own)
     places = [
