@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-from benchmarks.measure import machine
+from benchmarks.measure import Goal, machine, table
 
 SECTIONS = (
     "steps",
@@ -22,7 +22,8 @@ SECTIONS = (
 
 if unknown := set(sys.argv[1:]) - set(SECTIONS):
     sys.exit(f"unknown benchmark {unknown.pop()!r}; choose from {', '.join(SECTIONS)}")
-print(machine())
+rows = []
 for section in sys.argv[1:] or SECTIONS:
-    print(f"\n## {section}\n", flush=True)
-    importlib.import_module(f"benchmarks.{section}").main()
+    print(f"Measuring {section}", file=sys.stderr)
+    rows += importlib.import_module(f"benchmarks.{section}").rows()
+print(machine(), table(rows), "\n".join(str(row) for row in rows if isinstance(row, Goal)), sep="\n\n")

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import bib_jax as bib
-from benchmarks.measure import goal, in_new_process, race, show, timed, versus
+from benchmarks.measure import Goal, Versus, in_new_process, race, timed
 from benchmarks.steps import check_same_regret
 from bib_jax.analysis.scoring import Scorer
 from bib_jax.numerics.gradients import antithetic
@@ -15,7 +15,7 @@ AGENT, RUNS, DAY = bib.Batched(bib.ThompsonSampling()), 16_384, 20_000
 
 
 def leaps(horizon):
-    """Microseconds a run for each contender. The gaps are near their worst case."""
+    """Seconds a run for each contender. The gaps are near their worst case."""
     from benchmarks import numba_batches
 
     means = np.array([6.0, 0, 0]) / horizon**0.5
@@ -29,7 +29,7 @@ def leaps(horizon):
         }
     )
     check_same_regret({who: regrets for who, (_, _, regrets) in results.items()})
-    return {who: best / RUNS * 1e6 for who, (_, best, _) in results.items()}
+    return {who: best / RUNS for who, (_, best, _) in results.items()}
 
 
 def gradient_over_smoothing(repeats=24):
@@ -65,24 +65,19 @@ def five_variants():
     return seconds, best.regret
 
 
-def main():
+def rows():
     short, long = (in_new_process("batches", f"leaps(10**{power})", cores=1) for power in (4, 12))
-    rows = [
-        versus(title, one["simulate"], {"Numba": one["Numba"]}, 1)
-        for title, one in {"T = 10⁴": short, "T = 10¹²": long}.items()
-    ]
-    show("Microseconds for a run on one core:", *rows)
-    seconds, regret = in_new_process("batches", "five_variants()")
-    show(
-        "",
-        goal("cost at T = 10¹² ÷ cost at T = 10⁴", long["simulate"] / short["simulate"], at_most=2),
-        goal(
-            "time to a given error in the slope: smoothing the leaps ÷ the relaxation",
-            in_new_process("batches", "gradient_over_smoothing()", cores=1),
-            10,
-        ),
-        goal(
-            "seconds to optimise the test of five variants on two cores, with compiling", seconds, at_most=30
-        ),
-        goal("the regret of those days", regret, at_most=435),
+    for horizon, one in {"10⁴": short, "10¹²": long}.items():
+        yield Versus(
+            f"batched Thompson sampling, T = {horizon}", "run", one["simulate"], {"Numba": one["Numba"]}, 1
+        )
+    yield Goal(
+        "cost of batches at T = 10¹² ÷ cost at T = 10⁴", long["simulate"] / short["simulate"], at_most=2
     )
+    lead = in_new_process("batches", "gradient_over_smoothing()", cores=1)
+    yield Goal("time to a given error in the slope: smoothing the leaps ÷ the relaxation", lead, 10)
+    seconds, regret = in_new_process("batches", "five_variants()")
+    yield Goal(
+        "seconds to optimise the test of five variants on two cores, with compiling", seconds, at_most=30
+    )
+    yield Goal("the regret of the test of five variants", regret, at_most=435)

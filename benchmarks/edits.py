@@ -5,7 +5,7 @@ import functools
 import jax.numpy as jnp
 
 import bib_jax as bib
-from benchmarks.measure import goal, race, show
+from benchmarks.measure import Goal, race
 
 
 class Mine(bib.UCB):
@@ -13,7 +13,7 @@ class Mine(bib.UCB):
         return state.upper(jnp.sqrt(2 * jnp.log(1.0 * context.round)))
 
 
-def main():
+def rows():
     def regret(agent):
         return bib.simulate(bib.ImprovableArms([0.5, 0.4]), agent, [10, 50], horizon=100, runs=16).mean
 
@@ -21,11 +21,6 @@ def main():
         {"built in": functools.partial(regret, bib.UCB()), "own": functools.partial(regret, Mine())}, 20
     )
     (_, built_in, _), (first, own, _) = results.values()
-    show(
-        f"A tiny call takes {1e3 * built_in:.0f} ms with UCB, and {1e3 * own:.0f} ms with a user's copy.",
-        goal(
-            "time that tracing adds to each call ÷ time of the first call",
-            (own - built_in) / first,
-            at_most=0.1,
-        ),
+    yield Goal(
+        "time that tracing adds to each call ÷ time of the first call", (own - built_in) / first, at_most=0.1
     )

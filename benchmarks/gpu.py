@@ -18,11 +18,12 @@ import numpy as np
 
 import bib_jax as bib
 from benchmarks import scans
-from benchmarks.measure import goal, machine, show, timed
+from benchmarks.linear import made_up_table
+from benchmarks.measure import Goal, machine, timed
 from benchmarks.steps import SCHEDULE, check_same_regret, setting
 from bib_jax.backends.kernel import gpu
 
-SECONDS, TEST_SECONDS, CUT_OFF_SECONDS = 500, 270, 570
+SECONDS, TEST_SECONDS, WORKLOAD_SECONDS, CUT_OFF_SECONDS = 530, 220, 150, 570
 SIZES = ((10**5, 10**4), (10**5, 10**6), (10**3, 10**4), (10**7, 10**3))
 """Runs and rounds, the headline size first."""
 REGISTERS = (128, 96)
@@ -36,7 +37,7 @@ def contenders(runs, horizon):
         return bib.simulate(*parts, horizon=horizon, runs=runs, backend=backend).regret
 
     def scan():
-        return np.asarray(scans.ucb(parts[0].means, horizon, runs, SCHEDULE.times(parts[0], horizon)))
+        return np.asarray(scans.ucb(parts[0].means, horizon, runs, SCHEDULE.times(hard[0], horizon)))
 
     yield "kernel", functools.partial(simulate, parts, horizon, "kernel"), horizon
     if horizon > 10**4:  # The others would take minutes.
@@ -54,6 +55,36 @@ def contenders(runs, horizon):
     yield "tuned scan", scan, horizon
     if runs <= 10**5:
         yield "leaps (elimination)", functools.partial(simulate, hard, 10**9, "kernel"), 10**9
+
+
+def workloads(rehearse):
+    """Each one's name, and a function that runs it."""
+    runs, horizon = (16, 200) if rehearse else (10**5, 10**4)
+    coins = bib.Stationary([0.030, 0.033, 0.031], noise="bernoulli")
+    table = bib.ClassificationArms(*made_up_table(9, 7, 58_000))
+    settings = {
+        "the guard under a delay": (
+            coins,
+            bib.Delayed(bib.ConservativeGuard(bib.UCB(), 0.05), 100),
+            None,
+            runs,
+        ),
+        "a batched allocator": (coins, bib.Batched(bib.ThompsonSampling()), [20, 100], runs),
+        "three refits of a network": (table, bib.Refit(bib.Network()), [30, 100, 150], runs // 16),
+        "LinUCB on 1,000 arms": (bib.LinearArms(np.ones(20) / 20, 1000), bib.LinUCB(), None, runs),
+    }
+    for name, (*parts, count) in settings.items():
+        rounds = horizon // 100 if "LinUCB" in name else horizon
+        yield (
+            f"{name} | {count:,} × {rounds:,}",
+            functools.partial(bib.simulate, *parts, horizon=rounds, runs=count),
+        )
+    grid = {"environment.sigma": {"log": [0.5, 2, runs // 16]}}
+    sweep = functools.partial(bib.sweep, *setting("ucb", 10), horizon=horizon, runs=16, over=grid)
+    yield f"a grid with 16 runs a point | {runs:,} × {horizon:,}", sweep
+    task = {"retrainings": 3, "horizon": 10**6}
+    yield "optimiser | ", functools.partial(bib.optimize_schedule, *setting("elimination", 5)[:2], **task)
+    yield "best possible | ", functools.partial(bib.best_possible, bib.ImprovableArms([1, 0]), **task)
 
 
 def tests_pass(seconds, rehearse):
@@ -87,7 +118,7 @@ def timings_run(deadline, rehearse):
         regrets = {}
         for name, function, pulls in contenders(runs, horizon):
             row = f"| {name} | {runs:,} × {pulls:,} |"
-            if time.monotonic() > deadline - 60:
+            if time.monotonic() > deadline - WORKLOAD_SECONDS:
                 print(f"{row} out of time | | |")
                 continue
             try:
@@ -103,17 +134,16 @@ def timings_run(deadline, rehearse):
             regrets.pop("leaps (elimination)", None)
             check_same_regret({"simulate": regrets.pop("xla"), **regrets})
 
-    optimize = functools.partial(
-        bib.optimize_schedule, *setting("elimination", 5)[:2], retrainings=3, horizon=10**6
-    )
-    print(f"| optimiser | | {timed(optimize)[0]:.1f} | {timed(optimize)[0]:.3f} | |\n")
+    for row, function in workloads(rehearse):
+        is_late = time.monotonic() > deadline - 30
+        cells = "out of time |" if is_late else f"{timed(function)[0]:.1f} | {timed(function)[0]:.3f}"
+        print(f"| {row} | {cells} | |", flush=True)
+    print()
     kernel, scan = (rates.get((name, *SIZES[0])) for name in ("kernel", "tuned scan"))
     if kernel and scan:
-        show("", goal("the kernel's speed at 10⁵ runs ÷ the tuned scan's", kernel / scan, 10))
-        show(
-            "",
-            goal("the kernel's pulls a second", max(rates.get(("kernel", *size), 0) for size in SIZES), 5e10),
-        )
+        print(Goal("the kernel's speed at 10⁵ runs ÷ the tuned scan's", kernel / scan, 10))
+        fastest = max(rates.get(("kernel", *size), 0) for size in SIZES)
+        print(Goal("the kernel's pulls a second", fastest, 5e10))
     return passed
 
 

@@ -4,7 +4,7 @@ import numba
 import numpy as np
 
 import bib_jax as bib
-from benchmarks.measure import goal, in_new_process, race, show, timed, versus
+from benchmarks.measure import Goal, Versus, in_new_process, race, timed
 from benchmarks.steps import check_same_regret
 
 MEANS, GROWTH, RUNS = np.array([0.5, 0.4, 0.3, 0.2, 0.1]), 0.01, 2048
@@ -53,13 +53,9 @@ def seconds_to_optimize():
     return timed(lambda: bib.optimize_schedule(environment, agent, retrainings=3, horizon=10**9))[0]
 
 
-def main():
+def rows():
     cost = in_new_process("holds", "seconds_per_run()", cores=1)
-    row = versus("`Hold(UCB())`, T = 10¹²", 1e3 * cost["1e12"], {"Numba": 1e3 * cost["Numba"]}, 1)
-    show("Milliseconds for a run on one core:", row)
+    yield Versus("`Hold(UCB())`, T = 10¹²", "run", cost["1e12"], {"Numba": cost["Numba"]}, 1)
+    yield Goal("time of `Hold` at T = 10¹² ÷ time at T = 10⁶", cost["1e12"] / cost["1e6"], at_most=4)
     seconds = in_new_process("holds", "seconds_to_optimize()", cores=2)
-    show(
-        "",
-        goal("time at T = 10¹² ÷ time at T = 10⁶", cost["1e12"] / cost["1e6"], at_most=4),
-        goal("seconds to optimise the worst case of `Hold(Restart(UCB()))`", seconds, at_most=120),
-    )
+    yield Goal("seconds to optimise the worst case of `Hold(Restart(UCB()))`", seconds, at_most=120)

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 import bib_jax as bib
-from benchmarks.measure import goal, race, show
+from benchmarks.measure import Goal, race
 from bib_jax.backends.tiling import tiling
 from bib_jax.simulation import batch, programs
 
@@ -30,20 +30,20 @@ def replayed(program):
 class Stubbed(programs.Programs):
     def __init__(self, kind):
         super().__init__(kind)
-        assert self.run_bytes
+        assert self.footprint
         self.lanes, self.start, self.advance, self.finish = map(
             replayed, (self.lanes, self.start, self.advance, self.finish)
         )
 
 
-def main():
+def rows():
     def simulate():
         return len(
             bib.simulate(bib.Stationary(np.arange(ARMS) / ARMS), bib.UCB(), horizon=1, runs=RUNS).pulls
         )
 
-    def for_an_h100(platform, run_bytes, runs, memory, cores):
-        return tiling("gpu", run_bytes, runs, 60e9)
+    def for_an_h100(platform, footprint, runs, memory, cores):
+        return tiling("gpu", footprint, runs, 60e9)
 
     with (
         mock.patch.object(batch, "tiling", for_an_h100),
@@ -51,8 +51,5 @@ def main():
     ):
         results = race({"host": simulate, "writing": lambda: len(np.ones((RUNS, ARMS + 2)))})
     host, writing = (best for _, best, _ in results.values())
-    show(
-        "",
-        goal("pulls a second that the host can serve at T = 1,000, in billions", RUNS / host / 1e6, 50),
-        goal("the host's time ÷ the time to write the results once", host / writing, at_most=2),
-    )
+    yield Goal("pulls a second that the host can serve at T = 1,000, in billions", RUNS / host / 1e6, 50)
+    yield Goal("the host's time ÷ the time to write the results once", host / writing, at_most=2)

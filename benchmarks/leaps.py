@@ -3,7 +3,7 @@
 import numpy as np
 
 import bib_jax as bib
-from benchmarks.measure import goal, in_new_process, race, show, versus
+from benchmarks.measure import Goal, Versus, in_new_process, race
 from benchmarks.steps import SCHEDULE, check_same_regret
 
 RUNS = 1024
@@ -27,13 +27,8 @@ def seconds_per_run(horizon):
     return [best / RUNS for _, best, _ in results.values()]
 
 
-def main():
-    (short, short_numba), (long, long_numba) = (
-        in_new_process("leaps", f"seconds_per_run(10**{power})", cores=1) for power in (6, 12)
-    )
-    show(
-        "Milliseconds for a run on one core:",
-        versus("elimination, T = 10⁶", 1e3 * short, {"Numba": 1e3 * short_numba}, 1),
-        versus("elimination, T = 10¹²", 1e3 * long, {"Numba": 1e3 * long_numba}, 1),
-    )
-    show("", goal("time at T = 10¹² ÷ time at T = 10⁶", long / short, at_most=8))
+def rows():
+    short, long = (in_new_process("leaps", f"seconds_per_run(10**{power})", cores=1) for power in (6, 12))
+    for horizon, (ours, numba) in {"10⁶": short, "10¹²": long}.items():
+        yield Versus(f"elimination, leaping, T = {horizon}", "run", ours, {"Numba": numba}, 1)
+    yield Goal("time of elimination at T = 10¹² ÷ time at T = 10⁶", long[0] / short[0], at_most=8)

@@ -6,7 +6,7 @@ import numpy as np
 
 import bib_jax as bib
 from benchmarks import scans
-from benchmarks.measure import goal, in_new_process, race, show, timed, versus
+from benchmarks.measure import Goal, Versus, in_new_process, race, timed
 from benchmarks.steps import check_same_regret
 
 HORIZON, RUNS, TIMES = 2000, 288, (100, 300, 900)
@@ -71,22 +71,17 @@ def shuffled_over_random(agent):
     return results["shuffled"][1] / results["random"][1]
 
 
-def main():
-    rows = []
+def rows():
     for d, arms, times in CASES:
         nanoseconds = in_new_process("linear", f"one_case{d, arms, times}", cores=1)
-        workload = f"d = {d}, K = {arms}, learning {'in batches' if times else 'in every round'}"
-        rows.append(versus(workload, nanoseconds.pop("simulate"), nanoseconds, 1.5))
-    show("Nanoseconds for a round of LinUCB on one core:", *rows)
-    mabwiser = 1e9 * in_new_process("linear", "mabwiser_round()", cores=1)
-    rows = [goal("speed ÷ MABWiser's, for the first workload", mabwiser / rows[0]["bib_jax"], 1)]
+        seconds = {who: time / 1e9 for who, time in nanoseconds.items()}
+        ours, workload = seconds.pop("simulate"), f"{'batched ' if times else ''}LinUCB, d = {d}, {arms} arms"
+        yield Versus(workload, "round", ours, seconds, 1 if (d, times) == (10, TIMES) else 1.5)
+        if (d, arms, times) == CASES[0]:
+            mabwiser = in_new_process("linear", "mabwiser_round()", cores=1)
+            yield Goal("speed of LinUCB ÷ MABWiser's", mabwiser / ours, 1)
     for agent, title in {"ridge": "a batched ridge model", "UCB": "UCB"}.items():
         slowdown = in_new_process("linear", f"shuffled_over_random({agent!r})", cores=1)
-        rows.append(
-            goal(
-                f"speed on shuffled rows ÷ speed on rows drawn with replacement, for {title}",
-                1 / slowdown,
-                0.83,
-            )
+        yield Goal(
+            f"speed on shuffled rows ÷ speed on rows drawn with replacement, for {title}", 1 / slowdown, 0.83
         )
-    show("", *rows)

@@ -8,6 +8,9 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from typing import NamedTuple
+
+_UNITS = {"s": 1, "ms": 1e-3, "µs": 1e-6, "ns": 1e-9}
 
 
 def timed(function):
@@ -27,37 +30,55 @@ def race(contenders, repeats=3):
     }
 
 
-def goal(what, measured, at_least=None, at_most=None):
-    """A table's row, with a figure beside its goal."""
-    return {"measure": what, "value": measured, "goal": verdict(measured, at_least, at_most)}
+class Goal(NamedTuple):
+    """A figure, and the least or the most that it should be."""
+
+    measure: str
+    value: float
+    at_least: float | None = None
+    at_most: float | None = None
+
+    @property
+    def is_met(self):
+        return self.value >= (self.at_least or 0) if self.at_most is None else self.value <= self.at_most
+
+    @property
+    def verdict(self):
+        if self.at_least is None and self.at_most is None:
+            return "none"
+        limit = f"≥ {self.at_least:g}" if self.at_most is None else f"≤ {self.at_most:g}"
+        return limit + ("" if self.is_met else ", missed")
+
+    def __str__(self):
+        return f"- {self.measure}: {_digits(self.value)} (goal {self.verdict})"
 
 
-def verdict(measured, at_least=None, at_most=None):
-    """A goal, and whether the figure misses it."""
-    met = measured >= at_least if at_most is None else measured <= at_most
-    return (f"≥ {at_least:g}" if at_most is None else f"≤ {at_most:g}") + ("" if met else ", missed")
+class Versus(NamedTuple):
+    """The seconds for one `item` of a workload, such as a round: ours, and each baseline's by its name."""
+
+    workload: str
+    item: str
+    ours: float
+    baselines: dict[str, float]
+    at_least: float | None
+
+    def __str__(self):
+        best = min(self.baselines, key=self.baselines.get)
+        lead = Goal(self.workload, self.baselines[best] / self.ours, self.at_least)
+        unit, size = next(one for one in _UNITS.items() if self.ours >= one[1] or one[0] == "ns")
+        ours, theirs = (f"{_digits(seconds / size)} {unit}" for seconds in (self.ours, self.baselines[best]))
+        cells = self.workload, f"{ours} a {self.item}", f"{theirs}, {best}", f"{lead.value:.2f}", lead.verdict
+        return f"| {' | '.join(cells)} |"
 
 
-def versus(workload, ours, baselines, at_least, rates=False):
-    """A table's row that sets our time, or our rate, beside the baselines'."""
-    lead = ours / max(baselines.values()) if rates else min(baselines.values()) / ours
-    row = {"workload": workload, "bib_jax": ours} | baselines
-    return row | {"speed ÷ best baseline's": lead, "goal": verdict(lead, at_least) if at_least else "none"}
+def table(rows):
+    """The `Versus` among these rows, in Markdown."""
+    head = ["| workload | bib_jax | the best baseline | speed ÷ the baseline's | goal |", "| --- " * 5 + "|"]
+    return "\n".join(head + [str(row) for row in rows if isinstance(row, Versus)])
 
 
-def show(caption, *rows):
-    """Print dictionaries as a Markdown table, with numbers to three digits."""
-
-    def text(value):
-        return value if isinstance(value, str) else f"{value:,.0f}" if value >= 1000 else f"{value:.3g}"
-
-    lines = [rows[0], ["---"] * len(rows[0]), *(map(text, row.values()) for row in rows)]
-    print(
-        f"{caption}\n\n" if caption else "",
-        *(f"| {' | '.join(line)} |\n" for line in lines),
-        sep="",
-        flush=True,
-    )
+def _digits(value):
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def peak_mebibytes():

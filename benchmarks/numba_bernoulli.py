@@ -3,13 +3,24 @@
 Each vectorises a round's usual path, and then goes back, a run at a time, to the few runs that need more.
 """
 
+import math
+
 import numba
 import numpy as np
 from numba import float32 as f4
 from numba import int32 as i4
 from numba import uint32 as u4
 
-from benchmarks.numba_noise import _SINE, _minus_two_log, _polynomial, compiled, inlined
+from benchmarks.numba_noise import (
+    _SINE,
+    _bits_of,
+    _float_of,
+    _minus_two_log,
+    _polynomial,
+    compiled,
+    inlined,
+    threefry,
+)
 from benchmarks.numba_vectors import BLOCK, _keep_larger, _regrets, _rows
 
 
@@ -48,7 +59,7 @@ def _gamma(d, y):
 
 
 @compiled
-def thompson(means, horizon, runs, times, noise):
+def thompson(means, horizon, runs):
     """The library's own method: one exponential draw tests all of a round's gamma proposals."""
     arms, regrets, truth, first_d = len(means), np.zeros(runs), means.astype(f4), f4(2 / 3)
     for first in range(0, runs, BLOCK):
@@ -67,7 +78,7 @@ def thompson(means, horizon, runs, times, noise):
             best[:], total[:] = -1, 0
             for arm in range(arms):
                 for lane in range(BLOCK):
-                    x, z = _normal_pair(*noise(u4(first + lane), u4(t * (arms + 1) + arm + 1)))
+                    x, z = _normal_pair(*threefry(u4(first + lane), u4(t * (arms + 1) + arm + 1)))
                     ya[arm, lane], yb[arm, lane] = x * ca[arm, lane], z * cb[arm, lane]
                 for lane in range(BLOCK):
                     bounds[arm, lane] = _bound(da[arm, lane], ya[arm, lane]) + _bound(
@@ -76,7 +87,7 @@ def thompson(means, horizon, runs, times, noise):
                 for lane in range(BLOCK):
                     total[lane] += bounds[arm, lane]
             for lane in range(BLOCK):
-                one, other = noise(u4(first + lane), u4(t * (arms + 1)))
+                one, other = threefry(u4(first + lane), u4(t * (arms + 1)))
                 level[lane], luck[lane] = -_log(_uniform(one)), _uniform(other)
             for lane in range(BLOCK):
                 left = level[lane]
@@ -126,7 +137,7 @@ def _index(wins, losses, level):
 
 
 @compiled
-def klucb(means, horizon, runs, times, noise):
+def klucb(means, horizon, runs):
     """The last arm played leads. One Newton step from its last index gives its new one, against which the
     others are tested. A run solves from the start only if one passes, or if that step is long."""
     arms, regrets, truth = len(means), np.zeros(runs), means.astype(f4)
@@ -147,7 +158,7 @@ def klucb(means, horizon, runs, times, noise):
             for lane in range(BLOCK):
                 log_q[lane], log_rest[lane] = _log(index[lane]), _log(f4(1) - index[lane])
             for lane in range(BLOCK):
-                luck[lane] = _uniform(noise(u4(first + lane), u4(t))[0])
+                luck[lane] = _uniform(threefry(u4(first + lane), u4(t))[0])
             for arm in range(arms):
                 for lane in range(BLOCK):
                     won, lost = wins[arm, lane], losses[arm, lane]
@@ -179,4 +190,78 @@ def klucb(means, horizon, runs, times, noise):
             for lane in range(BLOCK):
                 fits[u4(leader[lane]), lane] = own_fit[lane]
         regrets[first : first + BLOCK] = _regrets(means, wins + losses)
+    return regrets
+
+
+_EXPM1 = tuple(f4(1 / math.factorial(power)) for power in range(6, 0, -1))
+
+
+@inlined
+def _expm1(x):
+    """For x between −20 and 8: a polynomial at x/16, which is then doubled four times."""
+    small = f4(1 / 16) * x
+    value = small * _polynomial(_EXPM1, small)
+    for _ in range(4):
+        value *= value + f4(2)
+    return value
+
+
+@inlined
+def _least_rate(rate, rounds, level, least_tilt):
+    """The library's own bound. The nearest power of two is read from a float's exponent."""
+    level /= max(rounds, f4(1))
+    best = np.sqrt(f4(4) * level / max(rate * (f4(1) - rate), f4(1e-12)))
+    tilt = min(max(_float_of(u4(_bits_of(best) & u4(0x7F800000))), least_tilt), f4(8))
+    return max(_expm1(tilt * rate - level) / _expm1(tilt), f4(0))
+
+
+@compiled
+def guard(means, horizon, runs):
+    """UCB under a guard that knows arm 0's mean and allows a loss of 0.1. Means, widths and the sum of the
+    lower bounds are cached, and both new bounds of a round are computed for all runs at once."""
+    arms, regrets, truth = len(means), np.zeros(runs), means.astype(f4)
+    halvings = np.ceil(np.log2(horizon) / 2)
+    least_tilt, joint_level = f4(2 ** (3 - halvings)), f4(np.log(2 * (halvings + 1) * horizon))
+    own_level = f4(joint_level + np.log(arms + 1))
+    for first in range(0, runs, BLOCK):
+        centres = ((1 + np.random.random((arms, BLOCK))) * 1e6).astype(f4)  # New arms come in a random order.
+        roots, counts, wins, lower = _rows(arms, 0), _rows(arms, 0), _rows(arms, 0), _rows(arms, 0)
+        best, width, luck, count, won, old, new, root, mean = _rows(9, 0)
+        clock, off_default, reward, summed, explored = _rows(5, 0)
+        chosen = np.zeros(BLOCK, i4)
+        for t in range(1, horizon + 1):
+            for lane in range(BLOCK):
+                best[lane], width[lane] = -1, np.sqrt(f4(2) * _log(clock[lane] + f4(1)))
+                luck[lane] = _uniform(threefry(u4(first + lane), u4(t))[0])
+            for arm in range(arms):
+                for lane in range(BLOCK):
+                    _keep_larger(best, chosen, lane, centres[arm, lane] + width[lane] * roots[arm, lane], arm)
+            allowed = f4(0.1 * t - 1 + 1e-4)
+            for lane in range(BLOCK):
+                arm = u4(chosen[lane])
+                old[lane] = lower[arm, lane]
+                spare = max(summed[lane], explored[lane]) + (allowed - off_default[lane]) * truth[0]
+                is_free, success = f4(arm == 0 or spare + old[lane] >= 0), f4(luck[lane] < truth[arm])
+                explores = is_free * f4(arm != 0)
+                count[lane], won[lane] = counts[arm, lane] + is_free, wins[arm, lane] + is_free * success
+                summed[lane] -= f4(arm != 0) * counts[arm, lane] * old[lane]
+                clock[lane] += is_free
+                off_default[lane] += explores
+                reward[lane] += explores * success
+            for lane in range(BLOCK):
+                root[lane] = f4(1) / np.sqrt(max(count[lane], f4(1)))
+                mean[lane] = won[lane] * root[lane] * root[lane]
+                new[lane] = _least_rate(mean[lane], count[lane], own_level, least_tilt)
+            for lane in range(BLOCK):
+                rounds = off_default[lane]
+                rate = reward[lane] / max(rounds, f4(1))
+                explored[lane] = rounds * _least_rate(rate, rounds, joint_level, least_tilt)
+            for lane in range(BLOCK):
+                arm = u4(chosen[lane])
+                if count[lane] > 0:
+                    centres[arm, lane], roots[arm, lane], lower[arm, lane] = mean[lane], root[lane], new[lane]
+                    counts[arm, lane], wins[arm, lane] = count[lane], won[lane]
+                    summed[lane] += f4(arm != 0) * count[lane] * new[lane]
+        counts[0] = f4(horizon) - off_default
+        regrets[first : first + BLOCK] = _regrets(means, counts)
     return regrets

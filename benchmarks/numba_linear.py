@@ -12,7 +12,7 @@ from numba import int32 as i4
 from numba import uint32 as u4
 from numba import uint64 as u8
 
-from benchmarks.numba_noise import compiled, fill_normal_pairs, fill_normals, same, unmanaged
+from benchmarks.numba_noise import compiled, fill_normal_pairs, fill_normals, threefry, unmanaged
 
 BLOCK = 48
 
@@ -104,7 +104,7 @@ def _player(d, arms, shared, batched):
                             fill_normal_pairs(*pair, f4(d**-0.5), first, (t * arms + arm) * d + i)
                 else:
                     for n in range(BLOCK):
-                        words = same(u4(first + n), u4(t))
+                        words = threefry(u4(first + n), u4(t))
                         label[n], favoured[n] = i4(words[0] >> u4(1)), (i4(words[1] >> u4(8)) * arms) >> 24
                     for n in range(BLOCK):
                         row = (label[n] * len(table)) >> 31
@@ -121,7 +121,7 @@ def _player(d, arms, shared, batched):
                         best[n] = indices[n] if is_best else best[n]
                         top[n] = max(top[n], shown[arm, n]) if shared else f4(1)
                 if shared:  # θ is the first unit vector, so a mean is a first feature.
-                    fill_normals(paid, same, first, t * arms * d + d)
+                    fill_normals(paid, first, t * arms * d + d)
                     for n in range(BLOCK):
                         for i in range(d):
                             x[i * BLOCK + n] = shown[u4(chosen[n]), i * BLOCK + n]

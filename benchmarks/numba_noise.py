@@ -1,8 +1,4 @@
-"""Normal draws in Numba, in a form that LLVM vectorises, from either of two sources of bits.
-
-`same` is the library's own, threefry. `cheap` is a hash of a few instructions, whose quality nobody has
-tested. Both go through the library's Box-Muller polynomials.
-"""
+"""Normal draws in Numba, in a form that LLVM vectorises: the library's own bits and polynomials."""
 
 import math
 
@@ -49,7 +45,7 @@ def _rounds(left, right, a, b, c, d):
 
 
 @inlined
-def same(run, counter):
+def threefry(run, counter):
     keys = (run, u4(0), u4(run ^ u4(0x1BD11BDA)))
     left, right = _rounds(run, counter, 13, 15, 26, 6)
     left, right = _rounds(u4(left + keys[1]), u4(right + keys[2] + u4(1)), 17, 29, 16, 24)
@@ -57,19 +53,6 @@ def same(run, counter):
     left, right = _rounds(u4(left + keys[0]), u4(right + keys[1] + u4(3)), 17, 29, 16, 24)
     left, right = _rounds(u4(left + keys[1]), u4(right + keys[2] + u4(4)), 13, 15, 26, 6)
     return u4(left + keys[2]), u4(right + keys[0] + u4(5))
-
-
-@inlined
-def _mixed(word):
-    word = u4(u4(word ^ u4(word >> u4(16))) * u4(0x85EBCA6B))
-    word = u4(u4(word ^ u4(word >> u4(13))) * u4(0xC2B2AE35))
-    return u4(word ^ u4(word >> u4(16)))
-
-
-@inlined
-def cheap(run, counter):
-    first = _mixed(u4(u4(run * u4(0x9E3779B1)) + u4(counter * u4(0x7FEB352D))))
-    return first, _mixed(u4(first + run))
 
 
 @inlined
@@ -90,9 +73,9 @@ def _minus_two_log(x, bits):
 
 
 @inlined
-def fill_normals(out, noise, first_run, counter):
+def fill_normals(out, first_run, counter):
     for lane in range(len(out)):
-        first, second = noise(u4(first_run + lane), u4(counter))
+        first, second = threefry(u4(first_run + lane), u4(counter))
         angle = f4(i4(second >> u4(8))) * f4(2.0**-24) - f4(0.5 - 2.0**-25)
         radius = np.sqrt(_minus_two_log(f4(i4(first >> u4(1))) + f4(0.5), 31))
         out[lane] = radius * angle * _polynomial(_SINE, angle * angle)
@@ -101,7 +84,7 @@ def fill_normals(out, noise, first_run, counter):
 @inlined
 def fill_normal_pairs(sines, cosines, scale, first_run, counter):
     for lane in range(len(sines)):
-        first, second = same(u4(first_run + lane), u4(counter))
+        first, second = threefry(u4(first_run + lane), u4(counter))
         angle = f4(i4(second >> u4(8))) * f4(2.0**-24) - f4(0.5 - 2.0**-25)
         radius = scale * np.sqrt(_minus_two_log(f4(i4(first >> u4(1))) + f4(0.5), 31))
         other = (f4(0.5) - abs(angle)) * (f4(1) if first & u4(1) else f4(-1))

@@ -1,6 +1,6 @@
 """Numba loops in float32 with runs innermost, so that LLVM vectorises them: the strongest baselines.
 
-Each takes a source of bits from `numba_noise`, and returns every run's regret.
+Each returns every run's regret.
 """
 
 import numpy as np
@@ -34,7 +34,7 @@ def _index_agent(sampled):
     """UCB or Thompson sampling. Each arm's mean and 1/√count are cached, and only the played arm's change."""
 
     @compiled
-    def play(means, horizon, runs, times, noise):
+    def play(means, horizon, runs, times):
         arms, regrets = len(means), np.zeros(runs)
         for first in range(0, runs, BLOCK):
             centres, roots, counts = _rows(arms, np.inf), _rows(arms, 0), _rows(arms, 0)
@@ -45,11 +45,11 @@ def _index_agent(sampled):
                 best[:] = -np.inf
                 for arm in range(arms):
                     if sampled:
-                        fill_normals(draws, noise, first, t * (arms + 1) + arm + 1)
+                        fill_normals(draws, first, t * (arms + 1) + arm + 1)
                     for lane in range(BLOCK):
                         index = centres[arm, lane] + (draws[lane] if sampled else width) * roots[arm, lane]
                         _keep_larger(best, chosen, lane, index, arm)
-                fill_normals(draws, noise, first, t * (arms + 1))
+                fill_normals(draws, first, t * (arms + 1))
                 for lane in range(BLOCK):
                     arm = u4(chosen[lane])
                     count = counts[arm, lane] + f4(1)
@@ -66,7 +66,7 @@ ucb, thompson = _index_agent(sampled=False), _index_agent(sampled=True)
 
 
 @compiled
-def conservative(means, horizon, runs, times, noise):
+def conservative(means, horizon, runs, times):
     """The widths come from a table, and the sum of the lower bounds is kept up to date."""
     arms, regrets, truth = len(means), np.zeros(runs), means.astype(f4)
     x, pulls = np.log(arms * horizon), np.arange(1, horizon + 1)
@@ -83,7 +83,7 @@ def conservative(means, horizon, runs, times, noise):
             for arm in range(arms):
                 for lane in range(BLOCK):
                     _keep_larger(best, chosen, lane, upper[arm, lane], arm)
-            fill_normals(draws, noise, first, t)
+            fill_normals(draws, first, t)
             for lane in range(BLOCK):
                 arm = u4(chosen[lane])
                 old = lower[arm, lane]
@@ -101,7 +101,7 @@ def conservative(means, horizon, runs, times, noise):
 
 
 @compiled
-def elimination(means, horizon, runs, times, noise):
+def elimination(means, horizon, runs, times):
     """A whole loop over the arms at a time. A dropped arm's score is −∞, and no run waits for an arm that all
     have dropped."""
     arms, regrets = len(means), np.zeros(runs)
@@ -118,7 +118,7 @@ def elimination(means, horizon, runs, times, noise):
             for arm in range(arms):
                 if left[arm]:
                     counter, gap, some = counter + 1, f4(means.max() - means[arm]), i4(0)
-                    fill_normals(draws, noise, first, counter)
+                    fill_normals(draws, first, counter)
                     for lane in range(BLOCK):
                         live = (scores[arm, lane] >= floor[lane]) & (played[lane] < end)
                         score = scores[arm, lane] + root[lane] * draws[lane] - weight[lane] * gap

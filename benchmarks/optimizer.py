@@ -7,7 +7,7 @@ import numpy as np
 from scipy import optimize
 
 import bib_jax as bib
-from benchmarks.measure import goal, race, show, timed
+from benchmarks.measure import Goal, race, timed
 
 ENVIRONMENT, AGENT, HORIZON = bib.ImprovableArms([1, 0, 0, 0, 0]), bib.SuccessiveElimination("tight"), 10**6
 PATIENCE = 12
@@ -62,13 +62,15 @@ def against_nelder_mead(retrainings):
     target = worst_case(result.times)
     limit = PATIENCE * seconds
     reached = nelder_mead(retrainings, target, limit)
-    rows = [goal(f"seconds for M = {retrainings}", seconds, at_most=10)]
+    rows = [Goal(f"seconds to optimise M = {retrainings} times", seconds, at_most=10)]
     for margin in MARGINS:
         what = (
             f"Nelder-Mead's time to come within {margin:.0%} of our regret ÷ our time, for M = {retrainings}"
         )
-        never = {"measure": what, "value": f"over {PATIENCE}", "goal": "≥ 10"}
-        rows.append(goal(what, reached[margin] / seconds, 10) if margin in reached else never)
+        if margin in reached:
+            rows.append(Goal(what, reached[margin] / seconds, 10))
+        else:
+            rows.append(Goal(f"{what}, is more than", PATIENCE, 10))
     return rows
 
 
@@ -80,16 +82,13 @@ def tenfold_retrainings():
             bib.optimize_schedule, environment, agent, horizon=HORIZON, steps=4, runs=0
         )
         times = race({count: functools.partial(search, retrainings=count) for count in (30, 300)}, repeats)
-        what = f"time for M = 300 ÷ time for M = 30, for `{type(agent).__name__}`"
-        yield goal(what, times[300][1] / times[30][1], at_most=10)
+        what = f"time to optimise M = 300 ÷ time for M = 30, for `{type(agent).__name__}`"
+        yield Goal(what, times[300][1] / times[30][1], at_most=10)
 
 
-def main():
+def rows():
     first, seconds, _ = race({3: optimized(3)}, 2)[3]
-    show(
-        "",
-        goal("seconds for M = 3, with compiling and the final measurement", first, at_most=10),
-        goal("seconds for M = 3, with the final measurement", seconds, at_most=10),
-        *against_nelder_mead(10),
-        *tenfold_retrainings(),
-    )
+    yield Goal("seconds to optimise M = 3 times, with compiling and the final measurement", first, at_most=10)
+    yield Goal("seconds to optimise M = 3 times, with the final measurement", seconds, at_most=10)
+    yield from against_nelder_mead(10)
+    yield from tenfold_retrainings()

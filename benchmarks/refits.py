@@ -8,7 +8,7 @@ import numpy as np
 import bib_jax as bib
 from benchmarks import plain_network
 from benchmarks.linear import made_up_table
-from benchmarks.measure import goal, in_new_process, race, show, versus
+from benchmarks.measure import Goal, Versus, in_new_process, race
 from benchmarks.steps import check_same_regret
 from bib_jax.backends import backend
 
@@ -22,7 +22,7 @@ def table():
 
 
 def against_plain_jax():
-    """Milliseconds a run for each contender."""
+    """Seconds a run for each contender."""
     arms = table()
     plain = functools.partial(plain_network.mistakes, arms.features, arms.labels[:, 0], TIMES, HORIZON, RUNS)
     results = race(
@@ -34,7 +34,7 @@ def against_plain_jax():
         }
     )
     check_same_regret({who: regrets for who, (_, _, regrets) in results.items()})
-    return {who: best / RUNS * 1e3 for who, (_, best, _) in results.items()}
+    return {who: best / RUNS for who, (_, best, _) in results.items()}
 
 
 class Scattered(bib.ScheduleRule):
@@ -73,13 +73,10 @@ def different_over_same(name):
     return ratios
 
 
-def main():
-    milliseconds = in_new_process("refits", "against_plain_jax()", cores=1)
-    row = versus("three refits of a `Network`", milliseconds.pop("simulate"), milliseconds, 1.5)
-    show("Milliseconds for a run on one core:", row)
-    rows = [
-        goal(f"cost with different times ÷ cost with the same times, {where}, on {title}", ratio, at_most=2)
-        for name, title in {"kernel": "the kernel", "xla": "XLA"}.items()
-        for where, ratio in in_new_process("refits", f"different_over_same({name!r})", cores=1).items()
-    ]
-    show("", *rows)
+def rows():
+    seconds = in_new_process("refits", "against_plain_jax()", cores=1)
+    yield Versus("three refits of a `Network`", "run", seconds.pop("simulate"), seconds, 1.5)
+    for name, title in {"kernel": "the kernel", "xla": "XLA"}.items():
+        for where, ratio in in_new_process("refits", f"different_over_same({name!r})", cores=1).items():
+            measure = f"cost of refits at different times ÷ cost at the same times, {where}, on {title}"
+            yield Goal(measure, ratio, at_most=2)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import bib_jax as bib
-from benchmarks.measure import goal, in_new_process, peak_mebibytes, race, show
+from benchmarks.measure import Goal, in_new_process, peak_mebibytes, race
 
 TWO = bib.Stationary([1.0, 0.0])
 
@@ -53,6 +53,34 @@ def arms():
     return [total / (5 * arms * runs[arms]) for arms, total in zip(runs, seconds(runs, run), strict=True)]
 
 
+def many_arms():
+    """For MOSS at T = 8,000, where most rounds of the larger problem are first pulls."""
+    return seconds(
+        (600, 6000),
+        lambda arms: bib.simulate(bib.Stationary(np.linspace(0, 1, arms)), bib.MOSS(), horizon=8000, runs=32),
+    )
+
+
+def rings(wrapper):
+    """On XLA, with a delay or a window of 100 rounds and of 10,000."""
+
+    def run(length):
+        return bib.simulate(
+            TWO, getattr(bib, wrapper)(bib.UCB(), length), horizon=20_000, runs=256, backend="xla"
+        )
+
+    return seconds((100, 10_000), run)
+
+
+def pieces():
+    generator = np.random.default_rng(0)
+    worlds = {
+        count: bib.PiecewiseArms(generator.random((count, 3)), 1 + 10 * np.arange(1, count))
+        for count in (3000, 30_000)
+    }
+    return seconds(worlds, lambda count: bib.simulate(worlds[count], bib.UCB(), horizon=10 * count, runs=16))
+
+
 def checkpoints():
     def run(count):
         return bib.simulate(
@@ -82,21 +110,27 @@ def devices():
     return results["one"][1], results["two"][1]
 
 
-def main():
-    short, long = in_new_process("scaling", "buffers()", cores=1)
+GROWTHS = {
+    "buffers()": ("time with a user's buffer of 5,000 rounds ÷ time with 50", 2),
+    "rings('Delayed')": ("time on XLA with a delay of 10,000 rounds ÷ time with 100", 2),
+    "rings('SlidingWindow')": ("time on XLA with a window of 10,000 rounds ÷ time with 100", 2),
+    "pieces()": ("time with 30,000 pieces of ten rounds ÷ time with 3,000", 12),
+    "many_arms()": ("time for 8,000 rounds with 6,000 arms ÷ time with 600", 12),
+    "checkpoints()": ("time with 10,000 checkpoints ÷ time with 1,000", 12),
+}
+
+
+def rows():
+    for call, (measure, most) in GROWTHS.items():
+        small, large = in_new_process("scaling", call, cores=1)
+        yield Goal(measure, large / small, at_most=most)
     hundred, thousand, most = in_new_process("scaling", "arms()", cores=1)
-    few, many = in_new_process("scaling", "checkpoints()", cores=1)
-    one, two = in_new_process("scaling", "devices()")
-    show(
-        "",
-        goal("time with a buffer of 5,000 rounds ÷ time with a buffer of 50", long / short, at_most=2),
-        goal("time for a round with 1,000 arms ÷ time with 100", thousand / hundred, at_most=12),
-        goal("time for a round with 10,000 arms ÷ time with 1,000", most / thousand, at_most=12),
-        goal("time with 10,000 checkpoints ÷ time with 1,000", many / few, at_most=12),
-        goal(
-            "the process's MiB, for one run with 4 MB of state",
-            in_new_process("scaling", "large_state()"),
-            at_most=950,
-        ),
-        goal("speed on two CPU devices under `shard_map` ÷ speed on one", one / two, 1),
+    yield Goal("time for a round with 1,000 arms ÷ time with 100", thousand / hundred, at_most=12)
+    yield Goal("time for a round with 10,000 arms ÷ time with 1,000", most / thousand, at_most=12)
+    yield Goal(
+        "the process's MiB, for one run with 4 MB of state",
+        in_new_process("scaling", "large_state()"),
+        at_most=950,
     )
+    one, two = in_new_process("scaling", "devices()")
+    yield Goal("speed on two CPU devices under `shard_map` ÷ speed on one", one / two, 1)

@@ -10,7 +10,7 @@ import numpy as np
 
 import bib_jax as bib
 from benchmarks import scans
-from benchmarks.measure import goal, in_new_process, peak_mebibytes, race, show, timed, versus
+from benchmarks.measure import Goal, Versus, in_new_process, race
 
 SCHEDULE = bib.ClosedFormSchedule(3)
 ROWS = (("ucb", 2), ("ucb", 10), ("ucb", 100), ("thompson", 10), ("conservative", 10), ("elimination", 10))
@@ -20,8 +20,8 @@ TITLES = {
     "conservative": "conservative UCB",
     "elimination": "elimination, stepped",
 }
-BASELINES = ("vector Numba", "scalar Numba", "tuned scan")
-CHEAP = "vector Numba, cheap noise"
+GOALS = {("ucb", 10): 1.3, ("elimination", 10): None}
+"""Where the goal is not to match the baseline. Elimination leaps by default."""
 
 
 def setting(name, arms):
@@ -44,31 +44,28 @@ def check_same_regret(regrets):
 
 
 def one_setting(name, arms):
-    """Pulls a second for each contender. The scan gets 512 runs, at which it is fastest."""
+    """Seconds a round for each contender. The scan gets 512 runs, at which it is fastest."""
     environment, agent, schedule = setting(name, arms)
     horizon, runs = 10**4, 4096 if arms <= 10 and name != "thompson" else 1024
-    means, times = environment.means, SCHEDULE.times(environment, horizon)
+    means, times = environment.means, SCHEDULE.times(bib.ImprovableArms(environment.means), horizon)
 
     def simulate():
         return bib.simulate(environment, agent, schedule, horizon=horizon, runs=runs, engine="step").regret
 
-    cold, memory = timed(simulate)[0], peak_mebibytes()
-    from benchmarks import numba_loops, numba_noise, numba_vectors
+    from benchmarks import numba_loops, numba_vectors
 
     generator, vectors = np.random.default_rng(0), getattr(numba_vectors, name)
     results = race(
         {
             "simulate": simulate,
-            "vector Numba": lambda: vectors(means, horizon, runs, times, numba_noise.same),
-            CHEAP: lambda: vectors(means, horizon, runs, times, numba_noise.cheap),
+            "vector Numba": lambda: vectors(means, horizon, runs, times),
             "scalar Numba": lambda: getattr(numba_loops, name)(means, horizon, runs // 8, times, generator),
             "tuned scan": lambda: np.asarray(getattr(scans, name)(means, horizon, 512, times)),
         },
         repeats=5,
     )
     check_same_regret({who: regrets for who, (_, _, regrets) in results.items()})
-    rates = {who: horizon * len(regrets) / best for who, (_, best, regrets) in results.items()}
-    return rates | {"compile": cold - results["simulate"][1], "memory": memory}
+    return {who: best / (horizon * len(regrets)) for who, (_, best, regrets) in results.items()}
 
 
 class EpsilonGreedy(bib.Agent):
@@ -111,33 +108,21 @@ def ucb_seconds():
     return race({"ucb": run}, repeats=5)["ucb"][1]
 
 
-def main():
-    rows = []
+def rows():
     for name, arms in ROWS:
-        rates = in_new_process("steps", f"one_setting({name!r}, {arms})", cores=1)
-        least = {"elimination": None}.get(
-            name, 1.3 if (name, arms) == ("ucb", 10) else 1
-        )  # It leaps by default.
-        baselines = {who: rates[who] / 1e6 for who in BASELINES}
-        row = versus(f"{TITLES[name]}, K = {arms}", rates["simulate"] / 1e6, baselines, least, rates=True)
-        rows.append(
-            row | {CHEAP: rates[CHEAP] / 1e6, "compiling (s)": rates["compile"], "MiB": rates["memory"]}
-        )
-    show("Million pulls a second on one core:", *rows)
+        seconds = in_new_process("steps", f"one_setting({name!r}, {arms})", cores=1)
+        workload = f"{TITLES[name]}, {arms} Gaussian arms"
+        yield Versus(workload, "round", seconds.pop("simulate"), seconds, GOALS.get((name, arms), 1))
 
     seconds = in_new_process("steps", "other_uses()", cores=1)
-    rows = [
-        goal("speed of a user's ε-greedy ÷ speed of UCB", seconds["ucb"] / seconds["greedy"], 0.8),
-        goal("speed of `vmap(rollout)` ÷ speed of `simulate`", seconds["ucb"] / seconds["rollouts"], 0.7),
-        goal("speed of elimination when it leaps ÷ speed of UCB", seconds["ucb"] / seconds["leaps"], 1),
-        goal("time for 10 runs ÷ time for 512 runs", seconds["10"] / seconds["512"], at_most=1 / 8),
-    ]
+    yield Goal("speed of a user's ε-greedy ÷ speed of UCB", seconds["ucb"] / seconds["greedy"], 0.8)
+    yield Goal("speed of `vmap(rollout)` ÷ speed of `simulate`", seconds["ucb"] / seconds["rollouts"], 0.7)
+    yield Goal("speed of elimination when it leaps ÷ speed of UCB", seconds["ucb"] / seconds["leaps"], 1)
+    yield Goal("time for 10 runs ÷ time for 512 runs", seconds["10"] / seconds["512"], at_most=1 / 8)
     if sys.platform == "linux":
         turns = [[in_new_process("steps", "ucb_seconds()", cores) for cores in (1, 2)] for _ in range(3)]
         one, two = np.min(turns, axis=0)
-        rows.append(goal("speed on two cores ÷ speed on one core", one / two, 1.8))
+        yield Goal("speed on two cores ÷ speed on one core", one / two, 1.8)
     first = "import bib_jax as b; b.simulate(b.Stationary([0.5, 0.4, 0.3]), b.UCB(), horizon=1000, runs=100)"
     start = functools.partial(subprocess.run, [sys.executable, "-c", first], check=True)
-    show(
-        "", *rows, goal("seconds from starting Python to a first result", race({0: start})[0][1], at_most=2.5)
-    )
+    yield Goal("seconds from starting Python to a first result", race({0: start})[0][1], at_most=1.5)

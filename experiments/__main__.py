@@ -25,11 +25,11 @@ def output_of(*command):
     return subprocess.run(command, cwd=pages.ROOT, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
-def speed(*sections):
-    machine, *printed = output_of(sys.executable, "-m", "benchmarks", *sections).split("\n## ")
-    pages.insert("speed machine", machine)
-    for name, _, tables in (section.partition("\n") for section in printed):
-        pages.insert(f"speed {name}", tables)
+def speed():
+    machine, table, goals = output_of(sys.executable, "-m", "benchmarks").split("\n\n")
+    missed = [line.replace(", missed", "") for line in goals.splitlines() if "missed" in line]
+    pages.insert("speed", f"{machine}\n\n{table}")
+    pages.insert("missed goals", "\n".join(missed))
 
 
 STEPS = [commands.headline, optimization.gains, optimization.relaxation, optimization.floors]

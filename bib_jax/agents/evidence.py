@@ -66,7 +66,7 @@ class BoundedEvidence(eqx.Module):
         return self
 
     def bounds(self, problem: Problem, delta: Scalar) -> Bounds:
-        payoff, rounds = 1 / problem.as_share(1.0), real(self.exploration.pulls.sum())
+        payoff, rounds = 1 / real(problem.as_share(1.0)), real(self.exploration.pulls.sum())
         misses = 1 - problem.as_share(self.samples.means[0])
         least_misses = least_rate(
             misses, real(self.samples.counts[0]), _share_of_an_arm(delta, problem), problem.horizon

@@ -79,7 +79,7 @@ class SafePlay(Gate):
         if varies and not (problem.fixed_rewards or problem.rows):
             noise = "arm 0's rewards vary, and this is no table of random rows" + (advice and f"; {advice}")
         # A table's accuracy may be given to three decimals, as long as that error is far inside the radius.
-        slack = min(5e-4, 0.1 / np.sqrt(problem.horizon)) if problem.rows else 0.0
+        slack = min(5e-4, 0.1 / float(np.sqrt(problem.horizon))) if problem.rows else 0.0
         safety.check_promise(
             self,
             safety.why_table_is_unsafe(environment, problem),

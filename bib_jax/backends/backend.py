@@ -8,7 +8,9 @@ from typing import Any
 import equinox as eqx
 import jax
 
+from bib_jax.backends.compiling import full_precision_products
 from bib_jax.backends.interface import UnsupportedError
+from bib_jax.backends.kernel import gpu
 from bib_jax.backends.kernel.call import Kernel
 from bib_jax.backends.trust import why_not_trusted
 
@@ -29,6 +31,7 @@ class Backend:
     name: str
     platform: str
 
+    @full_precision_products()
     def map(self, function: Callable[[Any, Any], Any], shared: Any, own: Any) -> tuple[Any, Choice]:
         """`function(shared, own)` for each run. `own` and the results have runs on their last axis.
 
@@ -64,6 +67,18 @@ class Backend:
                 raise
         results = in_xla()  # If the function itself is at fault, this raises its error.
         return results, warn_of_failure(reason) if failed else Choice("xla", reason)
+
+    def scratch_bytes(self, function: Callable[[Any, Any], Any], shared: Any, own: Any) -> int:
+        """The working memory that `map` needs for each run. A CPU's runs take turns, and so share theirs.
+
+        It is the kernel's, which also serves as an estimate of XLA's.
+        """
+        if self.platform == "cpu":
+            return 0
+        try:
+            return gpu.scratch_bytes(Kernel(function, shared, own).program)
+        except Exception:  # `map` reports the cause.
+            return 0
 
 
 def describe_failure(error: Exception) -> str:

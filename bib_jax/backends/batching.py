@@ -21,12 +21,14 @@ from jax.interpreters import mlir
 from jax.sharding import AxisType
 
 from bib_jax.backends.backend import Backend
+from bib_jax.backends.compiling import full_precision_products
 from bib_jax.backends.devices import local_devices
 
 _LARGEST_COPIED = 1024
 """Nested `vmap`s become one batch, unless each run would need a copy of an array larger than this."""
 
 
+@full_precision_products()
 def with_kernel_under_vmap(alone: Callable[[Any], Any], in_group: Callable[[Any], Any], inputs: Any) -> Any:
     """`alone(inputs)`. Under `vmap`, `in_group` runs in its place, on the kernel if that can run it.
 
@@ -97,6 +99,7 @@ class _Batch:
         results = dataclasses.replace(self, own=own, shape=(count,)).batchable()(*joined)
         return [x.reshape(size, *inner, *x.shape[1:]) for x in results]
 
+    @full_precision_products()
     def in_xla(self, *leaves: Array) -> list[Array]:
         if not self.shape:
             return self.alone(*leaves)

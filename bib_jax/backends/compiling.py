@@ -1,8 +1,9 @@
 """Compiling the host functions' programs, and running them from several threads."""
 
+import contextlib
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -24,6 +25,16 @@ quick_jit = functools.partial(jax.jit, compiler_options=_OPTIONS | {"xla_backend
 """The same with fewer optimisations, for a program that never runs for long."""
 
 _LAPACK = threading.Lock()
+
+
+@contextlib.contextmanager
+def full_precision_products() -> Iterator[None]:
+    """Multiply matrices as the kernel does, unless the user has chosen a precision. It is also a decorator.
+
+    On recent GPUs, XLA would by default keep only ten bits of each float32 factor.
+    """
+    with jax.default_matmul_precision(jax.config.values["jax_default_matmul_precision"] or "highest"):
+        yield
 
 
 def safe_in_threads(program: Any) -> Callable[..., Any]:

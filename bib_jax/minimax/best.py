@@ -108,10 +108,11 @@ def best_possible(
     if reason := why_not_covered(environment, horizon):
         raise ValueError(f"best_possible does not cover this environment: {reason}")
     problem = environment.problem(horizon)
+    sigma = float(problem.sigma)
     # An agent learns nothing from one arm alone, so a first batch needs a round for each.
     earliest = 3 if batched and problem.feedback == "bandit" else 1
     with jax.enable_x64(True), standard_promotion():
-        game = Game(_RECURSIONS[problem.feedback, batched], problem, _gap(environment) / problem.sigma)
+        game = Game(_RECURSIONS[problem.feedback, batched], problem, _gap(environment) / sigma)
         if times is None:
             count = checks.integer("retrainings", retrainings or 0, 0, _most_times(problem, earliest))
             budget_for(problem, count)
@@ -120,11 +121,11 @@ def best_possible(
             times = _given_times(times, environment, horizon, earliest)
         regret, error, grid, found = game.value(times)
     return BestPossible(
-        regret=problem.sigma * regret,
-        error=problem.sigma * error,
+        regret=sigma * regret,
+        error=sigma * error,
         times=times.astype(np.int64),
         agent=_agent(found.rule, batched),
-        gaps=problem.sigma * grid.gaps,
+        gaps=sigma * np.asarray(grid.gaps),
         prior=found.prior,
         gap_scale=float(grid.gaps[found.prior.argmax()] / grid.gaps[-1]),
     )
@@ -192,7 +193,7 @@ def _found_times(
             "learns only when it retrains, pass batched=True",
             stacklevel=3,
         )
-    return on_period(starts[0], 1, problem.horizon)
+    return on_period(starts[0], 1, int(problem.horizon))
 
 
 def _agent(rule: dict[str, Any] | None, batched: bool) -> Agent:

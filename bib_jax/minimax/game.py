@@ -57,7 +57,7 @@ class Game(NamedTuple):
     def equilibrium(self, grid: Grid, epochs: Epochs, tolerance: float = _TOLERANCE) -> Equilibrium:
         """Each prior gets the best agent in reply. The prior then moves halfway to the one that is worst for
         all the agents so far."""
-        prior, curves = np.full(len(grid.gaps), 1 / len(grid.gaps)), []
+        prior, curves = np.full(len(grid.gaps), 1 / len(grid.gaps)), list[np.ndarray]()
         best = Equilibrium(prior, 0.0, None, np.inf)
         while best.upper > (1 + tolerance) * best.lower and len(curves) < _MOST_REPLIES:
             curve, rule = jax.device_get(_best_reply(self.recursion, grid, epochs, prior))
@@ -73,12 +73,13 @@ class Game(NamedTuple):
         """Whole times from `earliest` on. They descend from the best start, while the prior climbs."""
         horizon = float(self.problem.horizon)
         # One grid must serve all times, so it is sized for retraining late and still having T rounds left.
-        roomy = Epochs(jnp.array([1, horizon]), self.problem.profile(jnp.array([1, horizon])) ** -2.0)
+        ends = jnp.array([1, horizon])
+        roomy = Epochs(ends, jnp.asarray(self.problem.profile(ends)) ** -2.0)
         grid = Grid.of(roomy, self.largest_gap, _COARSE)
         starts = [np.clip(start, earliest, horizon) for start in starts]
         found = [self.equilibrium(grid, Epochs.of(self.problem, start), tolerance=0.03) for start in starts]
         best = int(np.argmin([one.upper for one in found]))
-        log_times, prior = jnp.log(starts[best]), found[best].prior
+        log_times, prior = np.log(starts[best]), found[best].prior
         optimizer = optax.adam(optax.cosine_decay_schedule(_TIME_RATE, _STEPS), b1=0.5, b2=0.9)
         state, update = optimizer.init(log_times), jax.jit(optimizer.update)
         with progress("Optimising", _STEPS) as work:

@@ -32,7 +32,9 @@ class Epochs(eqx.Module):
     @classmethod
     def of(cls, problem: Problem, times: AnyArray) -> Self:
         starts = jnp.concatenate([jnp.ones(1), times])
-        return cls(jnp.diff(starts, append=problem.horizon + 1.0), problem.profile(starts) ** -2.0)
+        return cls(
+            jnp.diff(starts, append=problem.horizon + 1.0), jnp.asarray(problem.profile(starts)) ** -2.0
+        )
 
     @property
     def edges(self) -> Array:
@@ -88,7 +90,10 @@ class Grid(eqx.Module):
         reach = max(np.sqrt(2 * np.log(float(epochs.rounds.sum()))) + 0.5, 4.5)
         nodes = _rounded_up(_Z_NODES * np.sqrt(fineness), 2)
         z = (2 * np.arange(nodes) + 1 - nodes) * reach / nodes
-        return cls(z, *_modes(z), gaps, first / 2, int(steps * fineness), fineness)
+        to_modes, from_modes, decays, parities = _modes(z)
+        return cls(
+            z, to_modes, from_modes, decays, parities, gaps, first / 2, int(steps * fineness), fineness
+        )
 
     def costs(self, prior: Array) -> Array:
         """The regret of a round on the first arm, times the chance of each z. It has a row for each I.
@@ -101,11 +106,11 @@ class Grid(eqx.Module):
         weights = jnp.pad(prior * self.gaps / 2, count - 1)[places - np.arange(count)[:, None] + count - 1]
         return weights @ (norm.pdf(self.z + shifts[:, None]) * (self.z[1] - self.z[0]))
 
-    def cost_at(self, costs: Array, information: Array) -> Array:
+    def cost_at(self, costs: Array, information: Elementwise) -> Array:
         """That table at any I."""
         return between_rows(costs, jnp.log(information / self.least_information) / (2 * _GAP_SPACING))
 
-    def earlier(self, modes: Array, growth: Array) -> Array:
+    def earlier(self, modes: Array, growth: Elementwise) -> Array:
         """From a later value in the eigenvectors, the value at each z before I was multiplied by `growth`.
 
         Given the later z′, z is normal with mean z′/√growth and variance 1 − 1/growth, whatever the gap is.

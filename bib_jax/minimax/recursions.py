@@ -53,7 +53,7 @@ def every_round(grid: Grid, epochs: Epochs, prior: Array) -> tuple[Array, dict[s
         modes[row] = jnp.where(plays_second, on_second, on_first) @ grid.to_modes
         return None, (plays_second.sum(axis=1) - len(grid.z) / 2) * (grid.z[1] - grid.z[0])
 
-    _, boundary = lax.scan(solve_row, None, np.arange(rows), reverse=True)
+    _, boundary = lax.scan(solve_row, None, jnp.arange(rows), reverse=True)
     first_pulls = jnp.minimum(epochs.rounds.sum(), 2) * (prior @ grid.gaps) / 2
     counts = np.arange(grid.steps + 1)
     lead = counts[:, None] - counts
@@ -94,7 +94,7 @@ def in_batches(grid: Grid, epochs: Epochs, prior: Array) -> tuple[Array, dict[st
         return jnp.take_along_axis(values, best, axis=1)[:, 0] @ grid.to_modes, shares[best[:, 0]]
 
     nothing = jnp.zeros((len(nodes), len(grid.z)))
-    modes, shares = lax.scan(solve_batch, nothing, np.arange(1, len(epochs.rounds)), reverse=True)
+    modes, shares = lax.scan(solve_batch, nothing, jnp.arange(1, len(epochs.rounds)), reverse=True)
     start = between_rows(modes, jnp.log(edges[1] / least - 1) / largest_odds[0] * (len(nodes) - 1))
     rule = {"shares": shares, "largest_odds": largest_odds[:-1], "reach": (3 * grid.z[-1] - grid.z[-2]) / 2}
     return epochs.rounds[0] * (prior @ grid.gaps) / 2 + jnp.sum(start @ grid.from_modes), rule

@@ -78,7 +78,8 @@ def judge(finalists: list[Solution], least: np.ndarray | None, seed: int) -> Sol
     if np.isnan(chosen.value) and chosen.task.settings.objective_is_regret:
         chosen = chosen._replace(value=race.objective(winner, errors=0))
     scores = tuple(one.measured(seed) for one in race.trials[winner])
-    if winner == 0 and chosen.run_variance:  # The search saw more runs, and so more of the rare ones.
+    # The search saw more runs, and so more of the rare ones.
+    if winner == 0 and chosen.run_variance and scores[0].runs:
         least_error = math.sqrt(chosen.run_variance / scores[0].runs)
         scores = (dataclasses.replace(scores[0], stderr=max(scores[0].stderr, least_error)),)
     return chosen._replace(scores=scores, heavy_tail=race.heavy_tail(winner))

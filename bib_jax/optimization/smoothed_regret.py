@@ -18,7 +18,7 @@ from bib_jax.numerics.gradients import antithetic, nan_with, only_first_order, w
 from bib_jax.numerics.precision import is_traced, real
 from bib_jax.numerics.sharding import allows_sharding
 from bib_jax.numerics.trees import replace
-from bib_jax.numerics.types import Key, Scalar
+from bib_jax.numerics.types import AnyArray, Key, Scalar
 from bib_jax.optimization.perturbations import Scaling, Shifting
 from bib_jax.simulation.choice import driver_for
 from bib_jax.simulation.code import code_of
@@ -139,7 +139,7 @@ def _estimates(
         pieces = in_shapes(offsets.reshape(2 * samples, edges[-1]))
         tried_times, *tried_numbers = (way.tried(piece) for way, piece in zip(ways, pieces, strict=True))
         plans = Plan.of(jnp.sort(jnp.maximum(tried_times, 1), axis=-1), setup.plan.budget, horizon)
-        repeated = [
+        repeated: list[AnyArray] = [
             jnp.broadcast_to(jnp.asarray(leaf)[..., None], (*np.shape(leaf), 2 * samples)) for leaf in own
         ]
         lanes = Points(layout, repeated, shared).under(plans, jnp.ones(2 * samples)).own

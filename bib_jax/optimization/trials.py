@@ -57,11 +57,11 @@ class Trial(NamedTuple):
     def measured(self, seed: int) -> Score:
         """The score at the worst scale, on new runs, so that having been chosen does not flatter it."""
         probe = max(self.probes, key=lambda probe: probe.regret)
-        worst = self.worst
+        worst, runs = self.worst, probe.runs or 1  # An exact score has no runs.
         if worst and probe is not self.probes[0]:
-            log_scale, variance = math.log(probe.gap_scale), probe.stderr**2 * probe.runs
+            log_scale, variance = math.log(probe.gap_scale), probe.stderr**2 * runs
             worst = WorstScale(log_scale, variance, worst.shortfall, worst.at_end or log_scale == 0)
-        return self.scorer.measured(self.times, worst and [worst], probe.runs, derived_seed(seed, _FINAL))[0]
+        return self.scorer.measured(self.times, worst and [worst], runs, derived_seed(seed, _FINAL))[0]
 
 
 def check_trial_memory(task: Task, extra_runs: int) -> None:
@@ -90,9 +90,10 @@ def trial(task: Task, candidate: Candidate, extra_runs: int, share: float, seed:
         return int(share * min(_RESOLUTION * exposure, most))
 
     if not task.is_worst_case:
-        first = probe(0, runs * min(max(extra_runs, 1), _INSTANCE_RUNS))
+        first_runs = runs * min(max(extra_runs, 1), _INSTANCE_RUNS)
+        first = probe(0, first_runs)
         more = needed(0, first.regret)
-        return Trial(scorer, times, [probe(0, more) if more > first.runs else first])
+        return Trial(scorer, times, [probe(0, more) if more > first_runs else first])
     (worst,) = scorer.worst_scales(times, runs, derived_seed(seed, _PEAKS))
     peak = probe(worst.log_scale, runs)
     if (more := needed(worst.log_scale, peak.regret)) > runs:

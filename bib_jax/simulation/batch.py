@@ -54,9 +54,9 @@ def execute(batch: Batch) -> dict[str, Any]:
 def tiling_for(programs: Programs, runs: int) -> Tiling:
     """For this process's devices. It refuses runs that are too large for them."""
     devices = local_devices()
-    run_bytes = thread_pool().submit(lambda: programs.run_bytes).result()  # The caller may be tracing.
+    footprint = thread_pool().submit(lambda: programs.footprint).result()  # The caller may be tracing.
     each, cores = (math.ceil(count / len(devices)) for count in (runs, usable_cores()))
-    return tiling(devices[0].platform, run_bytes, each, device_bytes(devices), cores)
+    return tiling(devices[0].platform, footprint, each, device_bytes(devices), cores)
 
 
 class Execution:
@@ -65,12 +65,12 @@ class Execution:
     Each of its threads takes the next tile for every device, and advances those in short segments.
     """
 
-    def __init__(self, batch: Batch) -> None:
+    def __init__(self, batch: Batch, tiles: Tiling | None = None) -> None:
         self._batch, self._devices = batch, local_devices()
         self._programs = Programs.of(
             batch.driver, batch.double, self._devices, batch.points, len(batch.checkpoints)
         )
-        self._tiling = tiling_for(self._programs, len(batch.run))
+        self._tiling = tiles or tiling_for(self._programs, len(batch.run))
         self._firsts = range(0, len(batch.run), self._tiling.runs * len(self._devices))
         self._queue = iter(self._firsts)
         self._results: dict[str, Any] = {}
@@ -91,14 +91,22 @@ class Execution:
         """Wait for them; see `execute`."""
         try:
             self._wait()
-        except jax.errors.JaxRuntimeError as error:  # Only now can it show that a kernel does not launch.
-            self._cancelled.set()
-            if (backend := self._batch.driver.backend).name != "auto":
+            return self._results
+        except jax.errors.JaxRuntimeError as error:  # Only now can it show that a tile or a launch fails.
+            is_too_large = "RESOURCE_EXHAUSTED" in str(error)
+            narrower = self._tiling.halved(self._devices[0].platform) if is_too_large else None
+            if not narrower and self._batch.driver.backend.name != "auto":
                 raise
-            on_xla = dataclasses.replace(self._batch.driver, backend=dataclasses.replace(backend, name="xla"))
-            results = execute(dataclasses.replace(self._batch, driver=on_xla))
-            return results | {"backend": warn_of_failure(describe_failure(error))}
-        return self._results
+            reason = describe_failure(error)
+        self._cancelled.set()
+        concurrent.futures.wait(self._pending)
+        self._pending.clear()  # A thread's error refers to its tile, whose memory is needed again.
+        if narrower:
+            with Execution(self._batch, narrower) as execution:
+                return execution.results()
+        backend = dataclasses.replace(self._batch.driver.backend, name="xla")
+        on_xla = dataclasses.replace(self._batch.driver, backend=backend)
+        return execute(dataclasses.replace(self._batch, driver=on_xla)) | {"backend": warn_of_failure(reason)}
 
     def _wait(self) -> None:
         setup, pending = self._batch.points.setup(0), self._pending

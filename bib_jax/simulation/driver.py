@@ -1,6 +1,7 @@
 """The one driver: it takes a tile of runs from round 1 to the horizon, on any engine and any back end."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -63,6 +64,18 @@ class Driver:
     ) -> tuple[Carry, Array, Choice]:
         """Make up to `amount` more moves, and none after `until` checkpoints. Also returns the share of all
         the work that is done, and the back end."""
+        carry, choice = self.backend.map(*self._segment(tile, carry, amount, until))
+        played = jnp.minimum(real(self.engine.played(carry.run, carry.moves)) / real(tile.horizon), 0.999)
+        return carry, jnp.where(carry.measured < len(tile.checkpoints), played, 1).min(), choice
+
+    def scratch_bytes(self, tile: Tile, carry: Carry) -> int:
+        """The working memory that `advance` needs for each run."""
+        return self.backend.scratch_bytes(*self._segment(tile, carry, 1, 1))
+
+    def _segment(
+        self, tile: Tile, carry: Carry, amount: int | Array, until: int | Array
+    ) -> tuple[Callable[[Any, Any], Carry], Any, Any]:
+        """The function that advances one run, what all the runs share, and what is each one's own."""
 
         def one(common: Any, own: Any) -> Carry:
             shared, *limits = common
@@ -76,9 +89,7 @@ class Driver:
             jnp.asarray(amount, int),
             jnp.asarray(until, jnp.int32),
         )
-        carry, choice = self.backend.map(one, common, (tile.own, carry))
-        played = jnp.minimum(real(self.engine.played(carry.run, carry.moves)) / real(tile.horizon), 0.999)
-        return carry, jnp.where(carry.measured < len(tile.checkpoints), played, 1).min(), choice
+        return one, common, (tile.own, carry)
 
     def finish(self, tile: Tile, carry: Carry) -> dict[str, Array]:
         """The results, with runs on the last axis; of the curves, the last window. Hosts use float64."""

@@ -14,6 +14,7 @@ from jax import Array
 from bib_jax.backends.backend import Choice
 from bib_jax.backends.compiling import loop_jit, quick_jit, safe_in_threads
 from bib_jax.backends.devices import on_each_device
+from bib_jax.backends.tiling import Footprint
 from bib_jax.numerics import random
 from bib_jax.simulation.carry import Carry
 from bib_jax.simulation.driver import Driver
@@ -70,13 +71,16 @@ class Programs:
         return _latest(Kind(driver, double, tuple(devices), points.layout, own, shared, checkpoints))
 
     @functools.cached_property
-    def run_bytes(self) -> int:
-        """The size of one run's numbers, state and results. Nothing is allocated to find it."""
-        kind = self._kind
+    def footprint(self) -> Footprint:
+        """Nothing is allocated to find it."""
+        kind, scratch = self._kind, []
 
         def types(leaf: Any) -> jax.ShapeDtypeStruct:
             shape = (*leaf.shape, _USUAL_WIDTH)  # At that width, this trace serves the batch too.
             return _type_of(leaf, (len(kind.devices) * shape[0], *shape[1:]))
+
+        def note_scratch(common: Common, own: tuple[Lanes, Carry]) -> None:
+            scratch.append(kind.driver.scratch_bytes(self._tile(common, own[0]), own[1]))
 
         with jax.enable_x64(kind.double), jax.default_device(kind.devices[0]):
             lanes = Lanes(list(map(types, kind.own)), (types(np.uint32(0)),) * 2)
@@ -84,8 +88,10 @@ class Programs:
             carry = self._jitted_start.eval_shape(
                 common, (lanes, _type_of(np.int32(0), (len(kind.devices),)))
             )
-        size = sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves((lanes, carry)))
-        return size // (_USUAL_WIDTH * len(kind.devices))
+            jax.eval_shape(on_each_device(note_scratch, kind.devices), common, (lanes, carry))
+        # Unless the runs are in float64, `finish` has a second copy of the tables, which is twice as large.
+        shared = _bytes_of(common) * (1 if kind.double else 3)
+        return Footprint(_bytes_of((lanes, carry)) // (_USUAL_WIDTH * len(kind.devices)), scratch[0], shared)
 
     def _compiled(self, jit: Callable[..., Any], function: Callable[[Any, Any], Any]) -> Any:
         return jit(on_each_device(function, self._kind.devices))
@@ -125,3 +131,7 @@ _latest = functools.lru_cache(_KEPT)(Programs)
 
 def _type_of(leaf: Any, shape: tuple[int, ...]) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(shape, jax.dtypes.canonicalize_dtype(leaf.dtype))
+
+
+def _bytes_of(tree: Any) -> int:
+    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))

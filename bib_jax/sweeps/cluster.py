@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import pyarrow as pa
 
 from bib_jax.simulation.progress import Progress
+from bib_jax.sweeps.cards import Process, shared_out, take_share
 from bib_jax.sweeps.chunks import W, Workers, run_chunk
 from bib_jax.sweeps.machine import VERSIONS, Machine
 
@@ -55,6 +56,9 @@ class DaskWorkers(Workers):
 
     def __init__(self, client: Any) -> None:
         self._client = client
+        with self._scheduler():  # Before anything starts JAX on a worker.
+            processes = client.run(Process.here, on_error="ignore").values()
+            client.run(take_share, shared_out(processes), on_error="ignore")
         super().__init__()
         # The client's versions, since it decides what a point means. Its own device does not matter.
         self.machine = self.machine._replace(versions=VERSIONS)

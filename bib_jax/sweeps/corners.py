@@ -109,13 +109,15 @@ class Corners(NamedTuple):
         labels = zip(*([self.wide[path][at] for at in index[path]] for path in paths), strict=True)
         points = [
             Point(
-                point_id(*described, template.experiment),
+                point_id(environment, agent, schedule, template.experiment),
                 template.labels | dict(zip(paths, own_labels, strict=True)),
                 template.experiment,
                 template.schedule,
                 own_leaves=dict(zip(varying, leaves, strict=True)),
             )
-            for described, own_labels, *leaves in zip(descriptions, labels, *varying.values(), strict=True)
+            for (environment, agent, schedule), own_labels, *leaves in zip(
+                descriptions, labels, *varying.values(), strict=True
+            )
         ]
         _put_corners(points, corners)
         return points
@@ -181,7 +183,7 @@ class _Field(NamedTuple):
 
 def _descriptions(
     values: Mapping[str, Any], template: Point, fields: dict[str, _Field], index: dict[str, np.ndarray]
-) -> Iterator[tuple[Any, ...]]:
+) -> Iterator[tuple[str, str, Any]]:
     """For each point, the digests of its environment and its agent, and its schedule's description."""
 
     def along_the_grid(root: str, part: Any, finish: Callable[[Any], Any]) -> Iterator[Any]:
@@ -213,7 +215,8 @@ def _varying_leaves(
 
     def leaves(own_numbers: dict[str, Any]) -> list[Any]:
         parts = grid.changed(values, own_numbers)
-        experiment = Experiment.of(*(parts[root] for root in _ROOTS), template.horizon).under(template.budget)
+        environment, agent, schedule = (parts[root] for root in _ROOTS)
+        experiment = Experiment.of(environment, agent, schedule, template.horizon).under(template.budget)
         own_layout, own, _ = Layout.split(dataclasses.replace(experiment, metrics=template.metrics).setup)
         if own_layout != layout:
             raise NotUniformError

@@ -11,7 +11,7 @@ import pytest
 import bib_jax as bib
 from bib_jax.backends.backend import Backend
 from bib_jax.backends.kernel import call, gpu
-from bib_jax.backends.tiling import tiling
+from bib_jax.backends.tiling import Footprint, tiling
 from bib_jax.simulation import batch, programs
 from bib_jax.simulation.carry import WINDOW
 from bib_jax.simulation.driver import Driver
@@ -55,7 +55,13 @@ def bytes_on_a_card(setup, checkpoints, width):
         return jax.ShapeDtypeStruct((*x.shape[:-1], width), jax.dtypes.canonicalize_dtype(x.dtype))
 
     one = Tile.of(setup, checkpoints, 1)
-    tile = Tile(*jax.tree.map(widened, (one.own, [], one.keys)), np.arange(1, checkpoints + 1), one.layout)
+    tile = Tile(
+        jax.tree.map(widened, one.own),
+        one.shared,
+        jax.tree.map(widened, one.keys),
+        np.arange(1, checkpoints + 1),
+        one.layout,
+    )
     carry = jax.eval_shape(driver.start, tile, width)
     jax.eval_shape(Driver(StepEngine(), Measuring("kernel", "gpu")).advance, tile, carry, 1)
     with jax.enable_x64(True):
@@ -72,27 +78,60 @@ def bytes_on_a_card(setup, checkpoints, width):
         (1000, bib.ThompsonSampling(), 16),
         (10_000, bib.UCB(), 1),
         (2, History(), 1),
+        (bib.LinearArms(np.ones(20) / 20, arms=1000), bib.LinUCB(), 1),
     ],
 )
 def test_a_card_s_tiles_fit_and_fill_it(arms, agent, checkpoints):
-    setup = Experiment.of(bib.Stationary(np.arange(arms) / arms), agent, None, 10_000).setup
+    environment = bib.Stationary(np.arange(arms) / arms) if isinstance(arms, int) else arms
+    setup = Experiment.of(environment, agent, None, 10_000).setup
     driver = Driver(StepEngine(), Backend("kernel", "gpu"))
-    run_bytes = Programs.of(driver, False, jax.devices()[:1], Points.of([setup]), checkpoints).run_bytes
+    footprint = Programs.of(driver, False, jax.devices()[:1], Points.of([setup]), checkpoints).footprint
     for memory in (0.75 * 16e9, 0.75 * 80e9):  # JAX leaves a quarter of a card free.
-        chosen = tiling("gpu", run_bytes, 10**7, memory)
+        chosen = tiling("gpu", footprint, 10**7, memory)
         used = chosen.threads * bytes_on_a_card(setup, checkpoints, chosen.width)
         assert used <= memory
         assert chosen.runs >= 264 * gpu.BLOCK or used > memory / 2
-        few = tiling("gpu", run_bytes, 264 * gpu.BLOCK, memory)
+        few = tiling("gpu", footprint, 264 * gpu.BLOCK, memory)
         assert min(chosen.runs, 264 * gpu.BLOCK) == few.runs <= few.width <= chosen.width
+
+
+def test_a_card_s_tables_leave_less_room_for_its_tiles():
+    rows = np.random.default_rng(0).normal(size=(50_000, 8))
+    setup = Experiment.of(bib.ClassificationArms(rows, rows[:, 0] > 0), bib.UCB(), None, 100).setup
+    driver = Driver(StepEngine(), Backend("kernel", "gpu"))
+    footprint = Programs.of(driver, False, jax.devices()[:1], Points.of([setup]), 1).footprint
+    assert footprint.shared >= rows.size * (4 + 8)
+    memory = footprint.shared + 640 * footprint.lane
+    assert tiling("gpu", footprint, 10**7, memory).width == 640
+    with pytest.raises(ValueError, match="the tables would take"):
+        tiling("gpu", footprint, 10**7, footprint.shared)
+
+
+def test_a_tile_that_does_not_fit_is_halved_and_stays_on_the_kernel(monkeypatch):
+    whole, call_program, widths = (
+        bib.simulate(TWO, bib.UCB(), horizon=50, runs=900),
+        batch.Execution._call,
+        set(),
+    )
+
+    def in_little_memory(execution, *arguments):
+        widths.add(execution._tiling.width)
+        if execution._tiling.width > 256:
+            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+        return call_program(execution, *arguments)
+
+    monkeypatch.setattr(batch.Execution, "_call", in_little_memory)
+    halved = bib.simulate(TWO, bib.UCB(), horizon=50, runs=900)
+    assert (halved.backend, widths) == ("kernel", {1024, 512, 256})
+    np.testing.assert_array_equal(halved.regret, whole.regret)
 
 
 def test_a_cpu_s_tile_follows_the_size_of_a_run_and_then_their_number():
     group, memory = call.group_size("cpu"), 2**33
-    assert {tiling("cpu", 400, runs, memory).width for runs in (1, 10**7)} == {1024}
-    assert tiling("cpu", 40_000, 10**7, memory).width == 64
-    assert [tiling("cpu", 4 * 10**6, runs, memory).width for runs in (1, 1000)] == [1, group]
-    assert tiling("cpu", 10**9, 1000, memory, cores=8) == (1, 1, 1)
+    assert {tiling("cpu", Footprint(400), runs, memory).width for runs in (1, 10**7)} == {1024}
+    assert tiling("cpu", Footprint(40_000), 10**7, memory).width == 64
+    assert [tiling("cpu", Footprint(4 * 10**6), runs, memory).width for runs in (1, 1000)] == [1, group]
+    assert tiling("cpu", Footprint(10**9), 1000, memory, cores=8) == (1, 1, 1)
 
 
 @pytest.mark.crossing("agreements")

@@ -1,11 +1,12 @@
 """Dask's failures. The workers here are threads; test_failures.py kills real ones."""
 
 import itertools
+import os
 import threading
 
 import pytest
 
-from bib_jax.sweeps import chunks, cluster, queue, run
+from bib_jax.sweeps import cards, chunks, cluster, queue, run
 from bib_jax.sweeps.machine import Machine
 from tests.helpers import LOOPBACK
 from tests.sweeps.test_store import SIGMAS, parts
@@ -60,6 +61,25 @@ def test_the_workers_device_sizes_the_chunks_and_is_recorded(address, monkeypatc
     table = sweep({}, dask=address, out=tmp_path, runs=4 * 1024)
     assert len(parts(tmp_path)) == 1
     assert set(table["device"]) == {"H100"} != {Machine.here().device}
+
+
+def test_each_worker_gets_its_own_cards():
+    def shares(*workers):
+        processes = [cards.Process(host, at, tuple(seen)) for at, (host, seen) in enumerate(workers)]
+        variables = cards.shared_out(processes)
+        return [tuple(variables.get(process, {}).values()) for process in processes]
+
+    assert shares(("a", "01"), ("a", "01"), ("b", "01")) == [("0",), ("1",), ()]
+    assert shares(("a", "4567"), ("a", "4567")) == [("4,6",), ("5,7",)]
+    assert shares(*[("a", "01")] * 3) == [("0", "0.375"), ("1",), ("0", "0.375")]
+    assert shares(("a", "0"), ("a", "1"), ("b", ""), ("b", "")) == [()] * 4
+
+
+def test_real_workers_take_their_cards():
+    options = {"n_workers": 2, "threads_per_worker": 1, "env": {"CUDA_VISIBLE_DEVICES": "2,3"}}
+    with distributed.LocalCluster(**options, **LOOPBACK) as local, distributed.Client(local) as client:
+        cluster.DaskWorkers(client)
+        assert sorted(client.run(os.getenv, "CUDA_VISIBLE_DEVICES").values()) == ["2", "3"]
 
 
 def test_a_long_sweep_says_so_before_its_first_chunk(address, monkeypatch):

@@ -39,6 +39,11 @@ def longest_in_registers(program: Program) -> int:
     return _SHORT if words <= _MOST_WORDS else _VERY_SHORT
 
 
+def scratch_bytes(program: Program) -> int:
+    """What each run needs for its long arrays while the kernel runs."""
+    return emit(program, 1, BLOCK, side_by_side=True, short=longest_in_registers(program)).scratch // BLOCK
+
+
 def ptx(program: Program, runs: int) -> tuple[str, int]:
     """The code for `runs` runs, a whole number of blocks, and its bytes of scratch memory."""
     if program.pointers > _MOST_POINTERS:
