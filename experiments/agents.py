@@ -29,7 +29,8 @@ def ranking():
         }
 
     plain = [bib.UCB(), bib.ThompsonSampling(), bib.MOSS(), bib.IMED(), bib.ExploreThenCommit()]
-    others = [MOSS, bib.WeightedUCB(), bib.WeightedThompson(), bib.Exp3IX(), bib.TsallisINF()]
+    others = [bib.EpochUCB(), MOSS, bib.WeightedUCB(), bib.WeightedThompson()]
+    others += [bib.Exp3IX(), bib.TsallisINF()]
     # Only the guard keeps its promise in all three models.
     unchecked = {"allowed_loss": 0.1, "default_mean": 0.45, "check_promise": False}
     others += [bib.ConservativeUCB(**unchecked), bib.BudgetFirst(**unchecked), bib.UnbalancedMOSS(0.1, 0.45)]

@@ -40,7 +40,7 @@ def incumbent():
     }
     rows, rounds = [], np.geomspace(10, HORIZON, 80).round()
     with pages.figure("incumbent", 2) as (left, right):
-        style.axes(left, "round", "mistakes")
+        style.axes(left, "round", "mistakes").set_xticks(np.arange(0, HORIZON + 1, 10_000))
         style.axes(right, "round", "reward ÷ the incumbent's", xscale="log").set_ylim(0.8, 1.15)
         for (label, (agent, times)), look in zip(
             settings.items(), style.looks(settings).values(), strict=True

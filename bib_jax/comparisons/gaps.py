@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bib_jax.analysis.scoring import Scorer
-from bib_jax.comparisons.floor import check_has_floor, floor_under
 from bib_jax.inputs import checks
+from bib_jax.minimax.floor import check_has_floor, floor_under
 from bib_jax.model.capabilities.baselines import FLOOR
 from bib_jax.model.protocols import Agent, Environment
 from bib_jax.numerics.statistics import standard_error

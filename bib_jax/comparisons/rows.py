@@ -10,8 +10,8 @@ import numpy as np
 from bib_jax.analysis.cases import padded, plain_times
 from bib_jax.analysis.score import Score
 from bib_jax.analysis.scoring import Scorer
-from bib_jax.comparisons.floor import check_has_floor, floor_under
 from bib_jax.inputs import checks
+from bib_jax.minimax.floor import check_has_floor, floor_under
 from bib_jax.model.capabilities.baselines import FLOOR
 from bib_jax.model.protocols import Environment
 from bib_jax.model.rules import ScheduleRule, unwrap_schedule
