@@ -11,6 +11,9 @@ from bib_jax.inputs.ranges import Range
 from bib_jax.numerics.precision import standard_promotion
 from bib_jax.numerics.types import Scalar
 
+_SHARE_OF_A_GAP = 0.25
+"""Regret bends sharply with a gap, which two means move at once. A whole gap would bias a slope by 20%."""
+
 
 class Scaling(NamedTuple):
     """Multiplies `numbers` that lie between `low` and `high`. One that may have either sign has a `low` of 0
@@ -45,29 +48,29 @@ class Scaling(NamedTuple):
 
 
 class Shifting(NamedTuple):
-    """Adds to means, whose origin says nothing. Each moves in proportion to its `gap`, within two ends."""
+    """Adds to means, whose origin says nothing. Each moves by a multiple of its `step`, within two ends."""
 
     numbers: Array
-    gap: Array
+    step: Array
     low: float
     high: float
 
     @classmethod
     def of(cls, numbers: Array, rivals: Array, unit: Scalar, allowed: Range) -> Self:
-        """The gap is to the largest of the `rivals`, along their last axis; for that one, it is to the next.
-        Where all are equal it is the `unit`."""
+        """A step is a share of the gap to the largest of the `rivals`, along their last axis. For that one,
+        the gap is to the next. Where all are equal, the gap is the `unit`."""
         best = rivals.max(axis=-1, keepdims=True)
         next_best = jnp.where(rivals < best, rivals, -jnp.inf).max(axis=-1, keepdims=True)
         gap = jnp.where(numbers < best, best - numbers, best - next_best).reshape(numbers.shape)
-        return cls(numbers, jnp.where(jnp.isfinite(gap), gap, unit), *allowed)
+        return cls(numbers, _SHARE_OF_A_GAP * jnp.where(jnp.isfinite(gap), gap, unit), *allowed)
 
     @standard_promotion()
     def tried(self, offsets: Array) -> Array:
-        return jnp.clip(self.numbers + self.gap * offsets, self.low, self.high)
+        return jnp.clip(self.numbers + self.step * offsets, self.low, self.high)
 
     def rate(self, bandwidth: Scalar) -> Array:
         """How fast each number moves with its offset, on average. At an end it stands still."""
         below, above = (
-            norm.cdf((end - self.numbers) / (self.gap * bandwidth)) for end in (self.low, self.high)
+            norm.cdf((end - self.numbers) / (self.step * bandwidth)) for end in (self.low, self.high)
         )
-        return self.gap * (above - below)
+        return self.step * (above - below)

@@ -58,8 +58,8 @@ def smoothed_regret(
     each number θ that is differentiated is smoothed too, as θ · exp(bandwidth · ε), so your own part must
     work a little beyond θ. A built-in's number stays within its range: for one in (0, 1], it is the odds
     θ/(1 − θ) that are so multiplied. At 0, or at an end of the range, the slope is that towards the inside.
-    A mean is moved by bandwidth · ε times its gap to the best mean, and the best by its lead. An agent that
-    is told σ or α is told the moved value. Any other gradient raises an error.
+    A mean is moved by bandwidth · ε times a quarter of its gap to the best mean, or of its lead. An agent
+    that is told σ or α is told the moved value. Any other gradient raises an error.
 
     Args:
         environment: the bandit.

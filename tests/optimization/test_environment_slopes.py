@@ -12,14 +12,16 @@ NUMBERS = {
     "alpha": (lambda x: bib.ImprovableArms([0.5, 0.2, 0.0], alpha=x), 0.4, 0.04),
     "a mean of 0": (lambda x: bib.Stationary([0.5, 0.2, x], sigma=0.5), 0.0, 0.05),
     "the best mean": (lambda x: bib.Stationary([100 + x, 100.0, 99.8], sigma=0.3), 0.4, 0.04),
-    "a chance": (lambda x: bib.Stationary([0.9, x, 0.6], noise="bernoulli"), 0.3, 0.05),
-    "a piece's mean": (lambda x: bib.PiecewiseArms([[0.5, 0.2], [0.1, x]], [150], 0.3), 0.6, 0.05),
+    "a chance": (lambda x: bib.Stationary([0.9, x, 0.3], noise="bernoulli"), 0.7, 0.03),
+    "a piece's mean": (lambda x: bib.PiecewiseArms([[0.5, 0.2], [0.1, x]], [150], 0.3), 0.9, 0.05),
     "drift": (lambda x: bib.DriftingArms([0.5, 0.4], x, sigma=0.2), 0.02, 0.002),
 }
 
 
 @pytest.mark.crossing
-@pytest.mark.parametrize("agent", [bib.UCB(), bib.WeightedMOSS(), bib.ThompsonSampling()], ids=repr)
+@pytest.mark.parametrize(
+    "agent", [bib.UCB(noise_scale=0.3), bib.WeightedMOSS(), bib.ThompsonSampling()], ids=repr
+)
 @pytest.mark.parametrize("name", NUMBERS)
 def test_a_slope_agrees_with_differences_of_simulations(name, agent):
     make, value, step = NUMBERS[name]
@@ -29,9 +31,9 @@ def test_a_slope_agrees_with_differences_of_simulations(name, agent):
     differences = (above.regret - below.regret) / (2 * step)
 
     slope = jax.jit(
-        jax.grad(lambda x, key: bib.smoothed_regret(make(x), agent, TIMES, HORIZON, key, samples=4000))
+        jax.grad(lambda x, key: bib.smoothed_regret(make(x), agent, TIMES, HORIZON, key, samples=16_000))
     )
     slopes = np.array([slope(value, key) for key in jax.random.split(jax.random.key(0), 10)])
     error = np.hypot(slopes.std(ddof=1) / np.sqrt(10), differences.std() / 200)
-    assert slopes.mean() == pytest.approx(differences.mean(), abs=4 * error + 0.05 * abs(differences.mean()))
+    assert slopes.mean() == pytest.approx(differences.mean(), abs=4 * error + 0.02 * abs(differences.mean()))
     assert abs(differences.mean()) > 5 * error, "a slope of 0 must not pass"
