@@ -26,7 +26,8 @@ OFFSETS = {
 _SHORT = 12
 """An array of up to this many elements is written out as values. A longer one is looped over in memory."""
 
-_FIRST_CACHE = 2**15
+_LARGE_STATE = 3 * 2**10
+"""Bytes. Sixteen runs of this size are well over the first cache."""
 
 _HANDLER = """
 define ptr @handler(ptr %frame) #0 {{
@@ -91,9 +92,9 @@ class Processor(NamedTuple):
 
 
 def _lanes_for(program: Program, processor: Processor) -> int:
-    """With AVX2, half a group is faster if a whole group's state would not fit in the first cache."""
+    """With AVX2, half a group is faster for runs with a large state."""
     state = sum(x.size * x.dtype.itemsize for x in program.own)
-    is_halved = processor.lanes == 16 and 16 * state > _FIRST_CACHE
+    is_halved = processor.lanes == 16 and state > _LARGE_STATE
     return 8 if is_halved else processor.lanes
 
 
