@@ -128,10 +128,11 @@ BOUNDED = bib.ImprovableArms([0.5, 0.6, 0.3], sigma=0.15, feedback="full", noise
 )
 def test_every_wrapper_keeps_what_it_does_not_mean_to_change(agent):
     times = [] if isinstance(agent, SelfTimed) else [31, 61]
+    wrappers = [wrap for wrap in WRAPPERS if not (wrap is bib.Restart and agent.traits.batched)]  # Refused.
 
     @jax.jit
     def runs(key):
-        parts = [agent, *(wrap(agent) for wrap in WRAPPERS)]
+        parts = [agent, *(wrap(agent) for wrap in wrappers)]
         played = [
             bib.rollout(BOUNDED, part, times, 120, key, record=lambda r: r.feedback.arm) for part in parts
         ]
@@ -139,7 +140,7 @@ def test_every_wrapper_keeps_what_it_does_not_mean_to_change(agent):
 
     (retrain_times, arms), *wrapped = runs(jax.random.key(0))
     assert retrain_times[1] <= 120
-    for wrap, (its_times, its_arms) in zip(WRAPPERS, wrapped, strict=True):
+    for wrap, (its_times, its_arms) in zip(wrappers, wrapped, strict=True):
         assert wrap(agent).traits.waits_for_plan == agent.traits.waits_for_plan
         # A restarted agent is meant to differ, and so is one whose loop a gate's retraining cuts short.
         parting = its_times if wrap is bib.Restart else its_times[its_times != retrain_times]

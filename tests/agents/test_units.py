@@ -25,6 +25,7 @@ def amounts(unit):
 
 
 REWARDS = {"means", "sigma", "phi", "increments", "theta", "default_mean", "mean", "deviation", "low", "high"}
+REWARDS |= {"theta_bound"}
 
 
 def in_unit(part, unit):

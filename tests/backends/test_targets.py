@@ -19,8 +19,9 @@ from tests.backends.test_primitives import every_case
 from tests.built_ins import SETTINGS, TIMES
 
 CARDS = ("sm_75", "sm_80", "sm_90", "sm_120")
-KNOWN_SPILLS = {"leaping holds": 1024, "weighted thompson": 32}
-"""Bytes. Each has more state than a thread has registers: the first by far, since leaps are in float64."""
+KNOWN_SPILLS = {"leaping holds": 1024, "leaping allocator": 512}
+KNOWN_SPILLS |= dict.fromkeys(["weighted thompson", "epoch ucb", "late guard"], 32)
+"""Bytes. Each has more state than a thread has registers: the leaps by far, since they are in float64."""
 X86 = "x86_64-unknown-linux-gnu"
 AVX2 = cpu.Processor(X86, "haswell", "+avx,+avx2,+fma")
 AVX512 = cpu.Processor(X86, "skylake-avx512", "+avx,+avx2,+fma,+avx512f")
