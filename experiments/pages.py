@@ -7,6 +7,7 @@ from pathlib import Path
 import matplotlib
 
 from bib_jax.plots import style
+from experiments.examples import BLOCK
 
 ROOT = Path(__file__).parents[1]
 FIGURES = ROOT / "docs" / "figures"
@@ -20,6 +21,13 @@ def insert(name, text):
         block.sub(lambda match: f"{match[1]}{text.strip()}\n{match[2]}", page.read_text("utf-8")), "utf-8"
     )
     print(text, flush=True)
+
+
+def example(words):
+    """The code of the one example in the manual that has these words."""
+    blocks = (BLOCK.findall(page.read_text("utf-8")) for page in (ROOT / "docs").glob("*.md"))
+    (code,) = (code for page in blocks for _, code, _ in page if words in code)
+    return code
 
 
 def table(rows):

@@ -11,7 +11,6 @@ import bib_jax as bib
 from bib_jax.analysis import scoring
 from bib_jax.plots import style
 from experiments import pages
-from experiments.examples import BLOCK
 
 ONE_BEST = [1, 0, 0, 0, 0]
 ALPHAS = [0.25, 0.5, 0.75, 1.0]
@@ -132,12 +131,8 @@ def rare_runs():
 
 
 def training():
-    page = (pages.ROOT / "docs" / "optimization.md").read_text("utf-8")
     example = {"bib": bib}
-    exec(
-        next(code for _, code, _ in BLOCK.findall(page) if "class Network" in code).split("trained =")[0],
-        example,
-    )
+    exec(pages.example("bib.train_agent(coins").split("trained =")[0], example)
     began = time.process_time()
     trained = bib.train_agent(example["coins"], example["agent"], horizon=60)
     seconds, rows = time.process_time() - began, []
@@ -162,8 +157,7 @@ def training():
 
 def stopping():
     with pages.figure("stopping", 1) as (ax,):
-        blocks = BLOCK.findall((pages.ROOT / "docs" / "extending.md").read_text("utf-8"))
-        code = next(code for _, code, _ in blocks if "class FindTheBest" in code)
+        code = pages.example("class FindTheBest")
         exec(code.replace('"stop_round")', '"stop_round", ax=ax)'), {"ax": ax})
 
 
