@@ -67,6 +67,7 @@ from .minimax.best import best_possible as best_possible
 from .model.capabilities.averaged_feedback import AveragedFeedback as AveragedFeedback
 from .model.capabilities.guaranteed import Guaranteed as Guaranteed
 from .model.capabilities.information_clock import InformationClock as InformationClock
+from .model.capabilities.known_changes import KnownChanges as KnownChanges
 from .model.capabilities.late_feedback import LateFeedback as LateFeedback
 from .model.capabilities.leaping import Leaping as Leaping
 from .model.capabilities.leaping import Lookahead as Lookahead

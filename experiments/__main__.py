@@ -42,6 +42,7 @@ STEPS += [
     networks.networks,
     real.real_data,
     real.drift,
+    real.changes,
     real.separate,
 ]
 STEPS += [minimax.best_possible, minimax.five_arms, incumbent.incumbent, incumbent.guarded_test]

@@ -83,6 +83,8 @@ def drift():
         ax.hlines([667, 1333], 0, drifts[-1], style.GREY, ":", label="even thirds", linewidth=0.8)
         style.legend(ax, ncols=4, loc="upper left", handlelength=1.6, columnspacing=0.7)
 
+
+def changes():
     means = [(0.3, 0.5, 0.9), (0.3, 0.2, 0.9), (0.3, 0.2, 0.1), (0.7, 0.2, 0.1), (0.7, 0.5, 0.1)]
     planned, later = (
         bib.PiecewiseArms(means, np.arange(1001, 5000, 1000) + shift, noise="bernoulli") for shift in (0, 300)
@@ -98,7 +100,7 @@ def drift():
         results = (bib.simulate(world, *player, horizon=5000, runs=2048) for world in (planned, later))
         cells = (pages.with_error({"regret": one.mean, "stderr": one.stderr}) for one in results)
         rows.append({"schedule": name} | dict(zip(["regret", "with later changes"], cells, strict=True)))
-    pages.insert("drift", pages.table(rows))
+    pages.insert("changes", pages.table(rows))
 
 
 def separate():

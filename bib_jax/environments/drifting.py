@@ -13,6 +13,7 @@ from bib_jax.environments.stationary import Stationary
 from bib_jax.environments.stochastic import ArmState, budget_field
 from bib_jax.inputs import checks, limits
 from bib_jax.inputs.parts import field, rechecked
+from bib_jax.model.capabilities.known_changes import KnownChanges
 from bib_jax.model.capabilities.many_rounds import ManyRounds
 from bib_jax.model.context import Context, Tally
 from bib_jax.model.feedback import Feedback
@@ -48,7 +49,7 @@ def _checked_changes(name: str, value: Any) -> Any:
     return rounds.astype(int)
 
 
-class PiecewiseArms(Environment, ManyRounds):
+class PiecewiseArms(Environment, ManyRounds, KnownChanges):
     """Arms whose means jump at given rounds. Regret is against each round's best arm.
 
     Under `Hold` it leaps. A hold may span a change, and its mean and regret are then exact, piece by piece.
@@ -81,6 +82,9 @@ class PiecewiseArms(Environment, ManyRounds):
         means = self.mean_range()
         if self.noise == "bernoulli" and means and not 0 <= means[0] <= means[1] <= 1:
             checks.refuse("means", self.means, "within [0, 1] for noise='bernoulli'")
+
+    def change_rounds(self) -> AnyArray:
+        return self.changes
 
     def _stationary(self, means: AnyArray) -> Stationary:
         shared = {name: getattr(self, name) for name in ("sigma", "noise", "feedback", "budget")}

@@ -12,6 +12,7 @@ from bib_jax.inputs import checks
 from bib_jax.numerics.precision import standard_promotion
 from bib_jax.optimization.batch_gradient import BatchGradient
 from bib_jax.optimization.candidates import SPAN, Candidate
+from bib_jax.optimization.changes import at_changes
 from bib_jax.optimization.choice import estimator_for, method_for
 from bib_jax.optimization.descent import CosineAdam, Descent
 from bib_jax.optimization.estimators import GradientEstimator
@@ -24,7 +25,7 @@ from bib_jax.simulation.streams import derived_seed
 
 NOISY_TOLERANCE = 0.02
 """The most that a simulated search which has converged may gain from moving a time, or from more samples."""
-_MORE_SAMPLES = (3, 9)
+_MORE_SAMPLES, _MOST_AT_CHANGES = (3, 9), 256
 _PLACES, _PLACES_IF_SHARP, _SHARP_SAMPLES, _MOST_ROUNDS_OF_MOVES = 16, 48, 8, 5
 """A simulated instance may be a world that jumps. So there a time is tried at more places, and its last moves
 are measured on more samples."""
@@ -56,6 +57,8 @@ class _Search:
         self._coordinates = task.coordinates
         self._factors = _MORE_SAMPLES if self._task.parameters and self._method.simulates else ()
         compared = effort.candidates * (effort.screenings + len(effort.polish_steps) + 1) + effort.starts + 2
+        self._at_changes = at_changes(task, _MOST_AT_CHANGES, effort.slots, self._generator)
+        compared += len(self._at_changes.times)
         self._is_sharp = self._method.simulates and self._task.settings.objective == "instance"
         self._places = _PLACES_IF_SHARP if self._is_sharp else _PLACES
         compared += min(self._task.count, MOST_TIMES) * self._places * (1 + self._is_sharp)
@@ -65,6 +68,7 @@ class _Search:
     def solution(self) -> Solution:
         effort = self._effort
         screened = self._task.screened(effort.candidates * effort.screenings, effort.slots, self._generator)
+        screened = Candidate.joined(screened, self._coordinates.whole(self._at_changes))
         ranked = np.argsort(self._values(screened)[1:]) + 1
         starts = screened.at(_spread_out(screened.log_coordinates(), ranked)[: effort.starts])
         ends, path_times, path_values = self._descended(starts, self._estimator)

@@ -6,6 +6,7 @@ A descent forgets each step's runs, and needs some 40,000 of them. This needs a 
 import numpy as np
 
 from bib_jax.optimization.candidates import Candidate
+from bib_jax.optimization.changes import at_changes
 from bib_jax.optimization.smoothing import SmoothedGradient
 from bib_jax.optimization.solution import Solution
 from bib_jax.optimization.surface import Surface
@@ -57,7 +58,9 @@ class _SurfaceSearch:
         work.total = _FIRST_POINTS + self._stages * _POINTS
 
     def solution(self) -> Solution:
-        tried = self._coordinates.whole(self._task.screened(_FIRST_POINTS, self._task.count, self._generator))
+        known = at_changes(self._task, _POINTS, self._task.count, self._generator)
+        screened = self._task.screened(_FIRST_POINTS - len(known.times), self._task.count, self._generator)
+        tried = self._coordinates.whole(Candidate.joined(screened, known))
         totals = self._simulated(tried, np.maximum(np.arange(_FIRST_POINTS) - _PAIRED + 1, 0))
         if not np.ptp(totals[:, :_PAIRED], axis=1).any():
             value = float(self._objective(totals[:, :1].mean(axis=-1))[0])

@@ -5,6 +5,9 @@ import numpy as np
 import pytest
 
 import bib_jax as bib
+from bib_jax.optimization.changes import at_changes
+from bib_jax.optimization.settings import SearchSettings
+from bib_jax.optimization.tasks import Task, case_for
 
 RESTARTING = bib.Restart(bib.ThompsonSampling())
 
@@ -16,6 +19,23 @@ def test_it_finds_the_changes_of_a_world_that_jumps():
     assert best.times.tolist() == [700, 1100, 1700]
     assert best.converged
     assert best.regret < 12.5
+
+
+def test_it_finds_two_close_changes_where_a_retraining_at_either_alone_gains_nothing():
+    world = bib.PiecewiseArms([[1, 0], [0, 1], [1, 0], [0, 1]], [327, 350, 809], sigma=0.5)
+    best = bib.optimize_schedule(world, RESTARTING, retrainings=3, horizon=1000)
+    assert best.times.tolist() == [327, 350, 809]
+
+
+@pytest.mark.parametrize(("changes", "count", "expected"), [(0, 2, 0), (3, 0, 0), (3, 2, 6), (30, 4, 256)])
+def test_the_schedules_at_changes_keep_to_the_budget_and_the_horizon(changes, count, expected):
+    rounds = [*range(2, 2 + changes), 500]
+    world = bib.PiecewiseArms(np.ones((changes + 2, 2)), rounds)
+    settings = SearchSettings(objective="instance")
+    task = Task(case_for(world, RESTARTING, count, 100, settings), count, settings)
+    times = at_changes(task, 256, count, np.random.default_rng(0)).times
+    assert times.shape == (expected, count)
+    assert set(times.ravel()) <= {*rounds[:-1], 101}
 
 
 def test_it_finds_a_narrow_basin_that_no_start_lies_in():
