@@ -72,7 +72,11 @@ class SafePlay(Gate):
 
     def check(self, environment: Environment, problem: Problem) -> None:
         advice = "for a promise about the means, use ConservativeGuard" if problem.fixed_gaps else ""
-        safety.check_rewards_are_in_unit_range(self, environment, advice=advice or "rescale them")
+        is_bounded = np.isfinite(environment.reward_range() or ()).all()
+        otherwise = (
+            "rescale them" if is_bounded else "no agent keeps a promise on unbounded rewards whose gaps move"
+        )
+        safety.check_rewards_are_in_unit_range(self, environment, advice=advice or otherwise)
         super().check(environment, problem)
         sizes, noise = (problem.sigma, problem.phi, problem.increment_bound), None
         varies = problem.noise == "bernoulli" or is_traced(sizes) or max(sizes) > 0

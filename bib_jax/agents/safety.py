@@ -72,10 +72,10 @@ def throughout(
     return test(pulls, round) & test(add_at(pulls, arm, more), round + more)
 
 
-def check_means_are_nonnegative(agent: Agent, environment: Environment) -> None:
+def check_means_are_nonnegative(agent: Any, environment: Environment) -> None:
     """The test takes 0 as a lower bound on any mean."""
     means = environment.mean_range()
-    if means and means[0] < 0:
+    if agent.check_promise and means and means[0] < 0:
         checks.refuse(
             "the lowest mean", means[0], f"at least 0 for {type(agent).__name__} to keep its promise"
         )
@@ -120,7 +120,8 @@ def why_intervals_fail(noise_scale: Scalar | None, environment: Environment, pro
     """None if confidence intervals hold: those for this noise scale, or with None, for bounded rewards."""
     if problem.fixed_rewards or problem.rows:
         advice = "on a table, safety is measured on realised rewards; use SafePlay"
-        return why_table_is_unsafe(environment, problem) or advice
+        unsafe = why_table_is_unsafe(environment, problem)
+        return f"{unsafe}, and use SafePlay" if problem.rows == "given" else unsafe or advice
     if not problem.fixed_gaps and why_no_clock(environment):
         reason = "its intervals are for arms whose gaps stay the same, and"
         if problem.model == "unknown":
@@ -129,7 +130,10 @@ def why_intervals_fail(noise_scale: Scalar | None, environment: Environment, pro
         return f"{reason} these change"
     needed = 0.5 if problem.noise == "bernoulli" else problem.noise_scale
     if noise_scale is not None and not is_traced(noise_scale, needed) and noise_scale < needed * (1 - 1e-6):
-        return f"its intervals are for a noise scale of {noise_scale:g}, but the noise needs {needed:g}"
+        return (
+            f"its intervals are for a noise scale of {noise_scale:g}, but the noise needs {needed:g}; "
+            "give that as its `noise_scale`"
+        )
     return None
 
 

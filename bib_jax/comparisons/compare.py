@@ -80,9 +80,9 @@ def compare(
         shard: `(index, count)`, to compare only that share of the points; the index counts from 0.
         dask: as in `sweep`.
         source: text to keep in the store's manifest, such as a study file's.
-        period: as in `optimize_schedule`. The times of every row are moved to the nearest start of a period.
-        floor: add the row `"best_possible"`, from that function. It is refused where it does not bound the
-            agent's worst case.
+        period: as in `optimize_schedule`. Every schedule's times are moved to the nearest start of a period.
+        floor: add the row `"best_possible"`, from that function, with its numerical error as `stderr`. It
+            keeps to no `period`. It is refused where it does not bound the agent's worst case.
 
     Returns:
         A row per schedule and grid point: the axes, `schedule`, `times` (rounded up; none for a rule),

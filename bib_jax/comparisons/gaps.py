@@ -43,8 +43,8 @@ def regret_by_gap(
         schedules: by name, each as in `simulate`.
         scales: positive numbers; by default 48 on a log scale, from gaps too small to detect up to 1.
         runs: at each scale. All scales and schedules share their noise.
-        floor: add the column `best_possible`, below which no schedule's peak can lie. It is refused where
-            `best_possible` does not bound this agent.
+        floor: add the column `best_possible`, below which no schedule's peak can lie. It is computed for the
+            longest of the schedules. It is refused where it does not bound this agent, or these scales.
 
     Returns:
         A row for each schedule and scale: `schedule`, `gap_scale`, `regret`, `stderr` and `runs`.
@@ -67,6 +67,7 @@ def regret_by_gap(
     cases = {name: case.under(budget) for name, case in cases.items()}
     environment.scaled(1.0)  # It says why, if the gaps cannot be scaled.
     scorers = {name: Scorer(case.reviewed()) for name, case in cases.items()}
+    has_own_scales = scales is not None
     if scales is None:
         scales = np.exp(np.linspace(min(one.log_scale_floor for one in scorers.values()), 0, _SCALES))
     if not len(scales := np.sort(checks.array("scales", scales, (1,), 0, above=True))):
@@ -76,8 +77,7 @@ def regret_by_gap(
     widest = [
         dataclasses.replace(case, environment=environment.scaled(scales[-1])) for case in cases.values()
     ]
-    for case in widest if checks.flag("floor", floor) else ():
-        check_has_floor(case)
+    least = _floor(widest, scales if has_own_scales else None) if checks.flag("floor", floor) else None
     tables = []
     with progress("Scanning", len(cases)) as work:
         for name, scorer in scorers.items():
@@ -88,6 +88,19 @@ def regret_by_gap(
             found = {"schedule": name, "gap_scale": scales, "regret": regrets.mean(axis=1), "stderr": errors}
             tables.append(pd.DataFrame(found | {"runs": None if scorer.exact else runs}))
     table = pd.concat(tables, ignore_index=True)
-    if floor:
-        table[FLOOR] = floor_under(max(widest, key=lambda case: len(case.times))).regret
-    return table
+    return table if least is None else table.assign(**{FLOOR: least})
+
+
+def _floor(cases: list[Experiment], own_scales: np.ndarray | None) -> float:
+    """The best possible for the longest schedule. A scan that skips the hardest gap could peak below it."""
+    for case in cases:
+        check_has_floor(case)
+    best = floor_under(max(cases, key=lambda case: len(case.times)))
+    if own_scales is not None:
+        hardest = best.gap_scale * own_scales[-1]
+        if np.abs(np.log2(own_scales / hardest)).min() > 1:
+            raise ValueError(
+                f"the best possible is no floor for these scales, since they miss the hardest one, "
+                f"{hardest:.2g}; add scales near that, or leave out `scales` or `floor`"
+            )
+    return best.regret

@@ -109,8 +109,9 @@ class Comparison(NamedTuple):
 
     def _floor_row(self, case: Experiment, optimized: dict[str, Any], baseline: Score) -> dict[str, Any]:
         best, shared = floor_under(case), ("baseline", "budget", "converged", "tied", "heavy_tail")
-        regret = float(f"{best.regret:.3g}")  # Its fourth digit would be numerical error.
-        score = Score(regret, 0.0, best.gap_scale, "computed", largest_gap=optimized["largest_gap"])
+        score = Score(
+            best.regret, best.error, best.gap_scale, "computed", largest_gap=optimized["largest_gap"]
+        )
         untuned = json.dumps(dict.fromkeys(json.loads(optimized["tuned"])))
         return (
             {"schedule": FLOOR, "times": best.times.tolist(), "tuned": untuned}

@@ -21,6 +21,7 @@ from bib_jax.model.problem import FEEDBACKS, Problem
 from bib_jax.model.protocols import Environment
 from bib_jax.numerics import random
 from bib_jax.numerics.arms import value_at
+from bib_jax.numerics.gradients import without_gradient
 from bib_jax.numerics.precision import is_traced, real
 from bib_jax.numerics.sums import Total
 from bib_jax.numerics.trees import replace
@@ -43,7 +44,8 @@ def _checked_changes(name: str, value: Any) -> Any:
     rounds = checks.array(name, value, (1,), 2, limits.MAX_HORIZON)
     is_valid = (rounds % 1 == 0).all() & (rounds[1:] > rounds[:-1]).all()
     if is_traced(rounds):
-        return checks.nan_unless(is_valid, rounds)
+        whole = checks.nan_unless(is_valid, lax.stop_gradient(rounds))
+        return without_gradient(whole, rounds, f"{name} are whole rounds, so they have no gradient")
     if not is_valid:
         checks.refuse(name, value, "whole rounds in increasing order")
     return rounds.astype(int)

@@ -30,8 +30,13 @@ def axes_in(table: pd.DataFrame) -> list[str]:
 
 
 def varied(table: pd.DataFrame) -> list[str]:
-    """The axes that have more than one value."""
-    return [path for path in axes_in(table) if table[path].nunique() > 1]
+    """The axes that have more than one value, counting that of a baseline."""
+    return [path for path in axes_in(table) if table[path].nunique() > 1 or path in baseline_of(table)]
+
+
+def baseline_of(table: pd.DataFrame) -> dict[str, Any]:
+    """For a table of differences, the axis that is compared, with the value that was subtracted."""
+    return {path: value for path, value in table.attrs.get("baseline", {}).items() if path in table}
 
 
 def checked_axes(table: pd.DataFrame, option: str, paths: str | Sequence[str] | None) -> list[str]:
@@ -101,6 +106,8 @@ class Labels:
         """`stop round` for the metric `stop_round`."""
         is_worst = name in ("regret", "regret_plus_cost") and "largest_gap" in self._table
         quantity = self._chosen(name, "worst-case " * is_worst + name.replace("_", " "))
+        if baseline := baseline_of(self._table):
+            return f"{quantity} less that of {self.point(baseline)}"
         if QUANTILE not in self._table:
             return quantity
         first, *others = self._table[QUANTILE].unique()
@@ -110,9 +117,9 @@ class Labels:
     def value(self, path: str, value: Any) -> str:
         """One value of an axis."""
         if path not in self._values:
-            self._values[path] = short_names(
-                self._table[path].dropna().unique(), self._table.attrs.get("defaults")
-            )
+            subtracted = [one for axis, one in baseline_of(self._table).items() if axis == path]
+            values = dict.fromkeys([*subtracted, *self._table[path].dropna().unique()])
+            self._values[path] = short_names(values, self._table.attrs.get("defaults"))
         name = self._values[path][value]
         if (path, name) == ("schedule", "optimized") and (tuned := tuned_in(self._table)):
             name += f", with tuned {' and '.join(_field(one.rpartition('.')[2]) for one in tuned)}"

@@ -1,6 +1,7 @@
 """The ranges that parts' fields allow, for code that meets their numbers only as traced leaves."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import equinox as eqx
@@ -35,15 +36,25 @@ def within_ranges(tree: Any) -> Any:
     )
 
 
-def _range_at(node: Any, path: tuple[Any, ...]) -> Range | None:
+def which_are_derived(tree: Any) -> list[bool]:
+    """For each leaf of a tree, whether its part works it out from its other fields."""
+    return ["derived" in _field_at(tree, path)[1] for path, _ in jax.tree.leaves_with_path(tree)]
+
+
+def _range_at(tree: Any, path: tuple[Any, ...]) -> Range | None:
+    part, metadata = _field_at(tree, path)
+    return metadata["bounds"](part) if "bounds" in metadata else None
+
+
+def _field_at(node: Any, path: tuple[Any, ...]) -> tuple[Any, Mapping[str, Any]]:
+    """The part that holds a leaf, and the metadata of that field. They are empty if no part holds it."""
     for step in path[:-1]:
         if isinstance(step, jax.tree_util.SequenceKey):
             node = node[step.idx]
         elif isinstance(step, jax.tree_util.GetAttrKey):
             node = getattr(node, step.name)
         else:
-            return None
+            return None, {}
     if not isinstance(node, Part):
-        return None
-    metadata = next(spec.metadata for spec in dataclasses.fields(node) if spec.name == path[-1].name)
-    return metadata["bounds"](node) if "bounds" in metadata else None
+        return None, {}
+    return node, next(spec.metadata for spec in dataclasses.fields(node) if spec.name == path[-1].name)

@@ -13,6 +13,7 @@ from bib_jax.inputs import checks
 from bib_jax.minimax import recursions
 from bib_jax.minimax.agents import BestBatches, BestBoundary
 from bib_jax.minimax.game import Game
+from bib_jax.model.capabilities.declarations import shows_features
 from bib_jax.model.capabilities.information_clock import why_no_clock
 from bib_jax.model.plans import budget_for, snapped
 from bib_jax.model.problem import Problem
@@ -144,6 +145,8 @@ def why_not_covered(environment: Environment, horizon: int) -> str | None:
         return f"its noise is {problem.noise!r}, and the computation is for 'gaussian'"
     if not problem.fixed_gaps:
         return f"the gap between the arms of {type(environment).__name__} need not stay the same"
+    if shows_features(environment):
+        return "its arms have features, from which an agent may learn of both at once"
     if reason := why_no_clock(environment):
         return reason
     if not environment.scalable:

@@ -1,6 +1,7 @@
 """The best possible, as a floor under the worst case of the agents that it bounds."""
 
 from bib_jax.minimax.best import BestPossible, best_possible, why_not_covered
+from bib_jax.model.combinations import layers
 from bib_jax.simulation.experiment import Experiment
 
 
@@ -8,6 +9,7 @@ def check_has_floor(case: Experiment) -> None:
     """Raise a ValueError if this experiment's worst case could lie below the best possible."""
     name, traits = type(case.agent).__name__, case.agent.traits
     if traits.favours_an_arm:
+        *_, name = (type(one).__name__ for one in layers(case.agent) if one.traits.favours_an_arm)
         reason = f"{name} favours an arm or is told a mean, and the worst case never changes the best arm"
     elif traits.can_stop:
         reason = f"{name} may stop before the horizon"

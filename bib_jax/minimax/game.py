@@ -20,6 +20,7 @@ from bib_jax.simulation.progress import progress
 _TOLERANCE, _MOST_REPLIES = 0.001, 40
 """The game ends when the two bounds are this close, or after so many agents."""
 _COARSE, _FINE = 0.5, 2.0
+_EARLY = 10
 _STEPS, _TIME_RATE, _PRIOR_RATE, _FORESIGHT = 100, 0.25, 2.0, 20.0
 
 
@@ -96,7 +97,26 @@ class Game(NamedTuple):
                         _slopes(self.recursion, grid, self.problem, log_times, ahead), state
                     )
                     log_times = np.sort(np.clip(log_times + change, np.log(earliest), np.log(horizon)))
-        return on_period(np.exp(log_times), 1, horizon)
+        return self._polished(grid, on_period(np.exp(log_times), 1, horizon), earliest)
+
+    def _polished(self, grid: Grid, times: np.ndarray, earliest: int) -> np.ndarray:
+        """Move an early time by one round for as long as that gains. The nearest round may not be best."""
+        horizon = float(self.problem.horizon)
+
+        @functools.cache
+        def regret(times: tuple[float, ...]) -> float:
+            if times[0] < earliest or times[-1] > horizon:
+                return np.inf
+            return self.equilibrium(grid, Epochs.of(self.problem, np.array(times))).lower
+
+        while (times <= _EARLY).any():
+            moves = np.eye(len(times))[times <= _EARLY]
+            nearby = on_period(times + np.vstack([moves, -moves]), 1, horizon)
+            best = min(map(tuple, nearby), key=regret)
+            if regret(best) >= (1 - _TOLERANCE) * regret(tuple(times)):
+                break
+            times = np.array(best)
+        return times
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -1,8 +1,11 @@
 """The one check of whether a wrapper can go round an agent, and the advice that follows a refusal."""
 
+import itertools
 from typing import Any
 
 from bib_jax.numerics.trees import replace
+
+_MOST_ORDERS = 120
 
 
 def layers(agent: Any) -> list[Any]:
@@ -34,8 +37,10 @@ def _refused_property(wrapper: Any) -> str | None:
 def _advice(wrapper: Any, culprit: Any) -> str:
     """Another order of the same wrappers; or else the agent without one of the two that clash."""
     *inside, core = layers(wrapper.inner)
-    for depth in range(1, len(inside) + 1):
-        if moved := _expression([*inside[:depth], wrapper, *inside[depth:]], core):
+    deeper = [[*inside[:depth], wrapper, *inside[depth:]] for depth in range(1, len(inside) + 1)]
+    others = itertools.islice(itertools.permutations([wrapper, *inside]), _MOST_ORDERS)
+    for order in (*deeper, *others):
+        if moved := _expression(list(order), core):
             return f" Use {moved}."
     if culprit is core:
         return ""

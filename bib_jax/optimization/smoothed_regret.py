@@ -10,21 +10,21 @@ from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
 from bib_jax.inputs import checks
-from bib_jax.inputs.ranges import leaf_ranges
+from bib_jax.inputs.ranges import which_are_derived
 from bib_jax.model.plans import Plan
 from bib_jax.model.protocols import Agent, Environment
 from bib_jax.numerics import random
 from bib_jax.numerics.gradients import antithetic, nan_with, only_first_order, without_gradient
-from bib_jax.numerics.precision import is_traced, real
+from bib_jax.numerics.precision import is_traced
 from bib_jax.numerics.sharding import allows_sharding
 from bib_jax.numerics.trees import replace
 from bib_jax.numerics.types import AnyArray, Key, Scalar
-from bib_jax.optimization.perturbations import Scaling, Shifting
+from bib_jax.optimization.perturbations import Scaling, perturbations
 from bib_jax.simulation.choice import driver_for
 from bib_jax.simulation.code import code_of
 from bib_jax.simulation.costs import batch_bytes, check_memory
 from bib_jax.simulation.driver import Driver, final_regrets
-from bib_jax.simulation.experiment import Experiment, Setup
+from bib_jax.simulation.experiment import Experiment
 from bib_jax.simulation.request import Request
 from bib_jax.simulation.step import StepEngine
 from bib_jax.simulation.tiles import Layout, Points, Tile
@@ -58,8 +58,13 @@ def smoothed_regret(
     each number θ that is differentiated is smoothed too, as θ · exp(bandwidth · ε), so your own part must
     work a little beyond θ. A built-in's number stays within its range: for one in (0, 1], it is the odds
     θ/(1 − θ) that are so multiplied. At 0, or at an end of the range, the slope is that towards the inside.
-    A mean is moved by bandwidth · ε times a quarter of its gap to the best mean, or of its lead. An agent
-    that is told σ or α is told the moved value. Any other gradient raises an error.
+    If σ is 0 too, an environment has no unit to move such a number by, and that slope is NaN.
+    A mean is moved by bandwidth · ε times a quarter of its gap to the best mean, or of its lead. A linear
+    bandit's θ and arms are moved so that the gaps move about as much. An agent that is told σ or α is told
+    the moved value. Any other gradient raises an error.
+
+    The gradient is random. It is noisiest in a number that is small beside the others, such as the mean of a
+    nearly tied arm. Its spread over a few keys shows whether you need more samples.
 
     Args:
         environment: the bandit.
@@ -104,15 +109,21 @@ class _Static(NamedTuple):
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _smoothed(static: _Static, times: Array, own: list[Any], fixed: Any) -> Array:
-    return _estimates(static, times, own, fixed, moved=())[0]
+    return _estimates(static, times, own, fixed, moved=(), in_times=True)[0]
 
 
 @functools.partial(_smoothed.defjvp, symbolic_zeros=True)
 def _smoothed_with_slope(static: Any, primals: Any, tangents: Any) -> tuple[Array, Array]:
     """Only the numbers that are being differentiated are perturbed, and only for the slope."""
-    moved = tuple(index for index, one in enumerate(tangents[1]) if not isinstance(one, SymbolicZero))
     given, primals = primals, lax.stop_gradient(primals)
-    value, slopes = _estimates(static, *primals, moved=moved)
+    derived = static.layout.own_of(which_are_derived(static.layout.join(primals[1], primals[2][0])))
+    moved = tuple(
+        index
+        for index, one in enumerate(tangents[1])
+        if not (isinstance(one, SymbolicZero) or derived[index])
+    )
+    in_times = not isinstance(tangents[0], SymbolicZero)
+    value, slopes = _estimates(static, *primals, moved=moved, in_times=in_times)
     pairs = zip(slopes, [tangents[0], *(tangents[1][index] for index in moved)], strict=True)
     changes = [
         jnp.sum(slope * one.astype(float)) for slope, one in pairs if not isinstance(one, SymbolicZero)
@@ -123,12 +134,12 @@ def _smoothed_with_slope(static: Any, primals: Any, tangents: Any) -> tuple[Arra
 
 
 def _estimates(
-    static: _Static, times: Array, own: list[Any], fixed: Any, *, moved: tuple[int, ...]
+    static: _Static, times: Array, own: list[Any], fixed: Any, *, moved: tuple[int, ...], in_times: bool
 ) -> tuple[Array, list[Array]]:
     """The regret, and its slopes in the times and in the `moved` ones of a setup's `own` leaves."""
     (layout, driver, horizon, samples), (shared, key, bandwidth) = static, fixed
     setup, numbers = layout.join(own, shared), [jnp.asarray(own[index], dtype=float) for index in moved]
-    ways = [Scaling.of(jnp.minimum(times, 1e30), None), *_perturbations(layout, setup, horizon, moved)]
+    ways = [Scaling.of(jnp.minimum(times, 1e30), None), *perturbations(layout, setup, horizon, moved)]
     edges = np.cumsum([times.size, *(one.size for one in numbers)])
 
     def in_shapes(flat: Array) -> list[Array]:
@@ -136,6 +147,8 @@ def _estimates(
         return [piece.reshape(*flat.shape[:-1], *way.numbers.shape) for piece, way in pieces]
 
     def measure(offsets: Array) -> Array:
+        if not in_times:  # A pair then shares its times, whose effect would drown that of a small number.
+            offsets = jnp.asarray(offsets).at[1, :, : times.size].set(offsets[0, :, : times.size])
         pieces = in_shapes(offsets.reshape(2 * samples, edges[-1]))
         tried_times, *tried_numbers = (way.tried(piece) for way, piece in zip(ways, pieces, strict=True))
         plans = Plan.of(jnp.sort(jnp.maximum(tried_times, 1), axis=-1), setup.plan.budget, horizon)
@@ -151,27 +164,3 @@ def _estimates(
 
     value, slope = antithetic(measure, random.normal(key, (samples, edges[-1])), bandwidth)
     return value, [piece / way.rate(bandwidth) for way, piece in zip(ways, in_shapes(slope), strict=True)]
-
-
-def _perturbations(
-    layout: Layout, setup: Setup, horizon: int, moved: tuple[int, ...]
-) -> list[Scaling | Shifting]:
-    """An environment's numbers that may be negative are means, and are shifted. Others are multiplied."""
-    leaves, ranges = (layout.own_of(listed) for listed in (jax.tree.leaves(setup), leaf_ranges(setup)))
-    in_environment = layout.own_of(
-        [path[0].name == "environment" for path, _ in jax.tree.leaves_with_path(setup)]
-    )
-    means = [index for index, ends in enumerate(ranges) if in_environment[index] and ends and ends[0] < 0]
-    problem = setup.environment.problem(float(horizon))
-    unit = jnp.where(problem.spread > 0, problem.spread, 1) / np.sqrt(horizon)
-    allowed = (0.0, 1.0) if problem.noise == "bernoulli" else (-np.inf, np.inf)
-    # Single numbers, such as the two ends of a prior, are each other's rivals.
-    singles = real([leaves[index] for index in means if np.ndim(leaves[index]) == 0])
-
-    def way(index: int) -> Scaling | Shifting:
-        numbers = real(leaves[index])
-        if index in means and numbers.size:
-            return Shifting.of(numbers, numbers if numbers.ndim else singles, unit, allowed)
-        return Scaling.of(numbers, ranges[index])
-
-    return [way(index) for index in moved]

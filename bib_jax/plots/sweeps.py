@@ -9,8 +9,9 @@ from matplotlib import colors, ticker
 from matplotlib.axes import Axes
 
 from bib_jax.files.escaping import Latex
-from bib_jax.files.labels import checked_axes, guessing_in, metric_of, varied
+from bib_jax.files.labels import Labels, checked_axes, guessing_in, metric_of, varied
 from bib_jax.inputs import plain_checks
+from bib_jax.model.capabilities.baselines import FLOOR
 from bib_jax.plots import style
 from bib_jax.plots.panels import Panels, Paths, combinations, is_numeric
 
@@ -35,6 +36,14 @@ def _name(panels: Panels, table: pd.DataFrame, label: str = "regret") -> str:
     if label == "regret":
         return panels.names.quantity(metric_of(table))
     return label if isinstance(label, Latex) else "\n".join(map(style.text, label.splitlines()))
+
+
+def _check_all_have_curves(points: pd.DataFrame) -> None:
+    """A line that is left out in silence would not be missed. The floor and failed points have no line."""
+    for point in points.to_dict("records"):
+        if not (np.ndim(point["curve"]) or point.get("failed") or point.get("schedule") == FLOOR):
+            name = Labels(points).point({path: point[path] for path in varied(points)})
+            raise ValueError(f"{name} has no curve; run it with `checkpoints`, or leave it out")
 
 
 def regret_curves(
@@ -74,6 +83,7 @@ def regret_curves(
         raise ValueError(
             "regret_curves needs curves: from sweep, or from compare or simulate with `checkpoints`"
         )
+    _check_all_have_curves(table)
     panels = Panels(table[[not np.isnan(curve).all() for curve in table["curve"]]], row, col, labels, ax)
     table, quantity = panels.table, _name(panels, table)
     lines = checked_axes(table, "by", by) or (["label"] if "label" in table else [])

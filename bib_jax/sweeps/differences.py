@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from bib_jax.files.labels import Labels, axes_in, checked_axes, metric_of
+from bib_jax.files.labels import Labels, axes_in, checked_axes
 from bib_jax.inputs import plain_checks
 from bib_jax.sweeps.summaries import UNLIKE, Summary, can_be_ranked, interval, summary_of
 
@@ -61,8 +61,7 @@ def differences(
     found = found.drop(columns="first").rename(columns={"second": between})
     found["p_value"] = 2 * stats.t.sf(abs(found["mean"] / found["stderr"]), found["runs"] - 1)
     found = found[[*axes_in(points), "runs", "mean", "stderr", "low", "high", "p_value"]]
-    name = f"{metric_of(points)} less that of {names.point({between: first})}"
-    found.attrs = points.attrs | {"metric": name}
+    found.attrs = points.attrs | {"baseline": {between: np.asarray(first).item()}}
     return found
 
 

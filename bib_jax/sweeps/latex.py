@@ -14,11 +14,13 @@ from bib_jax.files.labels import (
     PARTS,
     QUANTILE,
     Labels,
+    baseline_of,
     checked_axes,
     gaps_up_to,
     guessing_in,
     metric_of,
     varied,
+    with_defaults,
 )
 from bib_jax.inputs import plain_checks
 from bib_jax.model.capabilities.baselines import FLOOR
@@ -56,6 +58,7 @@ def latex_table(
     Each mean has the half-width of its 95% interval. Among rivals in the same setting, the lowest is bold if
     a paired t-test at the 5% level puts it below each of the others. Up to four rivals get a column each,
     or six with short names. A table of means has no runs to pair, so there the errors count as independent.
+    In a table of `differences`, the baseline is one of the rivals.
     Regrets over different numbers of rounds, or under different budgets, are never ranked.
 
     Args:
@@ -103,7 +106,10 @@ def latex_table(
         return [names.axis(path) for path in paths]
 
     groups = _settings(points, others)
-    settings = [(values(setting, others), _cells(group, regrets, sign)) for setting, group in groups]
+    settings = [
+        (values(setting, others), _cells(with_defaults(group, points), regrets, sign))
+        for setting, group in groups
+    ]
     entries = points.drop_duplicates(rivals or "point").to_dict("records")
     titles = [names.point({path: one[path] for path in rivals}) for one in entries]
     most = _MOST_SHORT_COLUMNS if max(map(len, titles)) <= _SHORT_NAME else _MOST_COLUMNS
@@ -126,6 +132,8 @@ def latex_table(
     what = printable(quantity) + (
         f", at the worst of {gaps_up_to(points)}," if "largest_gap" in points else ""
     )
+    if baseline := baseline_of(points):
+        what += f" less that of {printable(names.point(baseline))},"
     comment, test = (
         _QUANTILE_COMMENT if QUANTILE in points else _COMMENT,
         "a paired t-test" if regrets else "a t-test",
@@ -136,6 +144,8 @@ def latex_table(
         lines += [r"\midrule", *map(_row, block)]
     lines.append(r"\bottomrule")
     notes = [] if all(can_be_ranked(group) for _, group in groups) else [UNLIKE]
+    if baseline and names.quantity(quantity) not in head:
+        notes.append(f"Each cell is the {names.quantity(quantity)}.")
     if len(guessing := guessing_in(points).round().unique()):
         listed = ", ".join(f"{mistakes:,.0f}" for mistakes in guessing)
         notes.append(f"Mistakes of always guessing the commonest class: {listed}.")
@@ -207,7 +217,11 @@ def _cells(
         margin = math.hypot(*(np.nan_to_num(point["high"] - point["mean"]) for point in (one, best)))
         return sign * (one["mean"] - best["mean"]) > margin
 
-    wins = len(rivals) > 1 and can_be_ranked(group) and all(loses(one) for one in rivals if one is not best)
+    wins = can_be_ranked(group) and all(loses(one) for one in rivals if one is not best)
+    if baseline_of(group):  # The baseline is a rival too, and its difference is 0.
+        wins &= best["high"] < 0 if sign > 0 else best["low"] > 0
+    else:
+        wins &= len(rivals) > 1
 
     def cell(one: dict[Any, Any]) -> _Cell:
         ends = (one["low"], one["high"]) if QUANTILE in one else None

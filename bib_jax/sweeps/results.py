@@ -10,7 +10,7 @@ from bib_jax.inputs import plain_checks
 from bib_jax.simulation.result import SimulationResult
 
 
-def as_table(results: Any) -> Any:
+def as_table(results: Any, metric: str | None = None) -> Any:
     """One result, or a dict of them, whose names become the axis `agent`. Anything else is left as it is."""
     if isinstance(results, SimulationResult):
         return _runs(results)
@@ -19,6 +19,9 @@ def as_table(results: Any) -> Any:
     if not (results and all(isinstance(one, SimulationResult) for one in results.values())):
         plain_checks.refuse("a dict of results", results, "from names to results of `simulate`")
     frames = [_runs(result) for result in results.values()]
+    lacking = [str(name) for name, frame in zip(results, frames, strict=True) if metric not in frame]
+    if 0 < len(lacking) < len(frames):
+        raise ValueError(f"{metric!r} was not measured for {', '.join(lacking)}; simulate all of them alike")
     for frame, name in zip(frames, results, strict=True):
         frame.insert(0, "agent", str(name))
     table = pd.concat(frames, ignore_index=True)

@@ -58,7 +58,7 @@ def summary_of(
     With a `quantile`, that takes the place of the `mean`. With `curves`, the points of a table of runs also
     get the metric's curve, if it has one.
     """
-    table = as_table(table)
+    table = as_table(table, metric)
     if not (isinstance(table, pd.DataFrame) and {"regret", "mean", "curve", "estimate"} & set(table)):
         raise ValueError(
             "this needs a result of `simulate`, a dict of them by name, or one of bib_jax's tables, which "

@@ -175,7 +175,7 @@ def runs(environment, agent):
             r"default_mean is 0.6, but arm 0's mean is 0.\d",
         ),
         (lambda: runs(table("given"), safe(bib.UCB())), "given order.*pass order='shuffled'"),
-        (lambda: runs(table("given"), guard(bib.UCB(), None)), "given order.*pass order='shuffled'"),
+        (lambda: runs(table("given"), guard(bib.UCB(), None)), "given order.*'shuffled', and use SafePlay"),
         (lambda: runs(TABLE, guard(bib.UCB(), None)), "use SafePlay"),
         (lambda: runs(bib.RewardTable([[1, 0], [0, 0]] * 10), guard(bib.UCB(), None)), "foresee. To study"),
         (lambda: runs(bib.Stationary([0.5, 0.4]), safe(bib.UCB())), r"\[0, 1\].*use ConservativeGuard"),
@@ -207,3 +207,15 @@ def test_a_guarded_agent_s_times_can_be_compared():
     found = bib.compare(TABLE, agent, retrainings=1, horizon=1500, steps=10, starts=1, runs=64)
     regrets = found.set_index("schedule")["regret"]
     assert regrets["optimized"] < 0.8 * regrets["earliest"]
+
+
+def test_advice_leads_to_something_that_runs():
+    guarded, moving = bib.ConservativeGuard(bib.UCB(), 0.1), bib.LinearArms([1, 0], 3)
+    with pytest.raises(ValueError, match=r"Use Delayed\(ConservativeGuard\(Hold\(UCB"):
+        bib.Delayed(bib.Hold(guarded), 100)
+    with pytest.raises(ValueError, match="no agent keeps a promise on unbounded rewards"):
+        bib.simulate(moving, bib.SafePlay(bib.UCB(), 0.1, 0.5), horizon=10, runs=2)
+    with pytest.raises(ValueError, match="pass check_promise=False"):
+        bib.simulate(moving, guarded, horizon=10, runs=2)
+    unchecked = bib.ConservativeGuard(bib.UCB(), 0.1, check_promise=False)
+    assert bib.simulate(moving, unchecked, horizon=10, runs=2).mean > 0

@@ -192,3 +192,25 @@ def test_there_is_no_floor_under_an_agent_that_it_does_not_bound(agent, schedule
         bib.regret_by_gap(IMPROVING, agent, {"one": schedule}, horizon=100, floor=True)
     with pytest.raises(ValueError, match=cause):
         bib.compare(IMPROVING, agent, retrainings=1, horizon=100, schedules={"one": schedule}, floor=True)
+
+
+def test_no_neighbouring_round_is_better_at_a_tiny_horizon():
+    arms = bib.ImprovableArms([1, 0], feedback="full")
+    each = [bib.best_possible(arms, horizon=4, times=[time]).regret for time in (1, 2, 3)]
+    assert bib.best_possible(arms, horizon=4, retrainings=1).regret == min(each)
+
+
+def test_the_floor_keeps_its_digits_and_its_error():
+    arms, task = bib.ImprovableArms([1, 0], feedback="full", alpha=1), {"retrainings": 2, "horizon": 10**6}
+    table = bib.compare(arms, bib.FollowTheLeader(), floor=True, **task).set_index("schedule")
+    floor, exact = table.loc["best_possible"], table.loc["optimized", "regret"]
+    assert 0 < floor["stderr"] < 0.01
+    assert floor["regret"] == pytest.approx(exact, abs=floor["stderr"])
+
+
+def test_scales_that_miss_the_hardest_gap_have_no_floor():
+    parts = bib.Stationary([1, 0]), bib.EpochUCB(), {"none": None}
+    with pytest.raises(ValueError, match=r"miss the hardest one, 0\.1"):
+        bib.regret_by_gap(*parts, horizon=1000, scales=[0.5, 1], floor=True)
+    table = bib.regret_by_gap(*parts, horizon=1000, scales=[0.1, 1], floor=True)
+    assert table["regret"].max() > 0.9 * table["best_possible"][0]

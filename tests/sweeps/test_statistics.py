@@ -33,6 +33,37 @@ def test_differences_agree_with_scipy_s_paired_test(results):
     assert "regret less that of MOSS" in bib.latex_table(found)
 
 
+def test_a_difference_is_bold_only_if_it_also_beats_the_baseline():
+    scales = {"good": 0.3, "bad": 5, "worst": 50}
+    runs = {
+        name: bib.simulate(ARMS, bib.UCB(noise_scale=one), reward=True, **TASK)
+        for name, one in scales.items()
+    }
+
+    def bold(baseline, metric=None):
+        lines = bib.latex_table(bib.differences(runs, baseline=baseline, metric=metric)).splitlines()
+        return [line.split()[0] for line in lines if "boldmath" in line]
+
+    assert bold("good") == bold("good", "reward") == []
+    assert bold("bad") == bold("worst") == bold("worst", "reward") == ["good"]
+
+
+def test_a_table_of_one_difference_names_both_sides_as_they_are_written(results):
+    for name, shown in ((bib.Latex(r"$\alpha_1$"), r"$\alpha_1$"), ("my_base", r"my\_base")):
+        table = bib.latex_table(bib.differences({name: results["UCB"], "rival": results["MOSS"]}))
+        assert f"agent & regret less that of {shown} " in table
+        assert "\nrival & " in table
+
+
+def test_a_result_that_lacks_the_curve_or_the_metric_is_refused_by_name(results):
+    plain = bib.simulate(ARMS, bib.MOSS(), horizon=300, runs=100, reward=True)
+    both = {"UCB": results["UCB"], "plain": plain}
+    with pytest.raises(ValueError, match="plain has no curve"):
+        bib.plots.regret_curves(both)
+    with pytest.raises(ValueError, match="'reward' was not measured for UCB"):
+        bib.summarize(both, metric="reward")
+
+
 def test_a_sweep_s_differences_hold_its_other_axes_equal(results):
     over = {"agent": list(AGENTS.values())[:2], "environment.sigma": [0.5, 1]}
     table = bib.sweep(ARMS, bib.UCB(), over=over, **TASK)
@@ -41,6 +72,7 @@ def test_a_sweep_s_differences_hold_its_other_axes_equal(results):
     assert found["mean"][1] == pytest.approx(results["UCB"].mean - results["MOSS"].mean)
     assert len(bib.differences(table, "environment.sigma", 1)) == 2
     assert bib.plots.response(found, "environment.sigma").get_ylabel().startswith("regret less")
+    assert "Each cell is the regret less that of MOSS." in bib.latex_table(found)
 
 
 def test_differences_refuse_what_cannot_be_paired(results):
