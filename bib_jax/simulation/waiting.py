@@ -7,6 +7,7 @@ ready. So a group retrains at most M times. A run's results are the same as if i
 
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -45,7 +46,11 @@ def work_if_retraining_is_costly(setup: Setup, horizon: int) -> float:
     """The operations in a stepped run that makes all its retrainings; or 0 if a retraining is cheap."""
     found = []
 
-    def trace(setup: Setup, key: Key) -> None:
+    # Whole numbers stay concrete, since they may be the lengths of loops, such as the steps of a fit.
+    counts, others = eqx.partition(setup, lambda leaf: isinstance(leaf, int))
+
+    def trace(others: Setup, key: Key) -> None:
+        setup = eqx.combine(counts, others)
         epoch = Epoch.first(setup, horizon, key)
         run, round = rounds.start(setup, epoch), epoch.context.round
         if is_worth_waiting(StepEngine(), setup, epoch, run):
@@ -55,7 +60,7 @@ def work_if_retraining_is_costly(setup: Setup, horizon: int) -> float:
             found.append(horizon * work_of(lambda: rounds.play(setup, epoch, run, round)[0]))
 
     with jax.enable_x64(True):
-        jax.eval_shape(trace, setup, jax.random.key(0))
+        jax.eval_shape(trace, others, jax.random.key(0))
     return sum(found)
 
 

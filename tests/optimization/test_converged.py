@@ -70,3 +70,14 @@ def test_an_error_names_the_times_that_gave_nan():
         bib.optimize_schedule(
             bib.Stationary([1, 0]), Fragile(), retrainings=2, horizon=50, objective="instance"
         )
+
+
+def test_a_search_makes_fewer_runs_if_each_fit_takes_more_steps():
+    points = np.random.default_rng(0).normal(size=(200, 9))
+    table, settings = bib.ClassificationArms(points, points[:, 0] > 0), SearchSettings(objective="instance")
+
+    def affordable(steps):
+        case = case_for(table, bib.Refit(bib.Network(steps=steps)), 3, 200, settings)
+        return Task(case, 3, settings).affordable_runs
+
+    assert affordable(500) == pytest.approx(2 * affordable(1000), rel=0.1)
